@@ -1,0 +1,200 @@
+"""The tmux backend. A label is a window's name, and a server is the path of its socket."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from controlplane.sdk import (
+    Address,
+    Backend,
+    Capability,
+    Malformed,
+    Pane,
+    Record,
+    RuntimeUnknown,
+    Snapshot,
+    hookimpl,
+    required_field,
+    wait_for,
+)
+from fm_backend_tmux.client import NotRunning, literal, tmux
+
+DEFAULT_SESSION = "firstmate"
+_BYTES_PER_SEND = 1000  # a tmux command must fit in one 16 kB message
+
+
+def _one_line(variable: str) -> str:
+    # Some releases print a name's control characters raw, which could forge a row.
+    return f"#{{s/[\x01-\x1f]/?/:{variable}}}"
+
+
+_ROW_FORMAT = ":".join(
+    [
+        "#{pane_id}",
+        "#{window_id}",
+        "#{pane_pid}",
+        "#{pane_dead}",
+        *map(_one_line, ("session_name", "window_name")),
+    ]
+)
+_ROW = re.compile(r"(%\d+):(@\d+):(\d{0,10}):([01]):([^:]*):(.*)")
+
+
+class TmuxBackend(Backend):
+    name = "tmux"
+    contract = 1
+    capabilities = frozenset(Capability) - {Capability.WORKTREE}
+    opaque_ids = False
+    endpoint_keys = ("tmux_window_id", "tmux_pane_id")
+    nesting = 40
+
+    def runtime_version(self) -> str | None:
+        try:
+            return " ".join(tmux(["-V"], self.timeout)).removeprefix("tmux ")
+        except RuntimeUnknown:
+            return None
+
+    def surrounds_caller(self) -> bool:
+        return bool(os.environ.get("TMUX"))
+
+    def validate(self, task: str, record: Record) -> Address:
+        window = record["window"]
+        session, _, name = window.partition(":")
+        if not session or name != f"fm-{task}":
+            raise Malformed(f"tmux endpoint '{window}' is malformed or does not belong to task {task}")
+
+        def optional(key: str, pattern: str) -> str | None:
+            return required_field(record, key, pattern) if key in record else None
+
+        return Address(
+            server=optional("tmux_socket", "/.+") or _callers_socket(),
+            target=window,
+            pane=optional("tmux_pane_id", r"%\d+"),
+            container=optional("tmux_window_id", r"@\d+"),
+            scope=session,
+        )
+
+    def server_for(self, record: Record) -> str:
+        recorded = record.exact("tmux_socket") or ""
+        return recorded if recorded.startswith("/") else _callers_socket()
+
+    def snapshot(self, server: str) -> Snapshot:
+        def look() -> Snapshot | None:
+            try:
+                return Snapshot(
+                    [_pane(row) for row in self._run(server, "list-panes", "-a", "-F", _ROW_FORMAT)]
+                )
+            except NotRunning:
+                return Snapshot(running=False)
+            except RuntimeUnknown as error:
+                if error.message.endswith("no current target"):
+                    return Snapshot()  # a server with no session
+                if error.message.endswith(("server exited unexpectedly", "lost server")):
+                    return None  # it was ending just as we asked
+                raise
+
+        if (snapshot := wait_for(look, self.timeout)) is None:
+            raise RuntimeUnknown(f"the tmux server at {server} keeps dropping the connection")
+        return snapshot
+
+    def bind(self, task: str, server: str, pane: Pane) -> Mapping[str, str]:
+        return {
+            "window": f"{pane.scope}:fm-{task}",
+            "tmux_socket": server,
+            "tmux_window_id": pane.container,
+            "tmux_pane_id": pane.id,
+        }
+
+    def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
+        session = self._session_for(server, record)
+        window = ["-d", "-P", "-F", _ROW_FORMAT, "-n", label, "-c", literal(str(directory))]
+        Path(server).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            rows = self._open_window(server, session, window)
+        except RuntimeUnknown as error:
+            # Another command made the session, or closed its last window, since we looked.
+            if not re.search("duplicate session|can't find|no server|exited unexpectedly", error.message):
+                raise
+            rows = self._open_window(server, session, window)
+        pane = _pane("\n".join(rows))
+        fix_name = ["set-option", "-w", "-t", pane.container]
+        self._run(server, *fix_name, "automatic-rename", "off", ";", *fix_name, "allow-rename", "off")
+        return pane
+
+    def send(self, server: str, pane: Pane, data: bytes) -> None:
+        # Copy mode would swallow the keys, and synchronize-panes would repeat them in a person's split.
+        state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}"
+        reply = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
+        if not re.fullmatch(r"\d+ [01] [01]", reply):
+            raise RuntimeUnknown(f"tmux has no pane {pane.id}")
+        in_mode, synchronized, input_off = (word != "0" for word in reply.split())
+        if input_off:
+            raise RuntimeUnknown(f"input to tmux pane {pane.id} is off; `tmux select-pane -e` turns it on")
+        before = ["copy-mode", "-q", "-t", pane.id, ";"] if in_mode else []
+        after = []
+        if synchronized:
+            option = ["-p", "-t", pane.id, "synchronize-panes"]
+            own_value = self._run(server, "show-options", "-qv", *option)
+            before += ["set-option", *option, "off", ";"]
+            after = [";", "set-option", *([*option, *own_value] if own_value else ["-u", *option])]
+        for start in range(0, len(data), _BYTES_PER_SEND):
+            codes = data[start : start + _BYTES_PER_SEND].hex(" ").split()
+            self._run(server, *before, "send-keys", "-t", pane.id, "-H", *codes, *after)
+
+    def read(self, server: str, pane: Pane) -> str:
+        return "\n".join(self._run(server, "capture-pane", "-p", "-J", "-t", pane.id))
+
+    def close(self, server: str, pane: Pane) -> None:
+        self._run(server, "kill-pane", "-t", pane.id)
+
+    def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
+        inside = self.surrounds_caller() and _callers_socket() == server
+        return ["tmux", "-S", server, "switch-client" if inside else "attach-session", "-t", pane.id]
+
+    def _run(self, server: str, *arguments: str) -> list[str]:
+        return tmux(["-S", server, *arguments], self.timeout)
+
+    def _session_for(self, server: str, record: Record) -> str:
+        session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).partition(":")
+        if session and colon:
+            return session
+        if configured := self.settings.get("session"):
+            return re.sub("[.:]", "_", str(configured))
+        own_pane = os.environ.get("TMUX_PANE")
+        if own_pane and self.surrounds_caller() and _callers_socket() == server:
+            for pane in self.snapshot(server).panes:
+                if pane.id == own_pane and pane.scope:
+                    return pane.scope
+        return DEFAULT_SESSION
+
+    def _open_window(self, server: str, session: str, window: list[str]) -> list[str]:
+        for pane in self.snapshot(server).panes:
+            if pane.scope == session:
+                return self._run(server, "new-window", "-t", f"={session}:", *window)
+        # A new server keeps its starter's directory, and must not seem to work in a worktree.
+        with contextlib.chdir("/"):
+            return self._run(server, "new-session", "-s", literal(session), "-x", "160", "-y", "48", *window)
+
+
+def _callers_socket() -> str:
+    """The socket that a plain `tmux` would use."""
+    if inside := os.environ.get("TMUX", "").rsplit(",", 2)[0]:
+        return os.path.abspath(inside)
+    folder = os.environ.get("TMUX_TMPDIR", "")
+    return f"{os.path.realpath(folder if os.path.isdir(folder) else '/tmp')}/tmux-{os.getuid()}/default"
+
+
+def _pane(row: str) -> Pane:
+    if not (match := _ROW.fullmatch(row)):
+        raise RuntimeUnknown(f"tmux printed a row that cannot be read: {row[:200]!r}")
+    pane, window, pid, dead, session, name = match.groups()
+    return Pane(pane, window, name, session, pid=int(pid) if pid and dead == "0" else None, dead=dead == "1")
+
+
+@hookimpl
+def fm_backend() -> type[Backend]:
+    return TmuxBackend

@@ -1,0 +1,1 @@
+"""The command lines. Nothing heavy is imported until the arguments are parsed."""

@@ -1,0 +1,1 @@
+"""From a record to one proven pane: validate, prove, bind, observe."""

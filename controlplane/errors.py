@@ -1,0 +1,72 @@
+"""The errors that reach users. Anything else that escapes a verb is a bug."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+USAGE = 2
+GATE = 3
+
+
+class ControlError(Exception):
+    """A failure with a stable `code`, a one-line cause, and the command to run next."""
+
+    prefix = "error"
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        details: Iterable[str] = (),
+        next_step: str | None = None,
+        exit_code: int = 1,
+        stage: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = list(details)
+        self.next_step = next_step
+        self.exit_code = exit_code
+        self.stage = stage
+
+
+class Refusal(ControlError):
+    """A safety check said no."""
+
+    prefix = "REFUSED"
+
+
+class RuntimeUnknown(ControlError):
+    """A runtime hung, failed or gave an odd reply. It says nothing about what exists there."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("runtime_unreachable", cause)
+
+
+class Malformed(Exception):
+    """A record's backend fields are missing or disagree.
+
+    The argument, if any, replaces the standard wording of the refusal.
+    """
+
+
+class Unproven(Exception):
+    """A link of the label proof failed. The argument says which."""
+
+
+def as_control_error(error: BaseException) -> ControlError:
+    """Word any exception for a user."""
+    if isinstance(error, ControlError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return ControlError("interrupted", "interrupted", exit_code=130)
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return ControlError("io_error", f"{place}{error.strerror or error}")
+    return ControlError(
+        "internal_error",
+        f"unexpected {type(error).__name__}: {error}",
+        next_step="run it again with FM_DEBUG=1 for a traceback, and report it",
+    )

@@ -1,0 +1,127 @@
+"""Running another program with a limit on its time and on its output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from controlplane.errors import ControlError
+
+REPLY_LIMIT = 16 * 1024 * 1024
+
+
+class ProgramError(ControlError):
+    """A program could not be started (`program_missing`), or passed a limit (`program_timeout`, `_flood`)."""
+
+
+class Finished(NamedTuple):
+    """What a program left behind."""
+
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def text(self) -> str:
+        """Standard output. Bytes that are not UTF-8 survive, as they do in file names."""
+        return self.stdout.decode("utf-8", "surrogateescape")
+
+    @property
+    def complaint(self) -> str:
+        """What it said went wrong, on one line."""
+        said = (self.stderr.strip() or self.stdout.strip()).decode("utf-8", "replace")
+        return " ".join(said.split())[:500] or f"exit status {self.status}"
+
+
+def run(
+    argv: Sequence[str | os.PathLike[str]],
+    *,
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    stdin: bytes = b"",
+    limit: int = REPLY_LIMIT,
+) -> Finished:
+    """Run `argv` to its end, whatever its exit status, or raise `ProgramError`.
+
+    It gets a process session of its own: it cannot prompt on the user's terminal, and neither Ctrl+C nor
+    our death stops it halfway through a write.
+    """
+    name = os.path.basename(argv[0])
+    try:
+        child = subprocess.Popen(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        raise ProgramError("program_missing", f"cannot run {name}: {error}") from None
+    try:
+        return _collect(child, name, stdin, timeout, limit)
+    except ProgramError:
+        _end(child)
+        raise
+    finally:
+        for pipe in (child.stdin, child.stdout, child.stderr):
+            if pipe:
+                pipe.close()
+
+
+def _collect(child: subprocess.Popen[bytes], name: str, stdin: bytes, timeout: float, limit: int) -> Finished:
+    deadline = time.monotonic() + timeout
+    late = ProgramError("program_timeout", f"{name} did not answer within {timeout:g} s")
+    output, errors, unsent = bytearray(), bytearray(), memoryview(stdin)
+    with selectors.DefaultSelector() as selector:
+        for pipe, sink in ((child.stdout, output), (child.stderr, errors), (child.stdin, None)):
+            if pipe:
+                os.set_blocking(pipe.fileno(), False)
+                selector.register(pipe, selectors.EVENT_WRITE if sink is None else selectors.EVENT_READ, sink)
+        while selector.get_map():
+            exited = child.poll() is not None
+            ready = selector.select(0 if exited else 0.05)
+            if exited and not ready:
+                break  # a daemon that it started still holds the pipes
+            if time.monotonic() > deadline:
+                raise late
+            for key, _ in ready:
+                if key.data is None:
+                    unsent = _feed(key.fd, unsent)
+                    if not unsent and child.stdin:
+                        selector.unregister(key.fileobj)
+                        child.stdin.close()
+                elif chunk := os.read(key.fd, 1 << 16):
+                    key.data.extend(chunk)
+                else:
+                    selector.unregister(key.fileobj)
+            if len(output) + len(errors) > limit:
+                raise ProgramError("program_flood", f"{name} printed more than {limit} bytes")
+    try:
+        return Finished(child.wait(max(deadline - time.monotonic(), 0.05)), bytes(output), bytes(errors))
+    except subprocess.TimeoutExpired:
+        raise late from None
+
+
+def _feed(descriptor: int, unsent: memoryview) -> memoryview:
+    try:
+        return unsent[os.write(descriptor, unsent) :]
+    except BrokenPipeError:
+        return unsent[:0]
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    # The group is the session that we gave it. SIGTERM first, so that git removes its lock files.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if child.poll() is None:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                os.killpg(child.pid, number)
+                child.wait(0.5)

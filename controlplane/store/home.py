@@ -1,0 +1,112 @@
+"""A home: the folder that holds a fleet's records, briefs and configuration."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane.errors import ControlError
+
+LONGEST_TASK_ID = 64
+_TASK_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]*")
+_SECONDMATE_MARKER = ".fm-secondmate-home"
+
+
+def is_task_id(text: str) -> bool:
+    """Whether `text` has a task id's grammar, at any length."""
+    return _TASK_ID.fullmatch(text) is not None
+
+
+class Home(NamedTuple):
+    """The folders of one home. `root` is firstmate's checkout, or else the home itself."""
+
+    path: Path
+    state: Path
+    data: Path
+    config: Path
+    root: Path
+
+    @classmethod
+    def at(cls, path: Path, environ: Mapping[str, str] | None = None) -> Home:
+        """The home at `path`, with the `FM_*_OVERRIDE` variables of `environ` applied."""
+
+        def folder(name: str, default: Path) -> Path:
+            return Path(os.path.abspath((environ or {}).get(f"FM_{name}_OVERRIDE") or default))
+
+        path = Path(os.path.abspath(path))
+        return cls(
+            path,
+            folder("STATE", path / "state"),
+            folder("DATA", path / "data"),
+            folder("CONFIG", path / "config"),
+            folder("ROOT", path),
+        )
+
+    @classmethod
+    def find(cls) -> Home:
+        """`FM_HOME`, else the firstmate home that the caller stands in, else the user's own."""
+        named = os.environ.get("FM_HOME") or os.environ.get("FM_ROOT_OVERRIDE")
+        return cls.at(Path(named) if named else _enclosing_home() or default_home(), os.environ)
+
+    def require(self) -> None:
+        """Raise unless the home exists. The user's own home may be missing: it then has no tasks."""
+        if self.path == default_home() and not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise ControlError("no_home", f"FM_HOME '{self.path}' is not a directory")
+        if not self.state.is_dir():
+            raise ControlError("no_home", f"state dir '{self.state}' is missing")
+
+    def tasks(self) -> list[str]:
+        """The id of every record, readable or not."""
+        try:
+            names = os.listdir(self.state)
+        except FileNotFoundError:
+            return []
+        return sorted(name[:-5] for name in names if name.endswith(".meta") and is_task_id(name[:-5]))
+
+    def record_path(self, task: str) -> Path:
+        return self.state / f"{task}.meta"
+
+    def journal_path(self, task: str) -> Path:
+        return self.state / f"{task}.journal"
+
+    def launch_folder(self, task: str) -> Path:
+        return self.state / f"{task}.launch"
+
+    def lock_path(self, kind: str, task: str) -> Path:
+        return self.state / f".{kind}-{task}.lock"
+
+    def brief_path(self, task: str) -> Path:
+        return self.data / task / "brief.md"
+
+    def screen_path(self, task: str) -> Path:
+        return self.data / task / "last-screen.txt"
+
+    def scoped_label(self, task: str) -> str:
+        """The label that names this home as well as the task, spelt as firstmate spells it."""
+        import hashlib
+
+        marker = self.path / _SECONDMATE_MARKER
+        mate = "".join(marker.read_text("utf-8-sig", "replace").split()) if marker.is_file() else ""
+        digest = hashlib.sha256(os.fsencode(os.path.realpath(self.root))).hexdigest()[:8]
+        return f"fm-{f'2ndmate-{mate}' if mate else 'firstmate'}-{digest}-{task}"
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fm-controlplane"
+
+
+def _enclosing_home() -> Path | None:
+    try:
+        here = Path.cwd()
+    except OSError:
+        return None
+    for folder in (here, *here.parents):
+        marked = any(os.path.isfile(folder / name) for name in ("bin/fm-spawn.sh", _SECONDMATE_MARKER))
+        if marked and os.path.isdir(folder / "state"):
+            return folder
+    return None

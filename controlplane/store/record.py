@@ -1,0 +1,117 @@
+"""The task record, `state/<id>.meta`: `key=value` lines that firstmate reads and writes too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple, final
+
+from controlplane.errors import ControlError
+from controlplane.store import files
+
+FORMAT = "1"
+BINDING = "endpoint_task_id"
+_PATH_KEYS = ("worktree", "project", "home")
+
+
+class _Line(NamedTuple):
+    number: int
+    key: str | None  # None on a comment
+    value: str
+
+
+@final
+class Record(Mapping[str, str]):
+    """An immutable record. As a mapping it gives the last value of a repeated key, as firstmate does."""
+
+    __slots__ = ("_lines", "_values", "path")
+
+    def __init__(self, path: Path, text: str = "") -> None:
+        self.path = path
+        self._lines = tuple(_parse(path, text))
+        self._values = {line.key: _trimmed(line) for line in self._lines if line.key is not None}
+
+    @classmethod
+    def read(cls, path: Path) -> Record:
+        """Raise `OSError` if it is missing or unreadable, and `BadFile` if it is no record."""
+        return cls(path, files.read_text(path))
+
+    def __getitem__(self, key: str) -> str:
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def line_numbers(self, key: str) -> list[int]:
+        return [line.number for line in self._lines if line.key == key]
+
+    def exact(self, key: str) -> str | None:
+        """The value of a key that stands once and is not empty. Identities are read this way."""
+        return self._values[key] or None if len(self.line_numbers(key)) == 1 else None
+
+    def changed(self, changes: Mapping[str, str | None]) -> Record:
+        """A copy with keys set, or removed by `None`. Every other line keeps its value and order."""
+        for key, value in changes.items():
+            if "=" in key or any(char in key + (value or "") for char in "\n\r\0"):
+                raise ControlError("bad_value", f"a record cannot hold {key}={value!r}: it must be one line")
+        pending = {key: value for key, value in changes.items() if value is not None}
+        # firstmate's PR parser rejects a record with a key of ours after `pr=`.
+        split = next((at for at, line in enumerate(self._lines) if line.key == "pr"), len(self._lines))
+        head = []
+        for line in self._lines[:split]:
+            if line.key in pending:
+                head.append(line._replace(value=pending.pop(line.key)))
+            elif line.key not in changes:
+                head.append(line)
+        added = [_Line(0, key, value) for key, value in pending.items()]
+        tail = [line for line in self._lines[split:] if line.key not in changes]
+        return Record(self.path, "".join(map(_render, (*head, *added, *tail))))
+
+    @property
+    def text(self) -> str:
+        return "".join(map(_render, self._lines))
+
+    def write(self) -> None:
+        """The caller holds the meta lock."""
+        try:
+            data = self.text.encode("utf-8")
+        except UnicodeEncodeError:
+            raise ControlError("bad_value", f"{self.path} cannot hold a value that is not UTF-8") from None
+        files.write_private(self.path, data)
+
+
+def _parse(path: Path, text: str) -> Iterator[_Line]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        key, equals, value = line.rstrip("\r").partition("=")
+        if line.lstrip().startswith("#"):
+            yield _Line(number, None, line.rstrip("\r"))
+        elif equals and key.strip():
+            yield _Line(number, key.strip(), value if key == key.rstrip() else value.lstrip())
+        elif line.strip():
+            raise files.BadFile(path, f"line {number} is not key=value")
+
+
+def _trimmed(line: _Line) -> str:
+    trimmed = line.value.strip()
+    # An editor's stray space is dropped, but a folder's name may really end in one.
+    if trimmed != line.value and line.key in _PATH_KEYS and os.path.lexists(line.value):
+        return line.value
+    return trimmed
+
+
+def _render(line: _Line) -> str:
+    return f"{line.value}\n" if line.key is None else f"{line.key}={line.value}\n"
+
+
+def instance_of(record: Record) -> str:
+    """What tells this task from an earlier or later one with the same id."""
+    if stamped := record.get("fm_instance"):
+        return stamped
+    import hashlib
+
+    facts = "\n".join(record.get(key, "") for key in ("spawn_gen", "window", "worktree", "project"))
+    return hashlib.sha256(facts.encode("utf-8", "replace")).hexdigest()[:12]

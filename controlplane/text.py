@@ -1,0 +1,43 @@
+"""Text that came from outside: decoding it, and showing it without giving it the terminal."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterable
+
+# UTF-32's mark begins with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """Read a file as editors save it, with LF line ends. Raise ValueError, naming the line, if not text."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not valid {encoding.removesuffix('-sig').upper()}") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line} holds a NUL byte: it is binary, or UTF-16 with no byte order mark")
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, line breaks included, as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause that offers the nearest choice, or nothing."""
+    import difflib
+
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Doubles of the runtimes that cannot always be had, backed by real ptys."""

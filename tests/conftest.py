@@ -1,0 +1,34 @@
+import os
+import shutil
+
+import pytest
+
+from controlplane.testing import Sandbox
+from lab.runtimes.tmux import RealTmux
+
+pytest.register_assert_rewrite("controlplane.testing.conformance")
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need("tmux")` gives a program's path. If it is missing the test is skipped, or fails in CI."""
+
+    def find(program):
+        path = shutil.which(program)
+        if path is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def tmux(sandbox, need):
+    need("tmux")
+    return RealTmux(sandbox)
