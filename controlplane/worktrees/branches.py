@@ -1,0 +1,83 @@
+"""Branches: the task's own, the project's default, and who has one checked out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from controlplane.worktrees import layout
+from controlplane.worktrees.git import Git
+
+HEADS = "refs/heads/"
+PREFIX = "fm/"
+_PER_WORKTREE = ("refs/worktree/", "refs/bisect/", "refs/rewritten/")
+
+
+def ref_name(task: str) -> str:
+    """The id as one part of a ref. No id holds a `%`, so no two ids get the same name."""
+    return re.sub(r"(?<=\.)\.|\.$|\.(?=lock$)", "%2E", task)
+
+
+def branch_for(task: str) -> str:
+    return PREFIX + ref_name(task)
+
+
+def own_branch(task: str, record: Mapping[str, str]) -> str:
+    """The only branch that teardown may delete. A record cannot name one outside `fm/`."""
+    recorded = record.get("fm_branch", "")
+    return recorded if recorded.startswith(PREFIX) else branch_for(task)
+
+
+class Refs:
+    """One reading of the branches, the remote-tracking refs and the worktree's own refs."""
+
+    def __init__(self, git: Git, common: Path) -> None:
+        self.common = common
+        self.tips: dict[str, str] = {}
+        self.symbolic: dict[str, str] = {}
+        listing = ("for-each-ref", "--format=%(refname) %(objectname) %(symref)")
+        for line in git.lines(*listing, HEADS, "refs/remotes/", *_PER_WORKTREE):
+            name, self.tips[name], target = line.split(" ")
+            if target:
+                self.symbolic[name] = target
+
+    def branch(self, name: str | None) -> str | None:
+        return self.tips.get(f"{HEADS}{name}") if name else None
+
+    @property
+    def per_worktree(self) -> dict[str, str]:
+        return {name: tip for name, tip in self.tips.items() if name.startswith(_PER_WORKTREE)}
+
+    @property
+    def default(self) -> str | None:
+        """What `origin/HEAD` names, else `main`, else `master`, else the primary checkout's branch."""
+        if target := self.symbolic.get("refs/remotes/origin/HEAD"):
+            return target.removeprefix("refs/remotes/origin/")
+        names = ("main", "master", branch_at(self.common))
+        return next((name for name in names if self.branch(name)), None)
+
+    @property
+    def cached_default(self) -> str | None:
+        """Where origin's default branch was at the last fetch or push."""
+        return self.tips.get(f"refs/remotes/origin/{self.default}")
+
+
+def branch_at(git_dir: Path) -> str | None:
+    """The branch that a git directory has checked out."""
+    head = layout.small_text(git_dir / "HEAD") or ""
+    if head.endswith("/.invalid"):  # the refs are in a reftable
+        head = "ref: " + Git.inside(git_dir).attempt("symbolic-ref", "--quiet", "HEAD").text.strip()
+    return head.removeprefix(f"ref: {HEADS}") if head.startswith(f"ref: {HEADS}") else None
+
+
+def user_of(branch: str, common: Path, but: Path | None) -> Path | None:
+    """A checkout, other than the one with git directory `but`, that is on `branch` or will return to it."""
+    for place, directory in {common.parent: common, **layout.registrations(common)}.items():
+        if directory == but:
+            continue
+        paused = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+        names = [(layout.small_text(directory / name) or "").removeprefix(HEADS) for name in paused]
+        if branch in (branch_at(directory), *names):
+            return place
+    return None

@@ -1,0 +1,127 @@
+"""Running git so that only the named directory decides which repository it sees."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from controlplane import programs
+from controlplane.errors import ControlError
+from controlplane.programs import Finished
+
+LOCAL_WAIT = 600
+_OUTPUT_LIMIT = 1 << 30
+# Any other GIT_* variable may point git at another repository, or change what it prints.
+_HARMLESS = (
+    "GIT_ALLOW_PROTOCOL",
+    "GIT_ASKPASS",
+    "GIT_CONFIG_",
+    "GIT_EXEC_PATH",
+    "GIT_HTTP_",
+    "GIT_LFS_",
+    "GIT_PROXY_",
+    "GIT_SSH",
+    "GIT_SSL_",
+)
+_FIXED = {
+    "GIT_GRAFT_FILE": "/dev/null/none",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "log.showSignature": "false"}
+
+
+class GitError(ControlError):
+    """A git command failed."""
+
+
+def plain_environment() -> dict[str, str]:
+    """The caller's environment, less whatever would steer git away from the directory that it runs in."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name.startswith(_HARMLESS)
+    }
+
+
+def nul_joined(items: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
+def line_joined(items: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(item) + b"\n" for item in items)
+
+
+class Git:
+    """git in one directory. It never looks upwards for a repository, prompts, or runs a hook."""
+
+    def __init__(
+        self, directory: Path, env: Mapping[str, str] | None = None, settings: Mapping[str, str] = _SETTINGS
+    ) -> None:
+        self.directory = directory
+        self._env = {"GIT_CEILING_DIRECTORIES": str(directory.parent), **(env or {})}
+        self._settings = settings
+
+    @classmethod
+    def inside(cls, git_dir: Path) -> Git:
+        """For a git directory whose files may be gone. Only for commands that read no work tree."""
+        return cls(git_dir, {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(git_dir)})
+
+    @classmethod
+    def with_hooks(cls, directory: Path) -> Git:
+        """For a checkout, which a project may rely on its hooks to complete."""
+        return cls(directory, settings={})
+
+    def using(self, settings: Mapping[str, str] | None = None, **env: str) -> Git:
+        return Git(self.directory, {**self._env, **env}, {**self._settings, **(settings or {})})
+
+    def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
+        settings = [word for pair in self._settings.items() for word in ("-c", "=".join(pair))]
+        return programs.run(
+            ["git", "-C", self.directory, *settings, *arguments],
+            timeout=timeout,
+            env={**plain_environment(), **_FIXED, **self._env},
+            cwd="/",
+            stdin=stdin,
+            limit=_OUTPUT_LIMIT,
+        )
+
+    def run(self, *arguments: str | Path, stdin: bytes = b"") -> Finished:
+        done = self.attempt(*arguments, stdin=stdin)
+        if done.status:
+            raise GitError("git_failed", f"git {arguments[0]} failed in {self.directory}: {done.complaint}")
+        return done
+
+    def text(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.run(*arguments, stdin=stdin).stdout).removesuffix("\n")
+
+    def lines(self, *arguments: str | Path, stdin: bytes = b"") -> list[str]:
+        return [line for line in self.text(*arguments, stdin=stdin).split("\n") if line]
+
+    def fields(self, *arguments: str | Path, stdin: bytes = b"") -> list[str]:
+        """The output of a command that was given `-z`."""
+        return os.fsdecode(self.run(*arguments, stdin=stdin).stdout).split("\0")[:-1]
+
+    def commit(self, name: str) -> str | None:
+        """The commit that `name` stands for, if there is one."""
+        done = self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return None if done.status or done.text.startswith("^") else done.text.strip()
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        entries = (entry.partition("\n") for entry in self.fields("config", "-z", "--list"))
+        return {key: value for key, _, value in entries}
+
+    def named(self, section: str, *keys: str) -> list[str]:
+        """Each `name` for which one of `<section>.<name>.<key>` is set."""
+        parts = (key.removeprefix(f"{section}.") for key in self.config if key.startswith(f"{section}."))
+        pairs = (part.rpartition(".") for part in parts)
+        return list(dict.fromkeys(name for name, _, key in pairs if name and key in keys))
+
+    @property
+    def remotes(self) -> list[str]:
+        """`origin` comes first."""
+        return sorted(self.named("remote", "url"), key=lambda name: name != "origin")

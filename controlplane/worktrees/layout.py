@@ -1,0 +1,76 @@
+"""Where git keeps a checkout's files, read from the links between them without running git."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from controlplane.store import files
+
+
+def physical(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def same_place(one: Path, other: Path) -> bool:
+    """Whether two physical paths are one folder, also through a bind mount or in another letter case."""
+    try:
+        return one == other or one.samefile(other)
+    except OSError:
+        return False
+
+
+def small_text(path: Path) -> str | None:
+    """One of git's own one-line files, or None if it cannot be read."""
+    try:
+        return os.fsdecode(files.read_bytes(path, follow_link=True)).rstrip("\r\n")
+    except (OSError, files.BadFile):
+        return None
+
+
+def is_git_dir(path: Path) -> bool:
+    return os.path.isfile(path / "HEAD") and os.path.isdir(path / "objects") and os.path.isdir(path / "refs")
+
+
+def git_dir(checkout: Path) -> Path | None:
+    """The git directory of the checkout, or bare repository, whose top level is `checkout`."""
+    if os.path.isdir(checkout / ".git"):
+        return physical(checkout / ".git")
+    if target := _pointer(checkout / ".git", "gitdir: "):
+        return target if os.path.isdir(target) else None
+    return physical(checkout) if is_git_dir(checkout) else None
+
+
+def common_dir(directory: Path) -> Path:
+    """The repository that a git directory belongs to. Only a linked worktree's differs from it."""
+    return _pointer(directory / "commondir") or directory
+
+
+def repository(checkout: Path) -> Path | None:
+    directory = git_dir(checkout)
+    return common_dir(directory) if directory else None
+
+
+def registrations(common: Path) -> dict[Path, Path]:
+    """The git directory of each linked worktree, by the place where the repository expects the worktree."""
+    try:
+        directories = [common / "worktrees" / name for name in os.listdir(common / "worktrees")]
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    return {link.parent: each for each in directories if (link := _pointer(each / "gitdir"))}
+
+
+def linked_git_dir(worktree: Path, common: Path) -> Path | None:
+    """The git directory of `worktree`, if that and the repository `common` each point at the other."""
+    directory = git_dir(worktree)
+    if directory is None or directory == common or not same_place(common_dir(directory), common):
+        return None
+    back = _pointer(directory / "gitdir")
+    return directory if back and same_place(back.parent, worktree) else None
+
+
+def _pointer(path: Path, prefix: str = "") -> Path | None:
+    text = small_text(path)
+    if not text or not text.startswith(prefix) or "\0" in text:
+        return None
+    return physical(path.parent / text.removeprefix(prefix))

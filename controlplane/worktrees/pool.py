@@ -1,0 +1,160 @@
+"""treehouse pools: reading a slot's state, leasing one, and giving it back."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from controlplane import programs
+from controlplane.errors import ControlError, Refusal
+from controlplane.store import files
+from controlplane.store.home import Home
+from controlplane.store.record import Record
+from controlplane.waiting import wait_for
+from controlplane.worktrees import layout
+from controlplane.worktrees.git import LOCAL_WAIT, plain_environment
+
+OWNER_FILE = ".fm-slot-owner"
+_STATE_FILE = "treehouse-state.json"
+_LOCK_RETRY_WAIT = 3
+
+
+class Owner(NamedTuple):
+    task: str
+    home: str
+
+
+class Slot(NamedTuple):
+    """A pool's entry for one worktree."""
+
+    path: str  #: As treehouse spells it, which is the only spelling that it accepts.
+    leased: bool
+    holder: str
+    lease_id: str
+    owner_pid: int
+    owner_started: float
+
+    @property
+    def reserved(self) -> bool:
+        """Whether the `treehouse get` that took it still runs."""
+        from controlplane.processes.table import read_process
+
+        process = read_process(self.owner_pid)
+        return process is not None and abs(process.started_at - self.owner_started) < 2
+
+
+def find_slot(worktree: Path) -> Slot | None:
+    """The slot at this physical path, or None for a plain worktree."""
+    path = worktree.parent.parent / _STATE_FILE
+    try:
+        entries: list[dict[str, Any]] = json.loads(files.read_text(path, follow_link=True))["worktrees"] or []
+        for entry in entries:
+            if layout.physical(entry["path"]) == worktree:
+                return Slot(
+                    entry["path"],
+                    bool(entry.get("leased")),
+                    str(entry.get("lease_holder") or ""),
+                    str(entry.get("lease_id") or ""),
+                    int(entry.get("owner_pid") or 0),
+                    int(entry.get("owner_started_at") or 0) / 1000,
+                )
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ControlError, ValueError, KeyError, TypeError):
+        raise Refusal(
+            "pool_unreadable",
+            f"cannot tell who has {worktree}: {path} is unreadable",
+            next_step="repair it (see treehouse status), then run this command again",
+        ) from None
+    return None
+
+
+def read_owner(worktree: Path) -> Owner | None:
+    """What the owner file beside the checkout says. One that cannot be understood refuses."""
+    path = worktree.parent / OWNER_FILE
+    if not os.path.lexists(path):
+        return None
+    try:
+        claim = Record.read(path)
+    except (OSError, ControlError):
+        claim = Record(path)
+    if task := claim.exact("task"):
+        return Owner(task, claim.get("home", ""))
+    raise Refusal(
+        "slot_owner_unreadable",
+        f"cannot tell who has {worktree}: {path} does not name one task",
+        next_step="correct or delete that file, then run this command again",
+    )
+
+
+def write_owner(worktree: Path, home: Home, task: str) -> None:
+    files.write_private(worktree.parent / OWNER_FILE, f"task={task}\nhome={home.path}\n")
+
+
+def clear_owner(worktree: Path, task: str) -> None:
+    """Delete the owner file, unless it has passed to another task."""
+    if (owner := read_owner(worktree)) and owner.task == task:
+        files.remove(worktree.parent / OWNER_FILE)
+
+
+def require_treehouse(worktree: Path) -> None:
+    if not any(os.access(os.path.join(folder, "treehouse"), os.X_OK) for folder in os.get_exec_path()):
+        raise Refusal(
+            "program_missing",
+            f"worktree {worktree} is a slot of a treehouse pool, and treehouse is not on PATH",
+            next_step="install treehouse, then run this command again",
+        )
+
+
+def lease(project: Path, holder: str) -> Path:
+    """Lease a slot of the project's pool. A holder that has one already gets the same again."""
+    common = layout.repository(project)
+    for worktree in layout.registrations(common) if common else ():
+        if worktree.is_dir() and (slot := find_slot(worktree)) and slot.leased and slot.holder == holder:
+            return worktree
+    done = _treehouse(project, "get", "--lease", f"--lease-holder={holder}")
+    path = done.text.rstrip("\n").rpartition("\n")[2]
+    if done.status or not os.path.isabs(path) or not os.path.isdir(path):
+        raise ControlError("pool_failed", f"treehouse gave no worktree of {project}: {done.complaint}")
+    return layout.physical(path)
+
+
+def give_back(project: Path, worktree: Path, slot: Slot) -> None:
+    """Have treehouse reset and free the slot, provided that its lease is still the one in `slot`.
+
+    That kills whatever stands in the slot, discards uncommitted work and leaves ignored files in place.
+    """
+    condition = [f"--if-lease-id={slot.lease_id}"] if slot.leased and slot.lease_id else []
+    directory = layout.git_dir(worktree)
+    if directory and not wait_for(lambda: not (directory / "index.lock").exists(), _LOCK_RETRY_WAIT):
+        _remove_stale_lock(directory / "index.lock")
+    done = _treehouse(project, "return", "--force", *condition, slot.path)
+    after = find_slot(worktree)
+    if done.status or (slot.leased and after == slot):
+        raise ControlError(
+            "pool_failed",
+            f"treehouse return failed for worktree {worktree}; teardown aborted",
+            details=[done.complaint],
+        )
+
+
+def _remove_stale_lock(lock: Path) -> None:
+    import time
+
+    from controlplane.processes.table import ProcessTable
+    from controlplane.store.config import seconds
+
+    if time.time() - lock.stat().st_mtime < seconds("FM_STALE_WORKTREE_LOCK_AGE_SECS", 30):
+        return
+    table = ProcessTable()
+    # git keeps no lock open while it waits for an editor, so any git of this checkout may own it.
+    places = (process.cwd for process in table if process.name.startswith("git") and process.is_mine)
+    if not table.gaps and all(place and layout.git_dir(Path(place)) != lock.parent for place in places):
+        lock.unlink(missing_ok=True)
+
+
+def _treehouse(project: Path, *arguments: str) -> programs.Finished:
+    environment = {**plain_environment(), "TREEHOUSE_NO_UPDATE_CHECK": "1", "GIT_TERMINAL_PROMPT": "0"}
+    return programs.run(["treehouse", *arguments], timeout=LOCAL_WAIT, env=environment, cwd=project)

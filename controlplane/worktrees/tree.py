@@ -1,0 +1,180 @@
+"""A folder as the file system has it, whatever git shows of it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from controlplane.errors import Refusal
+
+_BARE_REPOSITORY = {"HEAD", "objects", "refs"}
+
+
+class Walk:
+    """One pass over every folder below `root`, caches included. Links and mounts are not followed."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.inodes: list[int] = []  #: Of each folder.
+        self.dot_gits: list[str] = []  #: Each `.git` below the top level.
+        self.bare: list[str] = []  #: Each folder that is itself a repository.
+        self.read_only: list[str] = []  #: The user's own folders that need a chmod before they can go.
+        self.obstacles = [f"{path} is a mount point" for path in _mounts_in(root)]
+        self._device = root.lstat().st_dev
+        pending = [""]
+        while pending:
+            folder = pending.pop()
+            try:
+                pending += self._visit(folder)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                self.obstacles.append(f"{root / folder} cannot be read: {error.strerror}")
+
+    def _visit(self, folder: str) -> list[str]:
+        path = f"{self.root}/{folder}"
+        status = os.lstat(path)
+        if status.st_dev != self._device:
+            self.obstacles.append(f"{self.root / folder} is a mount point")
+            return []
+        self.inodes.append(status.st_ino)
+        with os.scandir(path) as listing:
+            entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        if status.st_uid == os.geteuid():
+            if not status.st_mode & stat.S_IWUSR:
+                self.read_only.append(folder)
+        elif entries and not os.access(path, os.W_OK):
+            self.obstacles.append(f"{self.root / folder} belongs to another user")
+        if folder and ".git" in entries:
+            self.dot_gits.append(f"{folder}.git")
+        elif folder and entries.keys() >= _BARE_REPOSITORY and "/.git/" not in f"/{folder}":
+            self.bare.append(folder[:-1])
+        return [f"{folder}{name}/" for name, is_folder in entries.items() if is_folder]
+
+    def require_removable(self) -> None:
+        if self.obstacles:
+            raise Refusal(
+                "worktree_obstructed",
+                f"{self.root} holds something that can be neither kept nor removed.",
+                details=list(dict.fromkeys(self.obstacles))[:10],
+                next_step="unmount it, or correct its owner or permissions, then run this command again",
+            )
+
+    def make_writable(self) -> None:
+        for folder in self.read_only:
+            if (self.root / folder).is_dir():
+                (self.root / folder).chmod(0o700)
+
+
+def _mounts_in(root: Path) -> list[str]:
+    # A bind mount has its parent's device number, so only Linux's table shows it.
+    try:
+        rows = Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]
+    except OSError:
+        return []
+    escape = re.compile(rb"\\([0-7]{3})")
+    points = (escape.sub(lambda code: bytes([int(code[1], 8)]), row.split(b" ")[4]) for row in rows)
+    return [point for point in map(os.fsdecode, points) if f"{point}/".startswith(f"{root}/")]
+
+
+def leaves(root: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Each file and link at or below `paths`, and each empty folder with a slash after it.
+
+    Sockets, FIFOs and devices hold no data, and are left out.
+    """
+    pending = [path.rstrip("/") for path in paths]
+    while pending:
+        path = pending.pop()
+        try:
+            mode = os.lstat(root / path).st_mode
+            names = os.listdir(root / path) if stat.S_ISDIR(mode) else None
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if names:
+            pending += [f"{path}/{name}" if path else name for name in names]
+        elif names is not None and path:
+            yield f"{path}/"
+        elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+            yield path
+
+
+def parents(path: str) -> list[str]:
+    """The folders above a relative path, outermost first."""
+    return [path[:at] for at, char in enumerate(path) if char == "/"]
+
+
+def copy(source: Path, target: Path, paths: Iterable[str], *, link: bool = False) -> None:
+    """Copy leaves with their modes and times. With `link`, share the data where the file system can."""
+    import shutil
+
+    made: set[str] = set()
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in paths:
+        for folder in parents(path):
+            if folder not in made:
+                made.add(folder)
+                _make_folder(target / folder, (source / folder).stat().st_mode)
+        if path.endswith("/"):
+            continue
+        old, new = source / path, target / path
+        if new.is_dir() and not new.is_symlink():
+            shutil.rmtree(new)
+        new.unlink(missing_ok=True)
+        if link and _linked(old, new):
+            continue
+        shutil.copy2(old, new, follow_symlinks=False)
+        if link and not new.is_symlink():  # the original is about to go
+            with new.open("rb") as file:
+                os.fsync(file.fileno())
+
+
+def _make_folder(path: Path, mode: int) -> None:
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    path.mkdir(mode=stat.S_IMODE(mode) | 0o700, exist_ok=True)
+
+
+def _linked(old: Path, new: Path) -> bool:
+    if old.is_symlink():
+        return False
+    try:
+        os.link(old, new)
+    except OSError:
+        return False
+    return True
+
+
+def is_copied(source: Path, target: Path, path: str) -> bool:
+    """Whether `copy` would change nothing at this leaf."""
+    try:
+        old, new = os.lstat(source / path), os.lstat(target / path)
+        if stat.S_ISLNK(old.st_mode):
+            return os.readlink(source / path) == os.readlink(target / path)
+    except OSError:
+        return False
+    if stat.S_ISDIR(old.st_mode):
+        return stat.S_ISDIR(new.st_mode)
+    if os.path.samestat(old, new):
+        return True
+    return (old.st_mode, old.st_size) == (new.st_mode, new.st_size) and _same_bytes(source / path, target / path)
+
+
+def _same_bytes(one: Path, other: Path) -> bool:
+    with one.open("rb") as first, other.open("rb") as second:
+        while (block := first.read(1 << 20)) == second.read(1 << 20):
+            if not block:
+                return True
+    return False
+
+
+def delete(folder: Path) -> None:
+    """Delete a folder that the caller has proven to be its own."""
+    import shutil
+
+    walk = Walk(folder)
+    walk.require_removable()
+    walk.make_writable()
+    shutil.rmtree(folder)
