@@ -159,7 +159,9 @@ def is_copied(source: Path, target: Path, path: str) -> bool:
         return stat.S_ISDIR(new.st_mode)
     if os.path.samestat(old, new):
         return True
-    return (old.st_mode, old.st_size) == (new.st_mode, new.st_size) and _same_bytes(source / path, target / path)
+    return (old.st_mode, old.st_size) == (new.st_mode, new.st_size) and _same_bytes(
+        source / path, target / path
+    )
 
 
 def _same_bytes(one: Path, other: Path) -> bool:

@@ -1,0 +1,84 @@
+"""The commits that removing a worktree and its branch would leave with no name."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane.worktrees import branches, layout
+from controlplane.worktrees.git import Git, line_joined
+
+_STATE_FILES = (
+    "MERGE_HEAD",
+    "MERGE_AUTOSTASH",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "REBASE_HEAD",
+    *(f"rebase-{kind}/{name}" for kind in ("merge", "apply") for name in ("orig-head", "onto", "autostash")),
+)
+# Reflog entries that move to a commit which was there before.
+_VISIT = re.compile(r"$|(branch|checkout|reset): |.*: Fast-forward$")
+
+
+class History(NamedTuple):
+    """Where a worktree's HEAD and branch have been."""
+
+    commits: list[str]
+    authored: bool  #: False only if the reflogs show that no commit was made here.
+
+
+def history(git: Git, refs: Sequence[str]) -> History:
+    lines = git.lines("log", "--walk-reflogs", "--format=%H %gs", *refs, "--") if refs else []
+    entries = [line.partition(" ") for line in lines]
+    authored = not entries or not all(_VISIT.match(subject) for _, _, subject in entries)
+    return History([commit for commit, _, _ in entries], authored)
+
+
+def paused(git_dir: Path) -> list[str]:
+    """The commits that an unfinished merge, rebase or cherry-pick needs."""
+    return [word for name in _STATE_FILES for word in _object_ids(git_dir / name)]
+
+
+def _object_ids(path: Path) -> list[str]:
+    return re.findall(r"\b[0-9a-f]{40,64}\b", layout.small_text(path) or "")
+
+
+def beyond(git: Git, tips: Iterable[str], holders: Iterable[str], *options: str) -> list[str]:
+    """`git rev-list` of what `tips` reach and `holders` do not. Objects that are not here are passed over."""
+    revisions = line_joined([*tips, *(f"^{holder}" for holder in holders)])
+    return git.lines("rev-list", "--ignore-missing", "--stdin", *options, stdin=revisions)
+
+
+def lone(git: Git, tips: Iterable[str], holders: Sequence[str]) -> list[str]:
+    """The fewest commits that reach everything in `tips` which neither `holders` nor a tag reaches."""
+    wanted = [tip for tip in dict.fromkeys(tips) if tip not in holders]
+    rows = (
+        [row.split() for row in beyond(git, wanted, holders, "--parents", "--not", "--tags")]
+        if wanted
+        else []
+    )
+    parents = {parent for row in rows for parent in row[1:]}
+    return [row[0] for row in rows if row[0] not in parents]
+
+
+def lasting_branches(refs: branches.Refs, doomed: str | None) -> list[str]:
+    """The tips of the branches that stay. Another task's branch may be deleted at this very moment."""
+    return [
+        tip
+        for name, tip in refs.tips.items()
+        if name.startswith(branches.HEADS)
+        and not name.startswith(branches.HEADS + branches.PREFIX)
+        and name not in refs.symbolic
+        and name != f"{branches.HEADS}{doomed}"
+    ]
+
+
+def stashes(git: Git, common: Path, branch: str | None) -> list[str]:
+    """The stashes made on `branch`. They belong to the repository, and outlive the worktree."""
+    if not branch or not any(os.path.exists(common / name) for name in ("logs/refs/stash", "reftable")):
+        return []
+    listing = git.attempt("log", "--walk-reflogs", "--format=%gd: %gs", "refs/stash", "--").text
+    return [line for line in listing.split("\n") if re.search(f": (WIP on|On) {re.escape(branch)}: ", line)]

@@ -1,0 +1,207 @@
+"""What a checkout holds beyond its last commit, including all that git can be told not to show."""
+
+from __future__ import annotations
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from controlplane.worktrees import hidden, layout, nested, tree
+from controlplane.worktrees.git import Git
+
+CACHES = (
+    "node_modules",
+    "target",
+    ".venv",
+    "__pycache__",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+)
+#: What git leaves in its directory while it waits for the user to go on.
+OPERATIONS = {
+    "rebase-merge": "a rebase",
+    "rebase-apply": "a rebase or git am",
+    "MERGE_HEAD": "a merge",
+    "CHERRY_PICK_HEAD": "a cherry-pick",
+    "REVERT_HEAD": "a revert",
+    "sequencer": "a cherry-pick or revert",
+}
+_STATUS = (
+    "status",
+    "--porcelain=v2",
+    "-z",
+    "--branch",
+    "--no-ahead-behind",
+    "--no-renames",
+    "--untracked-files=all",
+    "--ignored=matching",
+    "--ignore-submodules=dirty",
+)
+# An index entry that is flagged, unmerged or a submodule. The usual kind is skipped without being parsed.
+_UNUSUAL_ENTRY = re.compile(rb"\0(?!H 1[02])(.) (\d+) (\w+) (\d)\t([^\0]*)")
+
+
+def cache_names(config: Mapping[str, Any]) -> Sequence[str]:
+    return [name.strip("/") for name in config.get("caches", CACHES)]
+
+
+class Survey:
+    """Paths are relative to the checkout; a folder stands for all that is in it."""
+
+    def __init__(self, git_dir: Path | None = None) -> None:
+        self.head: str | None = None
+        self.staged: list[str] = []
+        self.edited: list[str] = []
+        self.deleted: list[str] = []
+        self.untracked: list[str] = []
+        self.conflicts: list[tuple[str, str, str, str]] = []  #: Mode, blob, stage and path.
+        self.nested: list[str] = []  #: Work that git cannot store, such as another repository.
+        self.ignored: list[str] = []  #: Data that is no work, but is kept.
+        self.caches: list[str] = []
+        self.concealed: list[str] = []  #: Tracked files that git was told not to look at.
+        self.submodules: dict[str, Path] = {}  #: The git directory of each one that is checked out.
+        self.keep_submodules = False
+        self.unpushed_submodules: list[str] = []
+        self.index = 0  #: A checksum of the index's entries.
+        self.walk: tree.Walk | None = None
+        begun = (name for name in OPERATIONS if git_dir and os.path.lexists(git_dir / name))
+        self.operation = OPERATIONS.get(next(begun, ""))
+
+    def risks(self) -> list[str]:
+        """One line for each piece of uncommitted work."""
+        conflicted = dict.fromkeys(path for *_, path in self.conflicts)
+        kinds: dict[str, Iterable[str]] = {
+            "conflict": conflicted,
+            "staged": (path for path in self.staged if path not in conflicted),
+            "modified": (path for path in self.edited if path not in conflicted),
+            "deleted": self.deleted,
+            "untracked": [*self.untracked, *self.nested],
+            "unpushed commits in submodule": self.unpushed_submodules,
+        }
+        lines = [f"{kind}: {path}" for kind, paths in kinds.items() for path in paths]
+        return [f"{self.operation} is in progress", *lines] if self.operation else lines
+
+
+def survey(root: Path, git_dir: Path, git: Git, caches: Sequence[str], wired: Collection[str] = ()) -> Survey:
+    """Look at a checkout, writing nothing in it or in its repository."""
+    found = Survey(git_dir)
+    git = hidden.clear_sighted(git, git_dir)
+    index = b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout
+    gitlinks = _read_index(found, index, root)
+    found.walk = tree.Walk(root)
+    found.walk.require_removable()
+    with hidden.without_flags(git, git_dir, found.concealed) as seeing:
+        ignored = _read_status(found, seeing.fields(*_STATUS), wired)
+    known = {*found.edited, *found.deleted}
+    found.edited += [path for path in hidden.behind_filters(git, index) if path not in known]
+    is_source = cache(lambda folder: os.fsencode(f"\t{folder}/") in index)
+    for path in ignored:
+        (found.caches if _is_cache(path, caches, is_source) else found.ignored).append(path)
+    _add_repositories(found, found.walk, gitlinks)
+    _add_submodules(found, root, git_dir, gitlinks, caches)
+    return found
+
+
+def survey_index(git_dir: Path) -> Survey:
+    """What is left in the git directory of a checkout whose files are gone."""
+    found, git = Survey(git_dir), Git.inside(git_dir)
+    found.head = git.commit("HEAD")
+    if (git_dir / "index").exists():
+        _read_index(found, b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout, git_dir)
+        compare = ("diff-index", "--cached", "--ignore-submodules=none", "--name-only", "-z")
+        found.staged = git.fields(*compare, found.head, "--") if found.head else git.fields("ls-files", "-z")
+    _add_submodules(found, git_dir, git_dir, [], ())
+    return found
+
+
+def _read_index(found: Survey, index: bytes, root: Path) -> list[str]:
+    found.index = zlib.crc32(index)
+    gitlinks = []
+    for entry in _UNUSUAL_ENTRY.finditer(index):
+        tag, mode, blob, stage, path = map(os.fsdecode, entry.groups())
+        if mode == "160000":
+            gitlinks.append(path)
+        if stage != "0":
+            found.conflicts.append((mode, blob, stage, path))
+        elif tag == "h" or (tag in "Ss" and os.path.lexists(f"{root}/{path}")):
+            found.concealed.append(path)  # one that a sparse checkout left out is not deleted
+    return list(dict.fromkeys(gitlinks))
+
+
+def _read_status(found: Survey, entries: list[str], wired: Collection[str]) -> list[str]:
+    ignored = []
+    for entry in entries:
+        kind, _, rest = entry.partition(" ")
+        if kind == "#":
+            if rest.startswith("branch.oid ") and not rest.endswith(")"):
+                found.head = rest.split(" ")[1]
+        elif kind in "?!":
+            if rest not in wired:
+                folder = found.nested if rest.endswith("/") else found.untracked
+                (ignored if kind == "!" else folder).append(rest)
+        elif kind == "u":
+            found.edited.append(rest.split(" ", 9)[9])
+        else:
+            (in_index, on_disk), path = rest[:2], rest.split(" ", 7)[7]
+            if in_index != ".":
+                found.staged.append(path)
+            if on_disk != ".":
+                (found.deleted if on_disk == "D" else found.edited).append(path)
+    return ignored
+
+
+def _is_cache(path: str, caches: Sequence[str], is_source: Callable[[str], bool]) -> bool:
+    for folder in tree.parents(path):
+        listed = any(
+            fnmatchcase(folder if "/" in name else folder.rpartition("/")[2], name) for name in caches
+        )
+        # A folder with tracked files in it is source, whatever its name.
+        if listed and (path == f"{folder}/" or not is_source(folder)):
+            return True
+    return False
+
+
+def _add_repositories(found: Survey, walk: tree.Walk, gitlinks: list[str]) -> None:
+    caches = {path.rstrip("/") for path in found.caches}
+    covered = {path.rstrip("/") for path in (*found.nested, *found.ignored, *gitlinks)}
+    for dot_git in walk.dot_gits:
+        folders = tree.parents(dot_git)
+        nested.require_self_contained(walk.root, folders[-1])
+        if caches.intersection(folders):
+            if layout.git_dir(walk.root / folders[-1]):
+                found.ignored.append(f"{folders[-1]}/")
+        elif not covered.intersection(folders):
+            found.nested.append(dot_git)  # git never lists this name, even among tracked files
+    found.ignored += [f"{path}/" for path in walk.bare if caches.intersection(tree.parents(f"{path}/"))]
+
+
+def _add_submodules(
+    found: Survey, root: Path, git_dir: Path, paths: list[str], caches: Sequence[str]
+) -> None:
+    repositories = nested.module_repositories(git_dir)
+    for path in paths:
+        if os.path.islink(root / path) or not os.path.isdir(root / path):
+            continue
+        directory = layout.git_dir(root / path)
+        if directory is None:
+            # git shows nothing of what lies in the folder of a submodule that is not checked out.
+            found.nested += [leaf for leaf in tree.leaves(root, [path]) if not leaf.endswith("/")]
+            continue
+        found.submodules[path] = directory
+        repositories.setdefault(directory, path)
+        inner = survey(root / path, directory, Git(root / path), caches)
+        found.submodules |= {f"{path}/{name}": place for name, place in inner.submodules.items()}
+        if inner.risks() and path not in found.edited:
+            found.edited.append(path)
+        found.keep_submodules |= bool(inner.ignored or inner.keep_submodules or path in found.edited)
+    for directory, name in repositories.items():
+        if nested.has_unpushed_commits(directory):
+            found.unpushed_submodules.append(name)
+        found.keep_submodules |= bool(found.unpushed_submodules) or nested.was_worked_in(directory)

@@ -1,0 +1,96 @@
+"""Everything that would be lost with a task's worktree and branch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from pathlib import Path
+
+from controlplane.worktrees import branches, commits, tree
+from controlplane.worktrees.dirty import Survey
+from controlplane.worktrees.git import Git
+
+
+class Holdings:
+    """One look at a task's work. `git_dir` is None if git no longer knows the worktree."""
+
+    def __init__(
+        self, root: Path, git_dir: Path | None, git: Git, refs: branches.Refs, found: Survey, branch: str
+    ) -> None:
+        self.root = root
+        self.git_dir = git_dir
+        self.git = git
+        self.refs = refs
+        self.found = found
+        self.branch = branch
+        self.checked_out = branches.branch_at(git_dir) if git_dir else None
+        self.exempt: Collection[str] = ()
+        self.branch_stays_because = self._why_branch_stays() if refs.branch(branch) else None
+        #: Where the branch is, if it is going to be deleted.
+        self.branch_tip = None if self.branch_stays_because else refs.branch(branch)
+        self.own_refs = refs.per_worktree if git_dir else {}
+
+    def _why_branch_stays(self) -> str | None:
+        if self.branch == self.refs.default:
+            return "it is the default branch"
+        if branches.HEADS + self.branch in self.refs.symbolic:
+            return "it is another name for a different branch"
+        user = branches.user_of(self.branch, self.refs.common, but=self.git_dir)
+        return f"it is checked out in {user}" if user else None
+
+    @property
+    def tips(self) -> dict[str, str | None]:
+        """The commits that have to have landed, each with its branch."""
+        private = (tip for name, tip in self.own_refs.items() if name.startswith("refs/worktree/"))
+        named = {self.found.head: self.checked_out, self.branch_tip: self.branch}
+        return {tip: name for tip, name in {**dict.fromkeys(private), **named}.items() if tip}
+
+    def history(self, *, of_head: bool = True) -> commits.History:
+        names = ["HEAD"] if of_head and self.found.head else []
+        return commits.history(self.git, names + [branches.HEADS + self.branch] * bool(self.branch_tip))
+
+    @cached_property
+    def changed(self) -> list[str]:
+        """Each uncommitted file that belongs in git."""
+        found = self.found
+        return [
+            path
+            for path in dict.fromkeys([*found.staged, *found.edited, *found.untracked])
+            if found.walk and self._is_file_here(path) and not self._is_ignored(path)
+        ]
+
+    @cached_property
+    def private(self) -> list[str]:
+        """Each leaf that is kept outside git only: ignored data and other repositories."""
+        found = self.found
+        folders = [path for path in found.edited if not self._is_file_here(path)]
+        modules = found.submodules if found.keep_submodules else ()
+        paths = self._leaves([*found.ignored, *found.nested, *folders, *modules])
+        return paths if any(not path.endswith("/") for path in paths) else []
+
+    @property
+    def module_leaves(self) -> list[str]:
+        """The files of the submodules' repositories, relative to the git directory, if they are needed."""
+        wanted = self.git_dir if self.found.keep_submodules else None
+        return list(tree.leaves(wanted, ["modules"])) if wanted else []
+
+    @property
+    def has_uncommitted(self) -> bool:
+        return bool(self.found.risks() or self.found.keep_submodules or self.private)
+
+    @cached_property
+    def _ignored(self) -> set[str]:
+        return {path.rstrip("/") for path in self.found.ignored}
+
+    def _is_ignored(self, path: str) -> bool:
+        # A secret that was just taken out of the index is both a staged change and ignored.
+        return not self._ignored.isdisjoint([path, *tree.parents(path)])
+
+    def _is_file_here(self, path: str) -> bool:
+        place = self.root / path
+        beyond_link = any(os.path.islink(self.root / folder) for folder in tree.parents(path))
+        return not beyond_link and (os.path.islink(place) or os.path.isfile(place))
+
+    def _leaves(self, paths: Iterable[str]) -> list[str]:
+        return [path for path in dict.fromkeys(tree.leaves(self.root, paths)) if path not in self.exempt]

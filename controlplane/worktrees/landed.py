@@ -1,0 +1,237 @@
+"""Has a commit landed? It has if a remote holds it now, or the default branch holds its content."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane import programs
+from controlplane.errors import ControlError, Refusal
+from controlplane.store.config import seconds
+from controlplane.store.record import Record
+from controlplane.worktrees import branches, commits, dirty, layout
+from controlplane.worktrees.git import Git, plain_environment
+
+_MOST_MERGES_TRIED = 40
+_FETCH = (
+    "fetch",
+    "--quiet",
+    "--refmap=",
+    "--no-write-fetch-head",
+    "--no-tags",
+    "--no-prune",
+    "--no-auto-gc",
+    "--no-write-commit-graph",
+    "--no-recurse-submodules",
+)
+
+
+class Prover:
+    """Proves commits of one task landed. It remembers its answers, and writes nothing in the project."""
+
+    def __init__(self, git: Git, record: Mapping[str, str], *, online: bool = True) -> None:
+        self.git = git
+        self.record = record
+        self.online = online
+        self.problems: list[str] = []  #: Why a remote or `gh` could not be asked.
+        self.on_remote_default = False  #: A remote was seen to hold a commit in its default branch.
+        self._proven: set[str] = set()
+        self._remote_refs: dict[str, dict[str, str] | None] = {}
+        self._wait = seconds("FM_CONTROL_REMOTE_WAIT", 20)
+
+    @property
+    def by_ancestry_only(self) -> bool:
+        """`local-only` asks for a true merge, unless it only says that the project has no remote."""
+        implied = "fm_base" in self.record and not self.git.remotes
+        return self.record.get("mode") == "local-only" and not implied
+
+    def unlanded(
+        self, tip: str, refs: branches.Refs, branch: str | None, authored: Callable[[], bool]
+    ) -> list[str]:
+        """The commits of `tip` that are at risk, newest first. `authored` says if the task made any."""
+        held = [refs.branch(refs.default), self.record.get("fm_base")]
+        holders = [commit for commit in held if commit and re.fullmatch("[0-9a-f]+", commit)]
+        if tip in self._proven or tip in holders:
+            return []
+        missing = commits.beyond(self.git, [tip], holders)
+        if missing and refs.cached_default and not authored():
+            missing = commits.beyond(self.git, [tip], [*holders, refs.cached_default])
+        if missing:
+            import tempfile
+
+            with tempfile.TemporaryDirectory(prefix="fm-objects-") as scratch:
+                missing = self._look_further(
+                    self._writing_to(scratch, refs.common), tip, holders, refs, branch
+                )
+        if not missing:
+            self._proven.add(tip)
+        return missing
+
+    def _writing_to(self, scratch: str, common: Path) -> Git:
+        os.mkdir(f"{scratch}/info")
+        Path(scratch, "info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
+        # A merge driver such as `ours` would make any change look merged.
+        drivers = {f"merge.{name}.driver": "false" for name in self.git.named("merge", "driver")}
+        return self.git.using(drivers, GIT_OBJECT_DIRECTORY=scratch)
+
+    def _look_further(
+        self, git: Git, tip: str, holders: list[str], refs: branches.Refs, branch: str | None
+    ) -> list[str]:
+        defaults = [refs.branch(refs.default)]
+        for remote in self.git.remotes:
+            listed = self._ask(remote, refs)
+            if listed is None:
+                # The rescue ref stands in for the confirmation that cannot be had.
+                default = refs.cached_default if remote == "origin" else None
+                holders += filter(None, [default])
+            else:
+                default = listed.get(f"{branches.HEADS}{refs.default}")
+                if default and not commits.beyond(git, [tip], [default]):
+                    self.on_remote_default = True
+                holders += listed.values()
+                if commits.beyond(git, [tip], holders, "-1"):
+                    self._fetch_moved(git, remote, listed, tip, [refs.default, branch])
+            if not commits.beyond(git, [tip], holders, "-1"):
+                return []
+            defaults.insert(0, default)
+        if not self.by_ancestry_only:
+            targets = [commit for commit in dict.fromkeys(defaults) if commit and git.commit(commit)]
+            if any(_holds_content(git, target, tip) for target in targets):
+                return []
+            if self.online and self._in_merged_pull_request(git, tip, branch):
+                return []
+            if any(_held_content(git, target, tip) for target in targets):
+                return []
+        return commits.beyond(git, [tip], holders)
+
+    def _ask(self, remote: str, refs: branches.Refs) -> dict[str, str] | None:
+        if not self.online:
+            prefix = f"refs/remotes/{remote}/"
+            cached = {name: tip for name, tip in refs.tips.items() if name.startswith(prefix)}
+            return {branches.HEADS + name.removeprefix(prefix): tip for name, tip in cached.items()}
+        if remote not in self._remote_refs:
+            listing = self._over_network(self.git, remote, "ls-remote", "--heads", "--tags", "--", remote)
+            rows = (row.partition("\t") for row in (listing or "").split("\n") if row)
+            self._remote_refs[remote] = None if listing is None else {name: tip for tip, _, name in rows}
+        return self._remote_refs[remote]
+
+    def _fetch_moved(
+        self, git: Git, remote: str, listed: Mapping[str, str], tip: str, names: list[str | None]
+    ) -> None:
+        """Fetch the branches that may hold `tip` below commits which are not here yet."""
+        prefix = f"refs/remotes/{remote}/"
+        tracking = git.lines("for-each-ref", "--format=%(refname)", "--contains", tip, prefix)
+        likely = {f"{branches.HEADS}{name.removeprefix(prefix)}" for name in (*names, *tracking) if name}
+        wanted = [name for name in sorted(likely) if name in listed and not git.commit(listed[name])]
+        if wanted and self.online:
+            self._over_network(git, remote, *_FETCH, "--", remote, *wanted)
+
+    def _over_network(self, git: Git, remote: str, *arguments: str) -> str | None:
+        try:
+            done = git.attempt(*arguments, timeout=self._wait)
+        except programs.ProgramError as error:
+            self.problems.append(f"remote {remote} could not be asked: {error.message}")
+            return None
+        if done.status:
+            self.problems.append(f"remote {remote} could not be asked: {done.complaint}")
+        return None if done.status else done.text
+
+    def _in_merged_pull_request(self, git: Git, tip: str, branch: str | None) -> bool:
+        target = self.record.get("pr") or branch
+        if not target or target.startswith("-") or not (self.git.remotes or self.record.get("pr")):
+            return False
+        query = ("--json", "state,headRefOid", "-q", '.state + "\\t" + .headRefOid')
+        environment = {**plain_environment(), "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1"}
+        try:
+            argv = ["gh", "pr", "view", target, *query]
+            done = programs.run(argv, timeout=self._wait, env=environment, cwd=git.directory)
+        except programs.ProgramError as error:
+            if error.code != "program_missing":
+                self.problems.append(error.message)
+            return False
+        merged = re.fullmatch(r"merged\t([0-9a-f]{40,64})", done.text.strip().lower())
+        if done.status or not merged:
+            return False
+        head = merged[1]
+        if not git.commit(head) and self.git.remotes:
+            number = re.search(r"(?:^#?|/pull/)(\d+)", self.record.get("pr", ""))
+            remote, source = self.git.remotes[0], f"refs/pull/{number[1]}/head" if number else head
+            self._over_network(git, remote, *_FETCH, "--", remote, source)
+        return not commits.beyond(git, [tip], [head], "-1") or _holds_content(git, head, tip)
+
+
+def _holds_content(git: Git, target: str, tip: str) -> bool:
+    """Whether merging `tip` into `target` would change nothing."""
+    merge = git.attempt("merge-tree", "--write-tree", "--no-messages", target, tip)
+    return not merge.status and merge.text.split("\n")[0] == git.text("rev-parse", f"{target}^{{tree}}")
+
+
+def _held_content(git: Git, target: str, tip: str) -> bool:
+    """Whether a commit below `target` holds the content of `tip`, which later ones have changed again."""
+    fork = git.attempt("merge-base", target, tip)
+    if fork.status:
+        return False
+    paths = git.fields(
+        "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", fork.text.strip(), tip
+    )
+    written = int(git.text("log", "-1", "--format=%at", tip, "--"))
+    touching = ("rev-list", "--reverse", "--timestamp", target, f"^{tip}", "--", *paths[:1000])
+    rows = [row.split() for row in git.using(GIT_LITERAL_PATHSPECS="1").lines(*touching)]
+    rows.sort(key=lambda row: int(row[0]) < written)  # work lands after it is written
+    return any(_holds_content(git, commit, tip) for _, commit in rows[:_MOST_MERGES_TRIED])
+
+
+def refusal(
+    prover: Prover, worktree: Path, default: str | None, at_stake: Sequence[str], task: str
+) -> Refusal:
+    shown = prover.git.lines("log", "--no-walk=unsorted", "--format=%h %s", *at_stake[:5], "--")
+    more = [f"and {len(at_stake) - 5} more"] if len(at_stake) > 5 else []
+    if prover.record.get("mode") == "local-only":
+        default = default or "the default branch"
+        message = (
+            f"local-only worktree {worktree} has work not yet merged into {default} and not on any remote."
+        )
+        heading = f"commits not yet on {default}:"
+    else:
+        message, heading = (
+            f"worktree {worktree} has work not on any remote and not landed.",
+            "unpushed commits:",
+        )
+    return Refusal(
+        "unlanded_work",
+        message,
+        details=[heading, *shown, *more, *dict.fromkeys(prover.problems)],
+        next_step=f"push or merge that work, or keep it as a rescue: fm-teardown {task} --force",
+    )
+
+
+class Risk(NamedTuple):
+    """How much a task has that teardown would refuse over."""
+
+    uncommitted: int
+    commits: int
+
+    def __str__(self) -> str:
+        commits = f"{self.commits} commit{'s' * (self.commits != 1)}"
+        parts = [commits] * bool(self.commits) + [f"{self.uncommitted} uncommitted"] * bool(self.uncommitted)
+        return ", ".join(parts) or "none"
+
+
+def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
+    """A task's unlanded work going by the last fetch, with no network. None if git cannot tell."""
+    try:
+        worktree, project = layout.physical(record["worktree"]), layout.physical(record["project"])
+        common, directory = layout.repository(project), layout.git_dir(worktree)
+        if common is None:
+            return None
+        git = Git(worktree if directory else project)
+        found = dirty.survey(worktree, directory, git, dirty.CACHES, wired) if directory else dirty.Survey()
+        refs, prover = branches.Refs(git, common), Prover(git, record, online=False)
+        tips = {found.head, refs.branch(branches.own_branch(record.path.stem, record))}
+        missing = {each for tip in tips if tip for each in prover.unlanded(tip, refs, None, lambda: False)}
+    except (ControlError, OSError, KeyError):
+        return None
+    return Risk(len(found.risks()), len(missing))

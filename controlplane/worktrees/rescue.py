@@ -1,0 +1,240 @@
+"""Rescues: refs under `refs/fm-rescue/` in the project, and a private folder under `data/<id>/rescues/`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from controlplane.errors import ControlError
+from controlplane.store import files
+from controlplane.store.home import Home, is_task_id
+from controlplane.worktrees import branches, layout, tree
+from controlplane.worktrees.git import Git, line_joined
+
+if TYPE_CHECKING:
+    from controlplane.worktrees.holdings import Holdings
+
+VERSION = 1
+_MANIFEST = "rescue.json"
+_SMALL_FILE = files.MEBIBYTE
+# The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
+_NOT_STATE = {"gitdir", "commondir", "locked", "modules", "fm-owner", "HEAD"}
+_KEYS = {"complete", "created", "project", "worktree", "refs", "head", "checked_out", "deleted", "kept"}
+
+
+class Rescue:
+    """One numbered rescue of a task."""
+
+    def __init__(self, home: Home, task: str, number: int) -> None:
+        self.task = task
+        self.number = number
+        self.name = f"{task}@{number}"
+        self.folder = _shelf(home, task) / str(number)
+        self.files = self.folder / "files"
+        self.state = self.folder / "git"
+
+    def read(self) -> dict[str, Any]:
+        path = self.folder / _MANIFEST
+        try:
+            manifest: dict[str, Any] = json.loads(files.read_text(path, limit=256 * files.MEBIBYTE))
+            if manifest["version"] > VERSION:
+                raise ControlError(
+                    "newer_format",
+                    f"{path} has format {manifest['version']}, and this release reads {VERSION}",
+                    next_step="upgrade fm-controlplane",
+                )
+            if manifest.keys() >= _KEYS and all(
+                ref.startswith("refs/fm-rescue/") for ref in manifest["refs"]
+            ):
+                return manifest
+        except (OSError, files.BadFile, ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise ControlError("bad_rescue", f"{path} is missing or damaged")
+
+    def write(self, manifest: Mapping[str, Any]) -> None:
+        files.write_private(self.folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
+
+    def covers(self, holdings: Holdings, lone: Sequence[str]) -> bool:
+        """Whether it is still whole, and keeps all that is there now."""
+        try:
+            manifest = self.read()
+        except ControlError:
+            return False
+        from controlplane.worktrees.commits import beyond
+
+        found, kept = holdings.found, standing_refs(holdings.git, manifest)
+        return bool(
+            manifest["complete"]
+            and kept == manifest["refs"]
+            and not beyond(holdings.git, lone, kept.values(), "-1")
+            and (manifest["index"] == found.index or not (found.staged or found.conflicts))
+            and found.operation in (None, manifest["operation"])
+            and set(found.deleted) <= set(manifest["deleted"])
+            and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.changed)
+            and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.private)
+            and all(tree.is_copied(holdings.git_dir or Path(), self.state, p) for p in holdings.module_leaves)
+        )
+
+
+def rescues_of(home: Home, task: str) -> list[Rescue]:
+    """Oldest first."""
+    try:
+        names = os.listdir(_shelf(home, task))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [Rescue(home, task, number) for number in sorted(int(name) for name in names if name.isdecimal())]
+
+
+def select(home: Home, name: str) -> list[Rescue]:
+    """Every rescue of a task, or the one that `<task>@<number>` names."""
+    task, at, _ = name.partition("@")
+    chosen = (
+        [each for each in rescues_of(home, task) if not at or each.name == name] if is_task_id(task) else []
+    )
+    if not chosen:
+        raise ControlError("no_rescue", f"no rescue of {name} in {home.path}", next_step="fm-fleet rescued")
+    return chosen
+
+
+def standing_refs(git: Git, manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a rescue's refs that are still where it put them."""
+    rows = git.lines("for-each-ref", "--format=%(refname) %(objectname)", "refs/fm-rescue/")
+    return {name: commit for name, commit in map(str.split, rows) if manifest["refs"].get(name) == commit}
+
+
+def upcoming(home: Home, task: str, git: Git) -> tuple[Rescue, str]:
+    """The next rescue and the prefix of its refs. Another home may have used the same id in this project."""
+    prefix = f"refs/fm-rescue/{branches.ref_name(task)}/"
+    used = [name.split("/")[3] for name in git.lines("for-each-ref", "--format=%(refname)", prefix)]
+    numbers = [*(int(part) for part in used if part.isdecimal()), *(r.number for r in rescues_of(home, task))]
+    number = max(numbers, default=0) + 1
+    return Rescue(home, task, number), f"{prefix}{number}/"
+
+
+def make(
+    home: Home, task: str, project: Path, holdings: Holdings, lone: Sequence[str], over: int | None
+) -> Rescue:
+    """Keep `holdings`, leaving the worktree as it is. `over` is an earlier rescue that this one adds to."""
+    rescue, prefix = upcoming(home, task, holdings.git)
+    for folder in (home.data / task, rescue.folder.parent):
+        files.private_folder(folder)
+    rescue.folder.mkdir(mode=0o700)
+    try:
+        manifest = _describe(task, project, holdings) | {"over": over}
+        tips = _fill(rescue, holdings) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
+        named = {"head": holdings.found.head, "branch": holdings.branch_tip}
+        tips = {name: tip for name, tip in tips.items() if tip not in named.values()}
+        manifest["refs"] = {prefix + name: tip for name, tip in (named | tips).items() if tip}
+        rescue.write(manifest)  # first, so that refs left by a crash can be pruned
+        creations = line_joined(f"create {name} {tip}" for name, tip in manifest["refs"].items())
+        holdings.git.run("update-ref", "--stdin", stdin=creations)
+    except BaseException:
+        with contextlib.suppress(OSError, ControlError):
+            tree.delete(rescue.folder)
+        raise
+    rescue.write(manifest | {"complete": True})
+    return rescue
+
+
+def _describe(task: str, project: Path, holdings: Holdings) -> dict[str, Any]:
+    found, git_dir = holdings.found, holdings.git_dir
+    modules = found.submodules if found.keep_submodules else {}
+    return {
+        "version": VERSION,
+        "complete": False,
+        "task": task,
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "project": str(project),
+        "worktree": str(holdings.root),
+        "head": found.head,
+        "checked_out": holdings.checked_out,
+        "branch": holdings.branch,
+        "branch_tip": holdings.branch_tip,
+        "index": found.index,
+        "operation": found.operation,
+        "deleted": found.deleted,
+        "submodules": {
+            path: str(place.relative_to(git_dir))
+            for path, place in modules.items()
+            if git_dir and place.is_relative_to(git_dir)
+        },
+        "kept": {"uncommitted": len(found.risks()), "private_files": len(holdings.private)},
+    }
+
+
+def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
+    from controlplane.worktrees import hidden, snapshot
+
+    root, git_dir, changed = holdings.root, holdings.git_dir, holdings.changed
+    # Links cost nothing, and leave the worktree whole in case teardown fails. Small edits are copied, so
+    # that they stay as they are if the task goes on.
+    small = {
+        p for p in changed if hidden.is_readable_file(root / p) and (root / p).stat().st_size < _SMALL_FILE
+    }
+    tree.copy(
+        root, rescue.files, [*(path for path in changed if path not in small), *holdings.private], link=True
+    )
+    tree.copy(root, rescue.files, small)
+    if git_dir is None:
+        return {}
+    state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
+    tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
+    tree.copy(git_dir, rescue.state, holdings.module_leaves, link=True)
+    # What a filter would encrypt, strip or store elsewhere does not go into git as it is.
+    withheld = set(hidden.filtered(holdings.git, changed, hidden.filter_drivers(holdings.git)))
+    plain = [path for path in changed if path not in withheld]
+    return snapshot.commit_changes(rescue.task, git_dir, holdings.found, rescue.files, plain)
+
+
+def list_rescues(home: Home) -> list[dict[str, Any]]:
+    """Every rescue of the home. One that cannot be used is listed with its `problem`."""
+    tasks = sorted(filter(is_task_id, os.listdir(home.data))) if home.data.is_dir() else []
+    return [_summary(rescue) for task in tasks for rescue in rescues_of(home, task)]
+
+
+def _summary(rescue: Rescue) -> dict[str, Any]:
+    try:
+        manifest = rescue.read()
+        problem = None if manifest["complete"] else "teardown was interrupted while making it"
+    except ControlError as error:
+        manifest, problem = {}, error.message
+    return {
+        "task": rescue.task,
+        "name": rescue.name,
+        "folder": str(rescue.folder),
+        "created": manifest.get("created"),
+        "project": manifest.get("project"),
+        "refs": list(manifest.get("refs", ())),
+        "uncommitted": manifest.get("kept", {}).get("uncommitted", 0),
+        "private_files": manifest.get("kept", {}).get("private_files", 0),
+        "problem": problem,
+    }
+
+
+def prune(home: Home, task: str, dry_run: bool) -> list[dict[str, Any]]:
+    """Delete a task's rescues, or the one named `<task>@<number>`, for good. Return what they were."""
+    chosen = select(home, task)
+    summaries = [_summary(rescue) for rescue in chosen]
+    manifests = [rescue.read() if (rescue.folder / _MANIFEST).exists() else None for rescue in chosen]
+    for rescue, manifest in () if dry_run else zip(chosen, manifests, strict=True):
+        for folder in (rescue.folder.parent, rescue.folder):
+            files.require_real_folder(folder)
+        if manifest:
+            rescue.write(manifest | {"complete": False})
+        if manifest and layout.repository(Path(manifest["project"])):
+            git = Git(Path(manifest["project"]))
+            deletions = (f"delete {name} {tip}" for name, tip in standing_refs(git, manifest).items())
+            git.run("update-ref", "--stdin", stdin=line_joined(deletions))
+        tree.delete(rescue.folder)
+        with contextlib.suppress(OSError):
+            rescue.folder.parent.rmdir()
+    return summaries
+
+
+def _shelf(home: Home, task: str) -> Path:
+    return home.data / task / "rescues"

@@ -1,0 +1,293 @@
+"""Teardown's view of a task's git worktree: check it, rescue it, release it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from controlplane.errors import ControlError, Refusal, as_control_error
+from controlplane.hookspecs import Call
+from controlplane.waiting import wait_for
+from controlplane.worktrees import branches, commits, dirty, landed, pool, removal, rescue, tasktmp, tree
+from controlplane.worktrees.git import Git, GitError
+from controlplane.worktrees.holdings import Holdings
+from controlplane.worktrees.site import Site
+
+_RISKS_SHOWN = 20
+_PANE_EXIT_WAIT = 5
+
+
+class GitWorkspace:
+    """Implements `hookspecs.Workspace` for a linked worktree, a pool slot, or a runtime's own worktree."""
+
+    def __init__(
+        self, call: Call, wired: Callable[[], Sequence[str]], remover: Callable[[], None] | None
+    ) -> None:
+        self._call = call
+        self._wired = wired
+        self._remover = remover
+        self._site: Site | None = None
+        self._holdings: Holdings | None = None
+        self._config: dict[str, str] = {}
+        self._prover: landed.Prover | None = None
+        self._looked_at = 0
+
+    @property
+    def site(self) -> Site:
+        self._site = self._site or Site(self._call)
+        return self._site
+
+    @property
+    def owned(self) -> bool:
+        return not (self.site.left_to or self.site.released)
+
+    def check(self) -> None:
+        self._site = self._holdings = None
+        site = self.site
+        if site.left_to or site.common is None:
+            return
+        if site.slot and site.present:
+            pool.require_treehouse(site.worktree)
+        self._require_no_stranger()
+        try:
+            self._holdings = self._look(site, site.common)
+            if not self._call.force and self._call.record.get("kind") != "scout":
+                self._require_committed(self._holdings)
+                self._require_landed(self._holdings)
+        except GitError as error:
+            raise Refusal(
+                "worktree_unreadable",
+                f"cannot inspect worktree {site.worktree} for uncommitted or unlanded work.",
+                details=[error.message],
+                next_step="repair what git complains of, then run this command again",
+            ) from None
+
+    def preview(self) -> Iterator[str]:
+        call, site, holdings = self._call, self.site, self._holdings
+        if site.left_to:
+            yield f"leave the worktree {site.worktree} to {site.left_to}"
+        if holdings and self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
+            upcoming, prefix = rescue.upcoming(call.home, call.task, holdings.git)
+            yield from (f"rescue commit {commit[:12]} and its ancestors under {prefix}" for commit in lone)
+            yield from (f"rescue under {prefix}: {risk}" for risk in holdings.found.risks())
+            kept = holdings.found.ignored if holdings.private else ()
+            yield from (
+                f"move ignored {path} to {upcoming.files}" for path in kept if path not in holdings.exempt
+            )
+        if site.slot and site.present:
+            yield f"return the pool slot {site.worktree} through treehouse"
+        elif holdings and (site.present or site.git_dir):
+            yield from (f"drop the cache {path}" for path in holdings.found.caches)
+            yield f"remove the worktree {site.worktree}"
+        if holdings and holdings.branch_tip:
+            yield f"delete the branch {branches.HEADS}{holdings.branch} at {holdings.branch_tip[:12]}"
+        if (folder := tasktmp.recorded(call)) and not tasktmp.why_it_stays(call, folder):
+            yield f"remove the temp folder {folder}"
+
+    def preserve(self) -> None:
+        if self._site is None:
+            self.check()
+        call, holdings = self._call, self._holdings
+        if holdings is None or not self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
+            return
+        # Once removal has begun, the worktree lacks what the earlier rescue holds.
+        over = call.recall("worktree.rescue") if self.site.begun else None
+        try:
+            made = rescue.make(call.home, call.task, self.site.project, holdings, lone, over)
+        except (OSError, ControlError) as error:
+            raise ControlError(
+                "rescue_failed",
+                f"cannot rescue the work in {holdings.root}, so nothing was removed",
+                details=[as_control_error(error).message],
+                next_step="correct that, then run this command again",
+            ) from None
+        call.remember("worktree.rescue", made.number)
+        call.changed(f"rescued the work as {made.name}")
+
+    def release(self) -> Mapping[str, Any]:
+        call = self._call
+        if self.site.slot or self._remover:
+            wait_for(self._is_vacated, _PANE_EXIT_WAIT)
+        # A closing shell or a person may have written since, and the folder may have changed hands.
+        self.check()
+        self.preserve()
+        site, holdings = self.site, self._holdings
+        if self.owned:
+            self._remove(site, holdings)
+        if not site.left_to:
+            pool.clear_owner(site.worktree, call.task)
+        deleted = self._delete_branch(holdings) if holdings else None
+        tasktmp.remove(call)
+        result = {"left_to": site.left_to, "deleted_branch": deleted}
+        if kept := self._rescue():
+            restore = f"fm-fleet restore {'-- ' * call.task.startswith('-')}{call.task}"
+            result |= {"rescue": kept.name, "restore": restore}
+        return {key: value for key, value in result.items() if value}
+
+    def _look(self, site: Site, common: Path) -> Holdings:
+        call, root, git_dir = self._call, site.worktree, site.git_dir
+        self._looked_at = time.time_ns()
+        wired = {os.path.normpath(path) for path in self._wired()}
+        usable = git_dir if site.present and (root / ".git").is_file() else None
+        git = Git(root) if usable else Git.inside(git_dir) if git_dir else Git(site.project)
+        git.config = self._config = self._config or git.config
+        found = None
+        if usable:
+            try:
+                found = dirty.survey(root, usable, git, dirty.cache_names(call.config), wired)
+            except GitError:
+                if not site.resumed:
+                    raise
+        if site.begun and site.resumed and site.present:
+            kept = self._rescue()
+            found = removal.survey_remains(root, git_dir, site.begun, found, kept.files if kept else None)
+            found.nested = [path for path in found.nested if path not in wired]
+        found = found or (dirty.survey_index(git_dir) if git_dir else dirty.Survey())
+        refs = branches.Refs(git, common)
+        holdings = Holdings(root, git_dir, git, refs, found, branches.own_branch(call.task, call.record))
+        holdings.exempt = wired | self._copied_at_spawn(found)
+        return holdings
+
+    def _copied_at_spawn(self, found: dirty.Survey) -> set[str]:
+        """When a spawn is undone, the files that it copied from the project are no work."""
+        if self._call.verb != "spawn":
+            return set()
+        root, project = self.site.worktree, self.site.project
+        return {path for path in tree.leaves(root, found.ignored) if tree.is_copied(root, project, path)}
+
+    def _require_no_stranger(self) -> None:
+        site = self.site
+        if (
+            site.present
+            and (site.slot or self._remover)
+            and (strangers := self._call.strangers(site.worktree))
+        ):
+            raise Refusal(
+                "stranger_in_worktree",
+                f"worktree {site.worktree} is in use by a process that is not the task's, "
+                "and giving it back would end that process.",
+                details=strangers,
+                next_step="end it or move it out of the worktree, then run this command again",
+            )
+
+    def _is_vacated(self) -> bool:
+        # When its shell ends, `treehouse get` returns the slot by itself.
+        slot = self.site.slot and pool.find_slot(self.site.worktree)
+        return not (slot and slot.reserved) and not self._call.strangers(self.site.worktree)
+
+    def _require_committed(self, holdings: Holdings) -> None:
+        if self.site.present and (risks := holdings.found.risks()):
+            more = [f"and {len(risks) - _RISKS_SHOWN} more"] if len(risks) > _RISKS_SHOWN else []
+            raise Refusal(
+                "uncommitted_work",
+                f"worktree {holdings.root} has uncommitted changes.",
+                details=["uncommitted changes present", *risks[:_RISKS_SHOWN], *more],
+                next_step=f"commit or discard them, or keep them as a rescue: fm-teardown {self._call.task} --force",
+            )
+
+    def _require_landed(self, holdings: Holdings) -> None:
+        prover = self._prover = self._prover or landed.Prover(holdings.git, self._call.record)
+        prover.git = holdings.git
+        cleared = self.site.begun["tips"] if self.site.begun else ()
+        at_stake: dict[str, None] = {}
+        for tip, branch in holdings.tips.items():
+            if tip not in cleared:
+                missing = prover.unlanded(tip, holdings.refs, branch, lambda: holdings.history().authored)
+                at_stake |= dict.fromkeys(missing)
+        if at_stake:
+            raise landed.refusal(
+                prover, holdings.root, holdings.refs.default, list(at_stake), self._call.task
+            )
+
+    def _lone_commits(self, holdings: Holdings) -> list[str]:
+        refs, git_dir = holdings.refs, holdings.git_dir
+        history = holdings.history(of_head=not self.site.slot)  # a slot's log stays, and tells of other tasks
+        # A runtime that removes a worktree may delete whichever branch it was on.
+        holders = commits.lasting_branches(refs, holdings.checked_out if self._remover else None)
+        if refs.cached_default and (
+            not history.authored or (self._prover and self._prover.on_remote_default)
+        ):
+            holders.append(refs.cached_default)
+        tips = [*holdings.tips, *holdings.own_refs.values(), *history.commits]
+        lone = commits.lone(holdings.git, tips + (commits.paused(git_dir) if git_dir else []), holders)
+        if lone == [self._call.record.get("fm_base")]:
+            others = [tip for name, tip in refs.tips.items() if name != branches.HEADS + holdings.branch]
+            return commits.lone(holdings.git, lone, others)
+        return lone
+
+    def _rescue(self) -> rescue.Rescue | None:
+        number = self._call.recall("worktree.rescue")
+        kept = rescue.Rescue(self._call.home, self._call.task, number) if number else None
+        return kept if kept and kept.folder.is_dir() else None
+
+    def _needs_rescue(self, holdings: Holdings, lone: list[str]) -> bool:
+        if not lone and not holdings.has_uncommitted:
+            return False
+        kept = self._rescue()
+        return not (kept and kept.covers(holdings, lone))
+
+    def _remove(self, site: Site, holdings: Holdings | None) -> None:
+        call, slot = self._call, site.slot if site.present else None
+        if slot and slot.reserved:
+            raise Refusal(
+                "worktree_taken",
+                f"pool slot {site.worktree} is still held by treehouse (pid {slot.owner_pid}).",
+                next_step="leave the shell that it opened, then run this command again",
+            )
+        if holdings and (site.present or site.git_dir):
+            call.remember(
+                "worktree.removal", removal.begin(holdings, self._looked_at, slot.lease_id if slot else None)
+            )
+            if holdings.found.walk and not slot:
+                holdings.found.walk.make_writable()
+        if holdings and slot:
+            self._return_slot(site, slot, holdings)
+        elif self._remover:
+            if holdings and site.resumed and not (site.worktree / ".git").exists():
+                removal.remove_worktree(site.project, holdings, resumed=True)
+            self._remover()
+            if site.worktree.exists():
+                raise ControlError(
+                    "worktree_stays", f"worktree {site.worktree} is still there after its removal"
+                )
+            call.remember("worktree.released", True)
+            call.changed(f"removed the worktree {site.worktree}")
+        elif holdings and (site.present or site.git_dir):
+            removal.remove_worktree(site.project, holdings, resumed=site.resumed)
+            call.changed(f"removed the worktree {site.worktree}")
+        if site.begun:
+            removal.remove_broken_git_dir(site.begun)
+
+    def _return_slot(self, site: Site, slot: pool.Slot, holdings: Holdings) -> None:
+        if Site(self._call).slot != slot:
+            raise Refusal(
+                "worktree_taken",
+                f"pool slot {site.worktree} changed hands during teardown.",
+                next_step="run this command again",
+            )
+        self._require_no_stranger()
+        removal.empty_slot(holdings, [os.path.normpath(path) for path in self._wired()])
+        if slot.leased or holdings.checked_out or holdings.found.risks():
+            pool.give_back(site.project, site.worktree, slot)
+        self._call.remember("worktree.released", True)
+        self._call.changed(f"returned the pool slot {site.worktree}")
+
+    def _delete_branch(self, holdings: Holdings) -> str | None:
+        call, git, branch = self._call, Git(self.site.project), holdings.branch
+        for stash in commits.stashes(git, holdings.refs.common, branch):
+            call.warn(f"the project keeps a stash of this task: {stash}")
+        reason = holdings.branch_stays_because
+        if holdings.branch_tip:
+            if user := branches.user_of(branch, holdings.refs.common, but=None):
+                reason = f"it is checked out in {user}"
+            elif removal.delete_branch(git, holdings.git.config, branch, holdings.branch_tip):
+                call.changed(f"deleted the branch {branch}")
+                return branch
+            else:
+                reason = "it has moved since it was checked"
+        if reason:
+            call.warn(f"kept the branch {branch}: {reason}")
+        return None
