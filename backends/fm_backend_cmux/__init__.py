@@ -1,0 +1,233 @@
+"""The backend for cmux, the macOS app. A label is a workspace's title, a pane is a terminal surface, and a
+server is the path of the app's socket."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from controlplane.sdk import (
+    Address,
+    Backend,
+    Capability,
+    ControlError,
+    Malformed,
+    Pane,
+    Record,
+    RuntimeUnknown,
+    Snapshot,
+    Unproven,
+    hookimpl,
+    required_field,
+    run_runtime,
+    wait_for,
+)
+from fm_backend_cmux.app import (
+    App,
+    Declined,
+    NotRunning,
+    after_upgrade,
+    bundle_of,
+    callers_socket,
+    find_command,
+    unreadable,
+)
+from fm_backend_cmux.tree import Processes, Surface, Workspace, read_workspaces
+
+_START_WAIT = 30
+_CACHE_WAIT = 3  # beyond the call's own limit, for a cached listing to catch up
+_KEYS = {"\r": "enter", "\x1b": "escape", "\x03": "ctrl-c", "\x15": "ctrl-u"}
+
+
+class CmuxBackend(Backend):
+    name = "cmux"
+    contract = 1
+    title = "cmux"
+    capabilities = frozenset(Capability) - {Capability.WORKTREE}
+    scoped_labels = True
+    endpoint_keys = ("cmux_workspace_id", "cmux_surface_id")
+    unsendable = b"\0\b\n"  # cmux turns the last two into the Delete and Return keys
+    nesting = 10
+
+    def runtime_version(self) -> str | None:
+        with contextlib.suppress(RuntimeUnknown):
+            if command := find_command(self.settings.get("command")):
+                said = re.match(r"cmux (\d\S*)", run_runtime([command, "version"], self.timeout).text)
+                return said[1] if said else None
+        return None
+
+    def surrounds_caller(self) -> bool:
+        return bool(os.environ.get("CMUX_WORKSPACE_ID") or os.environ.get("CMUX_SURFACE_ID"))
+
+    def validate(self, task: str, record: Record) -> Address:
+        workspace, surface = (required_field(record, key) for key in self.endpoint_keys)
+        if record["window"] != f"{workspace}:{surface}":
+            raise Malformed
+        if "cmux_socket" in record:
+            required_field(record, "cmux_socket", "/.+")
+        return Address(self.server_for(record), record["window"], surface, workspace)
+
+    def server_for(self, record: Record) -> str:
+        recorded = record.exact("cmux_socket") or ""
+        return after_upgrade(recorded) if recorded.startswith("/") else callers_socket()
+
+    def snapshot(self, server: str) -> Snapshot:
+        app = self._app(server)
+        try:
+            self._listed[server] = read_workspaces(app)
+        except NotRunning:
+            return Snapshot(running=False)
+        return Snapshot(list(self._panes(app, self._listed[server])))
+
+    def prove(self, address: Address, labels: Sequence[str], snapshot: Snapshot) -> Pane:
+        pane = super().prove(address, labels, snapshot)
+        # A workspace that holds only a browser has no pane in the snapshot.
+        if sum(workspace.title == pane.label for workspace in self._listed.get(address.server, ())) > 1:
+            raise Unproven(f"more than one workspace has the title '{pane.label}'")
+        return pane
+
+    def bind(self, task: str, server: str, pane: Pane) -> Mapping[str, str]:
+        return {
+            "window": f"{pane.container}:{pane.id}",
+            "cmux_workspace_id": pane.container,
+            "cmux_surface_id": pane.id,
+            "cmux_socket": server,
+        }
+
+    def start(self, server: str, record: Record) -> None:
+        def failure(cause: str) -> ControlError:
+            advice = "open cmux, set automation.socketControlMode to 'automation', and run this again"
+            return ControlError("runtime_not_started", f"cannot start cmux: {cause}", next_step=advice)
+
+        def restored() -> bool:
+            try:
+                return bool(read_workspaces(self._app(server)))
+            except (NotRunning, Declined):
+                return False
+
+        if restored():
+            return
+        if not (bundle := bundle_of(find_command(self.settings.get("command")))):
+            raise failure("cmux.app is not installed")
+        if (opened := run_runtime(["open", "-g", bundle], _START_WAIT)).status:
+            raise failure(opened.complaint)
+        if not wait_for(restored, _START_WAIT):
+            raise failure(f"it showed no workspace at {server} within {_START_WAIT} s")
+
+    def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
+        app = self._app(server)
+        match reply := app.call("workspace.create", title=label, cwd=str(directory), focus=False):
+            case {"workspace_id": str(workspace), "surface_id": str(surface)}:
+                woken = False
+            case _:
+                raise unreadable("workspace.create", reply)
+
+        def started() -> Pane | None:
+            nonlocal woken
+            ours = [listed for listed in read_workspaces(app) if listed.id == workspace]
+            pane = next((pane for pane in self._panes(app, ours) if pane.id == surface), None)
+            if pane and pane.dead and not woken:
+                # A background workspace may get its shell only with its first input.
+                app.act("surface.send_text", workspace, surface, text=" ")
+                woken = True
+            return pane if pane and pane.pid else None
+
+        if not (pane := wait_for(started, self.timeout + _CACHE_WAIT)):
+            raise RuntimeUnknown(f"cmux made workspace {workspace}, but shows no shell in it")
+        return pane
+
+    def send(self, server: str, pane: Pane, data: bytes) -> None:
+        app = self._app(server)
+        for piece in filter(None, re.split(f"([{''.join(_KEYS)}])", data.decode())):
+            if key := _KEYS.get(piece):
+                app.act("surface.send_key", pane.container, pane.id, key=key)
+            else:
+                app.act("surface.send_text", pane.container, pane.id, text=piece)
+
+    def read(self, server: str, pane: Pane) -> str:
+        reply = self._app(server).act("surface.read_text", pane.container, pane.id)
+        if not isinstance(text := reply.get("text"), str):
+            raise unreadable("surface.read_text", reply)
+        return text
+
+    def close(self, server: str, pane: Pane) -> None:
+        app = self._app(server)
+        filled = False
+
+        def close_workspace() -> None:
+            try:
+                app.call("workspace.close", workspace_id=pane.container, force=True)
+            except Declined as error:
+                if error.reason == "protected":
+                    raise RuntimeUnknown(f"cmux workspace '{pane.label}' is pinned; unpin it") from None
+                if error.reason != "not_found":
+                    raise
+
+        def closed() -> bool:
+            nonlocal filled
+            workspaces = read_workspaces(app)
+            holder = next((w for w in workspaces if any(s.id == pane.id for s in w.surfaces)), None)
+            alone = holder and sum(other.window == holder.window for other in workspaces) == 1
+            if holder and alone and was_last and not filled:
+                # Closing a window's only workspace reports success and does nothing.
+                app.call("workspace.create", window_id=holder.window, cwd=str(Path.home()), focus=False)
+                filled = True
+                close_workspace()
+            return holder is None
+
+        # The app's own answer says whether the surface is the last; a cached listing could miss a new split.
+        try:
+            app.act("surface.close", pane.container, pane.id, force=True)
+            was_last = False
+        except Declined as error:
+            was_last = error.reason == "invalid_state" and "last surface" in error.message
+            if not was_last:
+                raise
+            close_workspace()
+        if not wait_for(closed, self.timeout + _CACHE_WAIT):
+            raise RuntimeUnknown(f"cmux still lists surface {pane.id} after closing it")
+
+    def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
+        command = find_command(self.settings.get("command")) or "cmux"
+        return [command, "--socket", server, "select-workspace", "--workspace", pane.container]
+
+    @cached_property
+    def _listed(self) -> dict[str, list[Workspace]]:
+        """By server, the workspaces behind the last snapshot."""
+        return {}
+
+    def _app(self, server: str) -> App:
+        password_file = self.home.config / "cmux-socket-password"
+        return App(server, self.settings.get("command"), password_file, self.timeout)
+
+    def _panes(self, app: App, workspaces: Sequence[Workspace]) -> Iterator[Pane]:
+        processes = Processes(self.timeout)
+        for workspace in workspaces:
+            for surface in workspace.surfaces:
+                if surface.is_terminal:
+                    cold = workspace.title.startswith("fm-") and _never_started(app, workspace, surface)
+                    yield Pane(
+                        surface.id, workspace.id, workspace.title, pid=processes.head(surface), dead=cold
+                    )
+
+
+def _never_started(app: App, workspace: Workspace, surface: Surface) -> bool:
+    """Whether a surface has no terminal yet. To show no process is not enough: cmux may just not see it."""
+    if surface.shows_life:
+        return False
+    try:
+        app.act("surface.read_text", workspace.id, surface.id)
+    except Declined as error:
+        return error.reason == "internal_error" and bool(
+            re.search("Failed to read terminal text|Terminal surface not found", error.message)
+        )
+    return False
+
+
+@hookimpl
+def fm_backend() -> type[Backend]:
+    return CmuxBackend

@@ -1,0 +1,145 @@
+"""One running cmux app: where its socket and its command are, and calls to it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from controlplane.sdk import RuntimeUnknown, ask_socket, run_runtime
+
+_SOCKET_FOLDERS = (".local/state/cmux", "Library/Application Support/cmux")  # newer first
+_BUNDLED_COMMAND = "/Contents/Resources/bin/cmux"
+_ACCESS_HINT = "set automation.socketControlMode to 'automation' in cmux's settings"
+
+
+class NotRunning(RuntimeUnknown):
+    """The app's socket is missing or refuses connections."""
+
+
+class Declined(RuntimeUnknown):
+    """The app answered with an error, whose code is `reason`."""
+
+    def __init__(self, method: str, reason: str, message: object) -> None:
+        super().__init__(f"cmux declined {method} ({reason}): {str(message)[:300]}")
+        self.reason = reason
+
+
+def unreadable(method: str, reply: object) -> RuntimeUnknown:
+    return RuntimeUnknown(f"cmux answered {method} with something that cannot be read: {repr(reply)[:200]}")
+
+
+def callers_socket() -> str:
+    """The socket of the app that the caller is in, else of the user's own."""
+    if named := os.environ.get("CMUX_SOCKET_PATH") or os.environ.get("CMUX_SOCKET"):
+        return os.path.abspath(named)
+    candidates = []
+    for folder in (Path.home() / name for name in _SOCKET_FOLDERS):
+        with contextlib.suppress(OSError, ValueError):
+            candidates.append((folder / "last-socket-path").read_text().strip())
+        candidates.append(str(folder / "cmux.sock"))
+    present = (path for path in candidates if path.startswith("/") and os.path.exists(path))
+    return next(present, str(Path.home() / _SOCKET_FOLDERS[0] / "cmux.sock"))
+
+
+def after_upgrade(socket: str) -> str:
+    """Where a recorded socket is now: a release moved the default one."""
+    newer = socket.replace(_SOCKET_FOLDERS[1], _SOCKET_FOLDERS[0])
+    return newer if os.path.exists(newer) else socket
+
+
+def find_command(configured: object) -> str | None:
+    """The app's command. The `cmux` on PATH may be cmux-tui, another program, so a bundled one wins."""
+    if configured:
+        return shutil.which(os.path.expanduser(str(configured)))
+    on_path = shutil.which("cmux")
+    installed = [f"{folder}/Applications/cmux.app{_BUNDLED_COMMAND}" for folder in (Path.home(), "")]
+    return next((path for path in (on_path, *installed) if bundle_of(path)), on_path)
+
+
+def bundle_of(command: str | None) -> str | None:
+    real = os.path.realpath(command) if command and os.path.exists(command) else ""
+    return real.removesuffix(_BUNDLED_COMMAND) if real.endswith(f".app{_BUNDLED_COMMAND}") else None
+
+
+class App:
+    """Each call has a connection of its own, which keeps it under the app's rate limit."""
+
+    def __init__(self, socket: str, command: object, password_file: Path, timeout: float) -> None:
+        self.socket = socket
+        self._command = command
+        self._password_file = password_file
+        self._timeout = timeout
+
+    def call(self, method: str, **params: object) -> dict[str, Any]:
+        request = json.dumps({"id": 1, "method": method, "params": params})
+        deadline = time.monotonic() + self._timeout
+        while True:
+            line = ask_socket(self.socket, f"{request}\n".encode(), deadline - time.monotonic())
+            if line is None:
+                raise NotRunning(f"cmux is not listening at {self.socket}")
+            if line.startswith(b"ERROR:"):
+                return self._after_denial(method, params, line.decode(errors="replace")[:300])
+            match _parsed(method, line):
+                case {"id": 1, "ok": True, "result": dict(result)}:
+                    return result
+                case {"ok": False, "error": {"code": "auth_required"}}:
+                    return self._call_with_login(method, params)
+                case {
+                    "ok": False,
+                    "error": {"code": "rate_limited" | "overloaded", "data": {"retry_after_ms": int(pause)}},
+                } if 0 <= pause / 1000 < deadline - time.monotonic() - 0.1:
+                    time.sleep(pause / 1000)
+                case {"ok": False, "error": {"code": str(reason), "message": message}}:
+                    raise Declined(method, reason, message)
+                case _:
+                    raise unreadable(method, line)
+
+    def act(self, method: str, workspace: str, surface: str, **params: object) -> dict[str, Any]:
+        """A call on one surface. cmux falls back on the focused one, so the reply must name ours."""
+        reply = self.call(method, workspace_id=workspace, surface_id=surface, **params)
+        if (reply.get("workspace_id"), reply.get("surface_id")) != (workspace, surface):
+            raise RuntimeUnknown(f"cmux applied {method} to surface {reply.get('surface_id')}, not {surface}")
+        return reply
+
+    def _after_denial(self, method: str, params: dict[str, object], denial: str) -> dict[str, Any]:
+        if "Authentication required" in denial:
+            return self._call_with_login(method, params)
+        raise RuntimeUnknown(f"cmux turned the connection down ({denial}); {_ACCESS_HINT}")
+
+    def _call_with_login(self, method: str, params: dict[str, object]) -> dict[str, Any]:
+        # The app's command does the login, and also knows the password that its settings hold.
+        if not (command := find_command(self._command)):
+            raise RuntimeUnknown(f"cmux wants a password, and its command is not found; {_ACCESS_HINT}")
+        env = {name: value for name, value in os.environ.items() if not name.startswith("CMUX_")}
+        if password := self._password() or os.environ.get("CMUX_SOCKET_PASSWORD"):
+            env["CMUX_SOCKET_PASSWORD"] = password
+        argv = [command, "--socket", self.socket, "rpc", method, json.dumps(params)]
+        done = run_runtime(argv, self._timeout, env)
+        if done.status or done.stdout.lower().startswith(b"error"):
+            reason, _, message = done.complaint.removeprefix("Error: ").partition(": ")
+            raise Declined(method, reason, message or f"check the password in {self._password_file}")
+        if not isinstance(result := _parsed(method, done.stdout), dict):
+            raise unreadable(method, result)
+        return result
+
+    def _password(self) -> str | None:
+        try:
+            data = self._password_file.read_bytes()
+            text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise RuntimeUnknown(f"cannot read {self._password_file}: {type(error).__name__}") from None
+        return next((line for line in text.splitlines() if line.strip()), None)
+
+
+def _parsed(method: str, reply: bytes) -> object:
+    try:
+        return json.loads(reply)
+    except (ValueError, RecursionError):
+        raise unreadable(method, reply) from None

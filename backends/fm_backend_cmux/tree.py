@@ -1,0 +1,97 @@
+"""The workspaces of every window, and the process at the head of each terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from controlplane.sdk import ATOM, RuntimeUnknown, run_runtime
+from fm_backend_cmux.app import App, unreadable
+
+
+class Surface(NamedTuple):
+    id: str
+    is_terminal: bool
+    pids: frozenset[int]  #: The processes that inherited its id.
+    shows_life: bool  #: Whether cmux ties any process to it, even by a tty name that may be stale.
+
+
+class Workspace(NamedTuple):
+    id: str
+    title: str
+    window: str
+    surfaces: list[Surface]
+
+
+def read_workspaces(app: App) -> list[Workspace]:
+    # The plain listings are cached with no expiry. This one is half a second old at most.
+    reply = app.call("system.top", all_windows=True)
+    found = []
+    for window in _nodes(reply, "windows"):
+        workspaces = _nodes(window, "workspaces")
+        if window.get("workspace_count", len(workspaces)) != len(workspaces):
+            raise RuntimeUnknown(f"cmux listed only some workspaces of window {window['id']}")
+        for workspace in workspaces:
+            if not isinstance(title := workspace.get("title"), str):
+                raise unreadable("system.top", workspace)
+            surfaces = [surface for pane in _nodes(workspace, "panes") for surface in _surfaces(pane)]
+            found.append(Workspace(workspace["id"], title, window["id"], surfaces))
+    return found
+
+
+def _nodes(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    nodes = parent.get(key)
+    if isinstance(nodes, list) and all(
+        isinstance(node, dict) and isinstance(node.get("id"), str) and re.fullmatch(ATOM, node["id"])
+        for node in nodes
+    ):
+        return nodes
+    raise unreadable("system.top", {key: nodes})
+
+
+def _surfaces(pane: dict[str, Any]) -> Iterator[Surface]:
+    nodes = _nodes(pane, "surfaces")
+    named = pane.get("surface_ids", nodes)
+    if not isinstance(named, list) or len(named) != len(nodes):
+        raise RuntimeUnknown(f"cmux listed only some surfaces of pane {pane['id']}")
+    for node in nodes:
+        match node:
+            case {"type": str(kind), "cmux_process_pids": list(pids)} if all(type(n) is int for n in pids):
+                shows_life = bool(pids or node.get("tty_process_pids") or node.get("root_pids"))
+                yield Surface(node["id"], kind == "terminal", frozenset(pids), shows_life)
+            case _:
+                raise unreadable("system.top", node)
+
+
+class Processes:
+    """Each process's parent, and which have a terminal. psutil misses ptys newer than its first look."""
+
+    def __init__(self, timeout: float) -> None:
+        listing = run_runtime(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "tty="], timeout)
+        rows = re.findall(r"^ *(\d+) +(\d+) +(\S+) *$", listing.text, re.MULTILINE)
+        if listing.status or not rows:
+            raise RuntimeUnknown(f"cannot list processes: {listing.complaint}")
+        self._parents = {int(pid): int(parent) for pid, parent, _ in rows}
+        self._on_a_terminal = {int(pid) for pid, _, tty in rows if not tty.startswith("?")}
+
+    def head(self, surface: Surface) -> int | None:
+        """The leader of the one terminal session at the top of the surface's processes.
+
+        Daemons inherit the surface's id too, and so do the shells of a multiplexer that was started there.
+        """
+        leaders = set()
+        for pid in surface.pids & self._on_a_terminal:
+            if surface.pids.isdisjoint(self._ancestors(pid)):
+                with contextlib.suppress(OSError):
+                    leaders.add(os.getsid(pid))
+        leaders &= self._on_a_terminal
+        return leaders.pop() if len(leaders) == 1 else None
+
+    def _ancestors(self, pid: int) -> Iterable[int]:
+        seen = [pid]
+        while (pid := self._parents.get(pid, 0)) and pid not in seen:
+            seen.append(pid)
+        return seen[1:]

@@ -1,0 +1,232 @@
+"""The Orca backend. A label is a worktree's name, because programs overwrite a terminal's title. A pane is
+a terminal, and a server is the app's user-data folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from controlplane.sdk import (
+    Address,
+    Backend,
+    Capability,
+    ControlError,
+    Home,
+    Malformed,
+    OwnedWorktree,
+    Pane,
+    Record,
+    Refusal,
+    RuntimeUnknown,
+    Snapshot,
+    Unproven,
+    hookimpl,
+    required_field,
+    wait_for,
+)
+from fm_backend_orca import terminals, worktrees
+from fm_backend_orca.cli import Declined, Orca, callers_data_folder, find_command, unexpected
+
+_START_WAIT = 60
+_SOCKET_IS_DEAD = ("not_running", "stale_bootstrap")
+
+
+class OrcaBackend(Backend):
+    name = "orca"
+    contract = 1
+    title = "Orca"
+    capabilities = frozenset(Capability)
+    opaque_ids = False
+    endpoint_keys = ("terminal",)
+    unsendable = b"\0"  # the text is an argument
+    nesting = 10
+
+    def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
+        super().__init__(home, settings, timeout)
+        self._heads: dict[str, terminals.Heads] = {}
+        self._names: dict[str, dict[str, str]] = {}  # by server, each worktree's at the last snapshot
+        self._fresh: dict[str, str | None] = {}  # the startup terminal of each worktree that we made
+        self._closed: set[str] = set()
+
+    def runtime_version(self) -> str | None:
+        if not find_command(self.settings.get("command")):
+            return None
+        with contextlib.suppress(RuntimeUnknown):
+            return str(self._orca(callers_data_folder()).status().get("appVersion") or "unknown")
+        return "unknown"
+
+    def surrounds_caller(self) -> bool:
+        return bool(os.environ.get("ORCA_TERMINAL_HANDLE") or os.environ.get("ORCA_PANE_KEY"))
+
+    def validate(self, task: str, record: Record) -> Address:
+        if record.exact("terminal") is None:
+            raise Malformed(f"missing terminal in {record.path}; cannot close Orca endpoint")
+        if record.exact("orca_worktree_id") is None:
+            raise Malformed(f"missing orca_worktree_id in {record.path}; cannot remove Orca worktree")
+        if record["window"] != f"fm-{task}":
+            raise Malformed
+        if "orca_user_data" in record:
+            required_field(record, "orca_user_data", "/.+")
+        handle = required_field(record, "terminal")
+        worktree = required_field(record, "orca_worktree_id", worktrees.WORKTREE_ID)
+        return Address(self.server_for(record), handle, handle, worktree)
+
+    def server_for(self, record: Record) -> str:
+        recorded = record.exact("orca_user_data") or ""
+        return recorded if recorded.startswith("/") else callers_data_folder()
+
+    def snapshot(self, server: str) -> Snapshot:
+        orca = self._orca(server)
+        status = orca.status()
+        if status["state"] in _SOCKET_IS_DEAD and not status["reachable"]:
+            return Snapshot(running=False)
+        if status["state"] != "ready" or not status["reachable"]:
+            raise RuntimeUnknown(f"Orca is not ready: its state is '{status['state']}'")
+        listed = list(terminals.listed(orca))
+        names = self._names[server] = {worktree.id: worktree.name for worktree in worktrees.listed(orca)}
+        pids = self._heads.setdefault(server, terminals.Heads()).pids(orca, listed)
+        panes = []
+        for terminal in listed:
+            pane = Pane(
+                terminal.handle, terminal.worktree, names.get(terminal.worktree, ""), pid=pids.get(terminal)
+            )
+            dead = not pane.pid and pane.label.startswith("fm-") and terminals.has_exited(orca, pane.id)
+            if not (dead and pane.id in self._closed):  # Orca may go on listing one that was closed
+                panes.append(pane._replace(dead=dead))
+        return Snapshot(panes)
+
+    def prove(self, address: Address, labels: Sequence[str], snapshot: Snapshot) -> Pane:
+        pane = super().prove(address, labels, snapshot)
+        # A worktree with no terminal has no pane in the snapshot.
+        if list(self._names.get(address.server, {}).values()).count(pane.label) > 1:
+            raise Unproven(f"more than one worktree has the name '{pane.label}'")
+        return pane
+
+    def bind(self, task: str, server: str, pane: Pane) -> Mapping[str, str]:
+        return {"window": f"fm-{task}", **_worktree_fields(server, pane.container), "terminal": pane.id}
+
+    def start(self, server: str, record: Record) -> None:
+        try:
+            self._orca(server).call("open", timeout=_START_WAIT)
+            if not wait_for(lambda: self._orca(server).status()["state"] == "ready", _START_WAIT):
+                raise RuntimeUnknown(f"it was not ready within {_START_WAIT} s")
+        except RuntimeUnknown as error:
+            raise ControlError(
+                "runtime_not_started",
+                f"cannot start Orca: {error.message}",
+                next_step="open the Orca app, then run this again",
+            ) from None
+
+    def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
+        if not (worktree := record.exact("orca_worktree_id")):
+            raise ControlError(
+                "unsupported", f"Orca opens terminals only in its own worktrees, not {directory}"
+            )
+        handle = self._startup_terminal(server, worktree) or self._open_terminal(server, worktree, label)
+
+        def started() -> Pane | None:
+            return next(
+                (pane for pane in self.snapshot(server).panes if pane.id == handle and pane.pid), None
+            )
+
+        if not (pane := wait_for(started, 2 * self.timeout, longest_pause=0.5)):
+            raise RuntimeUnknown(
+                f"Orca opened terminal {handle}, but shows no process on this machine for it"
+            )
+        return pane
+
+    def send(self, server: str, pane: Pane, data: bytes) -> None:
+        orca = self._orca(server)
+        # Text and --enter in one call would be pasted as a prompt, by rules of Orca's own.
+        for piece in filter(None, re.split("(\r)", data.decode())):
+            receipt = orca.on_terminal(
+                "send", "send", pane.id, "--enter" if piece == "\r" else f"--text={piece}"
+            )
+            if receipt.get("accepted") is not True:
+                reason = receipt.get("refusedReason") or "no reason given"
+                raise RuntimeUnknown(f"Orca did not accept input for terminal {pane.id}: {reason}")
+
+    def read(self, server: str, pane: Pane) -> str:
+        try:
+            reply = self._orca(server).on_terminal("read", "terminal", pane.id, "--screen")
+        except Declined as error:
+            if error.reason not in ("invalid_argument", "incompatible_runtime"):
+                raise
+            reply = self._orca(server).on_terminal("read", "terminal", pane.id)  # older: the output stream
+        if not isinstance(lines := reply.get("tail"), list):
+            raise unexpected("terminal read", reply)
+        return "\n".join(map(str, [*lines, reply["draft"]] if reply.get("draft") else lines))
+
+    def close(self, server: str, pane: Pane) -> None:
+        try:
+            self._orca(server).on_terminal("close", "close", pane.id)
+        except Declined as error:
+            if error.reason not in ("terminal_exited", "terminal_gone"):
+                raise
+        self._closed.add(pane.id)
+
+    def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
+        command = self._orca(server).command
+        return [
+            "env",
+            f"ORCA_USER_DATA_PATH={server}",
+            command,
+            "terminal",
+            "switch",
+            f"--terminal={pane.id}",
+        ]
+
+    def find_worktree(self, server: str, label: str, record: Record) -> OwnedWorktree | None:
+        if recorded := record.exact("orca_worktree_id"):
+            found = worktrees.with_id(self._orca(server), recorded)
+        else:
+            found = worktrees.with_name(self._orca(server), record["project"], label)
+        if found and label not in (found.name, found.path.name):
+            raise Refusal(
+                "worktree_foreign",
+                f"Orca worktree {found.id} is named '{found.name}', not '{label}'",
+                next_step=f"if it is this task's, rename it to {label} in Orca",
+            )
+        return OwnedWorktree(found.path, _worktree_fields(server, found.id)) if found else None
+
+    def create_worktree(self, server: str, label: str, base: str, record: Record) -> OwnedWorktree:
+        worktree, handle = worktrees.create(self._orca(server), record["project"], label, base)
+        self._fresh[worktree.id] = handle
+        return OwnedWorktree(worktree.path, _worktree_fields(server, worktree.id))
+
+    def remove_worktree(self, server: str, record: Record) -> None:
+        if not (recorded := record.exact("orca_worktree_id")):
+            raise Refusal("worktree_foreign", f"missing orca_worktree_id in {record.path}")
+        worktrees.remove(self._orca(server), recorded, record["worktree"])
+
+    def _orca(self, server: str) -> Orca:
+        return Orca(server, self.settings.get("command"), self.timeout)
+
+    def _startup_terminal(self, server: str, worktree: str) -> str | None:
+        """The terminal that came with a worktree that this command made. Any other may be a person's."""
+        if worktree not in self._fresh:
+            return None
+        if handle := self._fresh.pop(worktree):
+            return handle
+        there = [row.handle for row in terminals.listed(self._orca(server)) if row.worktree == worktree]
+        return there[0] if len(there) == 1 else None
+
+    def _open_terminal(self, server: str, worktree: str, label: str) -> str:
+        flags = (f"--worktree=id:{worktree}", f"--title={label}")
+        match reply := self._orca(server).call("terminal create", *flags, timeout=3 * self.timeout):
+            case {"terminal": {"handle": str(handle), "worktreeId": echoed}} if echoed == worktree:
+                return handle
+        raise unexpected("terminal create", reply)
+
+
+def _worktree_fields(server: str, worktree: str) -> dict[str, str]:
+    return {"orca_worktree_id": worktree, "orca_user_data": server}
+
+
+@hookimpl
+def fm_backend() -> type[Backend]:
+    return OrcaBackend

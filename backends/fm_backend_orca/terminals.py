@@ -1,0 +1,78 @@
+"""Orca's terminals, and the process at the head of each."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from controlplane.sdk import ATOM
+from fm_backend_orca.cli import Declined, Orca, unexpected
+
+if TYPE_CHECKING:
+    import psutil
+
+_OPTIONAL = ("ptyId", "tabId", "leafId", "incarnationId")
+
+
+class Terminal(NamedTuple):
+    handle: str
+    worktree: str
+    pty: str
+    pane_key: str
+    incarnation: str
+    is_local: bool
+
+
+def listed(orca: Orca) -> Iterator[Terminal]:
+    for row in orca.rows("terminal"):
+        match row:
+            case {"handle": str(handle), "worktreeId": str(worktree)} if re.fullmatch(ATOM, handle):
+                pty, tab, leaf, run = (str(row.get(key) or "") for key in _OPTIONAL)
+                is_local = row.get("executionHostId") in (None, "local")
+                yield Terminal(handle, worktree, pty, f"{tab}:{leaf}", run, is_local)
+            case _:
+                raise unexpected("terminal list", row)
+
+
+def has_exited(orca: Orca, handle: str) -> bool:
+    """Whether Orca says so. A row's `connected`, or the lack of a pid, proves nothing."""
+    try:
+        return orca.on_terminal("read", "terminal", handle, "--limit=1").get("status") == "exited"
+    except Declined as error:
+        return error.reason in ("terminal_exited", "terminal_gone")
+
+
+class Heads:
+    """Orca gives pids only in a sweep of the whole machine, so each is kept for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._known: dict[Terminal, psutil.Process] = {}
+
+    def pids(self, orca: Orca, terminals: list[Terminal]) -> dict[Terminal, int]:
+        import psutil
+
+        self._known = {terminal: head for terminal, head in self._known.items() if head.is_running()}
+        missing = [terminal for terminal in terminals if terminal.is_local and terminal not in self._known]
+        sessions = list(_sweep(orca)) if missing else []
+        for terminal in missing:
+            pids = [pid for pty, _, pid in sessions if pty == terminal.pty]
+            pids = pids or [pid for _, pane_key, pid in sessions if pane_key == terminal.pane_key]
+            if len(pids) == 1 and pids[0] > 1:  # 0 stands for unknown
+                with contextlib.suppress(psutil.Error, OverflowError):
+                    self._known[terminal] = psutil.Process(pids[0])
+        return {terminal: head.pid for terminal, head in self._known.items()}
+
+
+def _sweep(orca: Orca) -> Iterator[tuple[str, object, int]]:
+    reply = orca.call("diagnostics memory")
+    if not isinstance(worktrees := reply.get("worktrees"), list):
+        raise unexpected("diagnostics memory", reply)
+    for worktree in worktrees:
+        if not isinstance(worktree, dict) or not isinstance(worktree.get("sessions"), list):
+            raise unexpected("diagnostics memory", worktree)
+        for session in worktree["sessions"]:
+            match session:
+                case {"sessionId": str(pty), "pid": int(pid)} if pty:
+                    yield pty, session.get("paneKey"), pid
