@@ -1,0 +1,167 @@
+"""zellij 0.44 and later, whose command line can name a pane."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from controlplane.sdk import Finished, Pane, RuntimeUnknown, wait_for
+from fm_backend_zellij.driver import Driver, Row, with_pids
+from fm_backend_zellij.processes import pane_roots
+from fm_backend_zellij.server import Server, peer_pid
+
+# What `zellij list-sessions` asks each socket: a length, then an empty protobuf field, ConnStatus.
+_ARE_YOU_THERE = b"\x02\x00\x00\x00\x6a\x00"
+_NOT_DELIVERED = ("There is no active session", "not found. The following sessions")
+_BYTES_PER_WRITE = 4096
+_PANE = {
+    "id": int,
+    "is_plugin": bool,
+    "is_held": bool,
+    "exited": bool,
+    "tab_id": int,
+    "tab_name": str,
+}
+_TAB = {"tab_id": int, "name": str, "active": bool}
+
+
+class CliDriver(Driver):
+    tab_ids = True
+
+    def __init__(self, server: Server, socket_path: Path, connection: socket.socket) -> None:
+        with connection:
+            super().__init__(server, socket_path, peer_pid(connection))
+            try:
+                self._identity = self._socket_identity()
+                # The server logs an error for a caller that hangs up without a word.
+                connection.sendall(_ARE_YOU_THERE)
+                connection.recv(1 << 12)
+            except TimeoutError:
+                raise RuntimeUnknown(f"{server} did not answer within {self.timeout:g} s") from None
+            except OSError as error:
+                raise RuntimeUnknown(f"{socket_path}: {error.strerror}") from None
+
+    @property
+    def usable(self) -> bool:
+        try:
+            alive = self.pid > 0 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+            return alive and self._socket_identity() == self._identity
+        except (psutil.Error, OSError):
+            return False
+
+    def tab_names(self) -> list[str]:
+        return [tab["name"] for tab in self._tabs()]
+
+    def rows(self) -> list[Row]:
+        rows = [
+            Row(
+                Pane(
+                    str(pane["id"]),
+                    str(pane["tab_id"]),
+                    pane["tab_name"],
+                    dead=pane["is_held"] or pane["exited"],
+                ),
+                runs_command=bool(pane.get("terminal_command")),
+            )
+            for pane in self._panes()
+            if not pane["is_plugin"]
+        ]
+        return with_pids(rows, pane_roots(self.pid))
+
+    def restored(self) -> bool:
+        filled = {pane["tab_id"] for pane in self._panes()}
+        return all(tab["tab_id"] in filled for tab in self._tabs())
+
+    def send(self, pane: Pane, data: bytes) -> None:
+        if not self._runs(pane):
+            self._require(pane, self.rows(), live=True)
+        for start in range(0, len(data), _BYTES_PER_WRITE):
+            self._act("write", "--pane-id", pane.id, *map(str, data[start : start + _BYTES_PER_WRITE]))
+
+    def read(self, pane: Pane) -> str:
+        if not self._runs(pane):
+            self._require(pane, self.rows(), live=False)
+        return self._ask("dump-screen", "--pane-id", pane.id).removesuffix("\n")
+
+    def close(self, pane: Pane) -> None:
+        with self.server.turn():
+            if (now := self._find(pane, self.rows())) is None:
+                return
+            self._act("close-pane", "--pane-id", pane.id)
+            try:
+                left = [entry for entry in self._panes() if str(entry["tab_id"]) == now.container]
+                # With nobody attached, zellij keeps a tab that has lost its last pane.
+                if not any(entry.get("is_selectable") or not entry["is_plugin"] for entry in left):
+                    self._close_tab(now.container, now.label)
+            except RuntimeUnknown:
+                if self.usable:  # else that was the session's last pane
+                    raise
+
+    def release(self) -> None:
+        """It holds nothing between calls."""
+
+    def _close_tab(self, tab_id: str, name: str) -> None:
+        if any((str(tab["tab_id"]), tab["name"]) == (tab_id, name) for tab in self._tabs()):
+            self._act("close-tab-by-id", tab_id)
+
+    def _open_tab(self, label: str, directory: Path) -> None:
+        self._act("new-tab", f"--name={label}", f"--cwd={directory}")
+
+    @contextlib.contextmanager
+    def _keeping_focus(self) -> Iterator[None]:
+        """A new tab takes the focus of whoever typed last."""
+        with self.server.turn():
+            active = [str(tab["tab_id"]) for tab in self._tabs() if tab["active"]]
+            try:
+                yield
+            finally:
+                if active:
+                    self._act("go-to-tab-by-id", active[0])
+
+    def _socket_identity(self) -> tuple[int, int]:
+        facts = self.socket_path.stat()
+        return facts.st_ino, facts.st_mtime_ns
+
+    def _panes(self) -> list[dict[str, Any]]:
+        return self._list(_PANE, "list-panes", "--json", "--all")
+
+    def _tabs(self) -> list[dict[str, Any]]:
+        return self._list(_TAB, "list-tabs", "--json")
+
+    def _list(self, shape: Mapping[str, type], *action: str) -> list[dict[str, Any]]:
+        reply = self._ask(*action)
+        with contextlib.suppress(ValueError, RecursionError):
+            entries = json.loads(reply)
+            if isinstance(entries, list) and all(
+                isinstance(entry, dict) and all(type(entry.get(key)) is kind for key, kind in shape.items())
+                for entry in entries
+            ):
+                return entries
+        raise RuntimeUnknown(f"zellij {action[0]} printed a reply that cannot be read: {reply[:200]!r}")
+
+    def _ask(self, *action: str) -> str:
+        # Another client's action can end ours before its reply has come.
+        if not (reply := wait_for(lambda: self._act(*action), self.timeout)):
+            raise RuntimeUnknown(f"zellij {action[0]} keeps printing nothing")
+        return reply
+
+    def _act(self, *action: str) -> str:
+        """Exit status 0 does not show that an action had any effect."""
+        attempts: list[Finished] = []
+
+        def settled() -> bool:
+            with self.server.turn():
+                attempts.append(self.server.run(f"--session={self.server.session}", "action", *action))
+            missed = attempts[-1].status and any(sign in attempts[-1].complaint for sign in _NOT_DELIVERED)
+            return not (missed and self.usable)
+
+        wait_for(settled, self.timeout)
+        if attempts[-1].status:
+            raise RuntimeUnknown(f"zellij {action[0]} failed on {self.socket_path}: {attempts[-1].complaint}")
+        return attempts[-1].stdout.decode(errors="replace")

@@ -1,0 +1,140 @@
+"""What the drivers for each release line of zellij have in common."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from controlplane.sdk import Pane, RuntimeUnknown, wait_for
+from fm_backend_zellij.processes import is_root, pane_roots
+from fm_backend_zellij.server import Server
+
+
+class Row(NamedTuple):
+    """A terminal pane. Plugin panes have ids of their own, and are never an endpoint."""
+
+    pane: Pane
+    runs_command: bool  # instead of the user's shell; zellij holds such a pane open when it ends
+
+
+def with_pids(rows: Iterable[Row], roots: Mapping[int, str | None] | None) -> list[Row]:
+    # The newest wins: an older process with the same id has outlived a closed pane.
+    pids = {pane: pid for pid, pane in (roots or {}).items()}
+    return [
+        row if row.pane.dead else row._replace(pane=row.pane._replace(pid=pids.get(row.pane.id)))
+        for row in rows
+    ]
+
+
+class Driver(ABC):
+    """One running server."""
+
+    tab_ids: ClassVar[bool]
+
+    def __init__(self, server: Server, socket_path: Path, pid: int) -> None:
+        self.server = server
+        self.socket_path = socket_path
+        self.pid = pid
+        self.timeout = server.timeout
+
+    @property
+    @abstractmethod
+    def usable(self) -> bool:
+        """False once the server may have gone, or another may have taken its socket."""
+
+    @abstractmethod
+    def tab_names(self) -> list[str]:
+        """As they are now, from left to right."""
+
+    @abstractmethod
+    def rows(self) -> list[Row]:
+        """Every terminal pane."""
+
+    @abstractmethod
+    def restored(self) -> bool:
+        """Whether every tab of a server that has just started has its panes."""
+
+    @abstractmethod
+    def send(self, pane: Pane, data: bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, pane: Pane) -> str: ...
+
+    @abstractmethod
+    def close(self, pane: Pane) -> None: ...
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @abstractmethod
+    def _open_tab(self, label: str, directory: Path) -> None:
+        """Ask for a tab, once. A second request could make a second tab."""
+
+    def _keeping_focus(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def create(self, label: str, directory: Path) -> Pane:
+        if not self.pid:
+            raise RuntimeUnknown(f"the processes of {self.server} cannot be seen from here")
+
+        def labelled() -> list[Row]:
+            return [row for row in self.rows() if row.pane.label == label]
+
+        older = {row.pane.id for row in labelled()} if label in self.tab_names() else set()
+        with self._keeping_focus():
+            with self.server.turn():
+                known = self._root_pids()
+                self._open_tab(label, directory)
+                born = wait_for(lambda: self._root_pids() - known, self.timeout)
+            rows = wait_for(lambda: [row for row in labelled() if row.pane.id not in older], self.timeout)
+        if not rows:
+            raise RuntimeUnknown(
+                f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
+            )
+        return self._only_shell(rows, born)
+
+    def _only_shell(self, rows: list[Row], born: set[int]) -> Pane:
+        """Keep one shell of a new tab. The session's layout may have put more panes there."""
+        shell = next((row.pane for row in rows if not row.runs_command), None)
+        for row in rows:
+            if row.pane is not shell:
+                self.close(row.pane)
+        if shell is None:
+            raise RuntimeUnknown(f"the layout of {self.server} puts no shell in a new tab")
+        if shell.pid:
+            return shell
+        # With environments hidden, the shell is the one process that came with the tab.
+        if not wait_for(lambda: len(born & self._root_pids()) <= 1, self.timeout) or not (
+            alive := born & self._root_pids()
+        ):
+            self.close(shell)
+            raise RuntimeUnknown(f"cannot tell which process is the shell of zellij pane {shell.id}")
+        return shell._replace(pid=alive.pop())
+
+    def _root_pids(self) -> set[int]:
+        return set(pane_roots(self.pid) or ())
+
+    def _runs(self, pane: Pane) -> bool:
+        """Whether the process that we saw still runs. If so, the pane is neither held nor replaced."""
+        return is_root(pane.pid, self.pid)
+
+    def _find(self, pane: Pane, rows: Iterable[Row]) -> Pane | None:
+        """The pane as it is now, unless it has gone or its id has passed to another."""
+        for now, _ in rows:
+            if now.id == pane.id and self._runs(pane):
+                return now._replace(pid=pane.pid)
+            replaced = now.pid and (pane.pid or pane.dead)
+            if (now.id, now.label) == (pane.id, pane.label) and not replaced:
+                return now
+        return None
+
+    def _require(self, pane: Pane, rows: Iterable[Row], *, live: bool) -> Pane:
+        if (now := self._find(pane, rows)) is None:
+            raise RuntimeUnknown(f"pane {pane.id} of {self.server} has gone")
+        if live and now.dead:
+            # Enter would run its old command again, and Ctrl+C would close it.
+            raise RuntimeUnknown(f"pane {pane.id} of {self.server} is held open with no process")
+        return now

@@ -1,0 +1,56 @@
+"""Which process belongs to which pane. zellij does not say, but each is a child of its server."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping
+
+import psutil
+
+
+def pane_roots(server: int) -> dict[int, str | None] | None:
+    """The pid of each pane's first process, oldest first, with the pane's id where that can be read.
+
+    None if the server's process cannot be seen. This is one pass over the process table.
+    """
+    try:
+        children = psutil.Process(server).children() if server else None
+    except (psutil.Error, OSError):
+        return None
+    if children is None:
+        return None
+    roots = []
+    for child in children:
+        with contextlib.suppress(psutil.Error, OSError):
+            # The server's other children, such as `ps`, lead no session.
+            if os.getsid(child.pid) == child.pid and child.status() != psutil.STATUS_ZOMBIE:
+                roots.append((child.create_time(), child.pid))
+    return {pid: environment_of(pid).get("ZELLIJ_PANE_ID") for _, pid in sorted(roots)}
+
+
+def is_root(pid: int | None, server: int) -> bool:
+    """Whether this process still runs, as a child of this server."""
+    if not pid or not server:
+        return False
+    try:
+        process = psutil.Process(pid)
+        return process.ppid() == server and process.status() != psutil.STATUS_ZOMBIE
+    except (psutil.Error, OSError):
+        return False
+
+
+def hang_up(pid: int, server: int) -> None:
+    """Do to a pane's first process what zellij does when it closes the pane."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if is_root(pid, server):
+            os.kill(pid, signal.SIGHUP)
+
+
+def environment_of(pid: int) -> Mapping[str, str]:
+    """Empty if it is denied, as it often is on macOS."""
+    try:
+        return psutil.Process(pid).environ() if pid else {}
+    except (psutil.Error, OSError):
+        return {}
