@@ -201,6 +201,8 @@ class Call(Protocol):
     task: str
     force: bool
     dry_run: bool
+    #: The other options that were given, such as `harness`, `model`, `effort` and `legacy_record`.
+    options: Mapping[str, Any]
     record: Record
 
     @property
@@ -224,6 +226,9 @@ class Call(Protocol):
 
     def hold_lock(self, path: Path, busy_message: str, *, wait: float = 0) -> None:
         """Take a lock of firstmate's kind until the verb ends. Holding it already is fine."""
+
+    def agent_runs(self) -> bool:
+        """Whether an agent of this task, or any other agent in its worktree, is alive now."""
 
     def strangers(self, directory: Path) -> Sequence[str]:
         """Describe each process now working in `directory` that is neither the task's, nor on its pane,
@@ -309,8 +314,8 @@ class Hooks:
         """
 
     @hookspec
-    def fm_choose(self, call: Call, choice: Choice, options: Mapping[str, str]) -> None:
-        """On relaunch, adjust the defaults. `options` holds the harness, model and effort that were given."""
+    def fm_choose(self, call: Call, choice: Choice) -> None:
+        """On relaunch, adjust the defaults."""
 
     @hookspec
     def fm_plan_launch(self, call: Call, launch: Launch) -> None:

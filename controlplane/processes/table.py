@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # read of /proc; elsewhere they come from ps.
 HAS_PROCFS = sys.platform == "linux"
 _LARGEST_PID = 2**31 - 1
+_KERNEL_THREAD = 0x200000
 
 
 class Process:
@@ -34,6 +35,7 @@ class Process:
         self.foreground = foreground  # the foreground group of its terminal
         self.state = state
         self.name = ""
+        self.in_kernel = False
         self.pin = ""  # pid, start time and boot: no other process ever has the same
 
     def __str__(self) -> str:
@@ -42,6 +44,10 @@ class Process:
     @property
     def suspended(self) -> bool:
         return self.state == "T"
+
+    @property
+    def in_foreground(self) -> bool:
+        return self.tty is not None and self.group == self.foreground
 
     @property
     def asleep(self) -> bool:
@@ -72,6 +78,11 @@ class Process:
     def started_at(self) -> float:
         """Wall-clock time, so only for rough comparisons. Identity is `pin`."""
         return float(self.detail("create_time") or 0)
+
+    @property
+    def wakeups(self) -> int:
+        """A count that rises each time the process has run and gone back to waiting."""
+        return sum(self.detail("num_ctx_switches") or ())
 
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
@@ -173,6 +184,20 @@ def find_pinned(pin: str | None) -> Process | None:
     return process if process and process.pin == pin else None
 
 
+def children_of(process: Process) -> list[Process]:
+    """A single-threaded process's children, without a pass over the rest where the system allows that."""
+    if HAS_PROCFS:
+        with contextlib.suppress(OSError), open(f"/proc/{process.pid}/task/{process.pid}/children") as file:
+            return [child for pid in file.read().split() if (child := read_process(int(pid)))]
+    return ProcessTable().children(process)
+
+
+def started_since(pin: str, earlier: str) -> bool:
+    """Whether the first process started no sooner than the second, and in the same boot."""
+    (_, start, *boot), (_, earlier_start, *earlier_boot) = pin.split(":"), earlier.split(":")
+    return boot == earlier_boot and float(start) >= float(earlier_start)
+
+
 def own_lineage() -> list[Process]:
     """The calling process, then its ancestors."""
     caller = read_process(os.getpid())
@@ -217,6 +242,7 @@ def _read_stat(pid: int) -> Process | None:
     parent, group, session, device, foreground = map(int, fields[1:6])
     process = Process(pid, parent, group, session, _tty_path(device), foreground, fields[0].decode())
     process.name = os.fsdecode(head.partition(b"(")[2])
+    process.in_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
     process.pin = f"{pid}:{int(fields[19])}:{_boot()}"
     return process
 

@@ -63,7 +63,7 @@ def load_config(home: Home) -> Mapping[str, Any]:
 
 def check_shape(value: Any, shape: Any, source: Path | str, key: str = "") -> None:
     """Raise an error that names `source` and the key unless `value` has this shape."""
-    wanted = shape if isinstance(shape, type) else type(shape)
+    wanted: Any = shape if isinstance(shape, type) else type(shape)
     if type(value) is not wanted and not (wanted is float and type(value) is int):
         raise ControlError("bad_config", f"{source}: '{key}' must be {_TYPE_NAMES[wanted]}")
     if wanted is str and "\0" in value:

@@ -38,6 +38,9 @@ class Runtime:
         """Stop the server, with every process in its panes."""
         raise NotImplementedError
 
+    def reopen(self, record: Record) -> None:
+        """After `stop`, start an app that the backend cannot start itself. Others need nothing here."""
+
     def move(self, record: Record) -> None:
         """Move the pane into another container that has another label."""
         raise NotImplementedError

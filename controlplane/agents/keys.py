@@ -1,0 +1,85 @@
+"""Pressing an agent's interrupt keys."""
+
+from __future__ import annotations
+
+import time
+
+from controlplane.endpoints.observe import Observation
+from controlplane.errors import ControlError
+from controlplane.harnesses.harness import Harness
+from controlplane.hookspecs import Capability, Pane
+from controlplane.processes.table import Process
+from controlplane.processes.terminal import Terminal
+from controlplane.task import Task
+from controlplane.waiting import wait_for
+
+_REACTION_TIME = 0.5
+
+
+def can_press(task: Task, keys: bytes) -> bool:
+    backend = task.backend
+    return Capability.SEND in backend.capabilities and not set(keys) & set(backend.unsendable)
+
+
+def press_interrupt(task: Task, seen: Observation, agent: Process, harness: Harness, screen: str) -> bool:
+    """Interrupt an agent that shows `screen`. Return whether a running turn was seen to end."""
+    pane = seen.where.pane
+    assert pane
+    readers = [process for process in seen.census.family([agent]) if process.group == agent.group]
+    for position, key in enumerate(harness.interrupt_keys):
+        if position:
+            time.sleep(harness.interrupt_gap)  # sent together, they would read as one escape sequence
+        _press(task, pane, agent, readers, key)
+    if not harness.is_working(screen):
+        return False
+
+    def turn_ended() -> bool:
+        now = task.screen(pane)
+        return now is not None and not harness.is_working(now)
+
+    return wait_for(turn_ended, task.context.limits.settle_wait)
+
+
+def end_turn_that_would_outlive(task: Task, seen: Observation) -> bool:
+    """Interrupt an agent whose turn runs in a shared daemon. Return whether a key was sent."""
+    for agent in seen.agents:
+        family = seen.census.family([agent])
+        harness = next(filter(None, map(seen.census.harness_of, family)), None)
+        if not harness or not harness.standalone_flag or harness.standalone_flag in agent.argv:
+            continue
+        if not seen.census.serves(harness):
+            continue
+        try:
+            if not (
+                seen.where.pane and agent.in_foreground and can_press(task, b"".join(harness.interrupt_keys))
+            ):
+                raise ControlError("unsupported", "its pane cannot take keys now")
+            screen = task.screen(seen.where.pane) or ""
+            if not harness.dialog_on(screen):
+                press_interrupt(task, seen, agent, harness, screen)
+                return True
+        except ControlError as error:
+            doubt = f"a turn of {agent} may go on in the shared {harness.name} daemon: {error.message}"
+            if task.verb != "exit" and not task.force:
+                raise ControlError(
+                    "turn_may_outlive", doubt, next_step="bring it to the foreground, or add --force"
+                ) from error
+            task.warn(doubt)
+    return False
+
+
+def _press(task: Task, pane: Pane, agent: Process, readers: list[Process], key: bytes) -> None:
+    now = agent.again()
+    if now is None or not now.in_foreground:
+        raise ControlError("agent_lost", f"{agent} left the foreground before its interrupt key was sent")
+    before = sum(reader.wakeups for reader in readers)
+    task.backend.send(task.server, pane, key)
+    task.changed("sent the interrupt key")
+    terminal = Terminal(agent.tty)
+
+    def taken_in() -> bool:
+        if (now := agent.again()) is None:
+            return True
+        return now.asleep and not terminal.unread_bytes and sum(each.wakeups for each in readers) != before
+
+    wait_for(taken_in, min(_REACTION_TIME, task.context.limits.settle_wait))

@@ -1,0 +1,91 @@
+"""The launcher: a private, single-use script that starts one agent.
+
+It claims itself by renaming its file to `<name>.<pid>`, so a launch has either happened, with its pid on
+disk, or can still be revoked by removing the file.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from controlplane.errors import ControlError
+from controlplane.store import files
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Launcher:
+    def __init__(self, folder: Path, launch: str) -> None:
+        self.path = folder / f"{launch}.sh"
+
+    def write(self, script: str) -> None:
+        files.private_folder(self.path.parent)
+        files.write_private(self.path, script, durable=False)
+
+    def script(self, directory: str, environment: Mapping[str, str | None], argv: Sequence[str]) -> str:
+        """Every value is quoted, so nothing that a user wrote is read as shell text."""
+        for name in environment:
+            if not _VARIABLE_NAME.fullmatch(name):
+                raise ControlError("bad_value", f"{name!r} cannot be the name of an environment variable")
+        own_path = shlex.quote(str(self.path))
+        lines = [
+            # From here on, a terminal out of canonical mode is the agent's own doing.
+            f"{_utility('stty')} sane 2>/dev/null",
+            f'{_utility("mv")} {own_path} {own_path}."$$" || exit',
+            f"cd -P {shlex.quote(directory)} || exit",
+            *(
+                f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+                for name, value in environment.items()
+            ),
+            f"exec {shlex.join(argv)}",
+        ]
+        if any("\0" in line for line in lines):
+            raise ControlError("bad_value", "a NUL character cannot be passed to a program")
+        return "\n".join(lines) + "\n"
+
+    @property
+    def line(self) -> bytes:
+        """What the pane's shell is given: plain ASCII that bash, zsh and fish all read alike."""
+        path = os.fsencode(self.path)
+        if re.fullmatch(rb"[\w/.+-]+", path):
+            return b" /bin/sh " + path + b"\r"
+        escaped = re.sub(rb"[^\w/.+-]", lambda match: b"\\%03o" % match[0][0], path)
+        return b' /bin/sh -c \'. "$(printf "' + escaped + b'")"\'\r'
+
+    def claim(self) -> tuple[int, float] | None:
+        """The pid that claimed it, and when."""
+        for path in self._claims():
+            return int(path.suffix[1:]), path.lstat().st_ctime
+        return None
+
+    def revoke(self) -> None:
+        """After this, it has been claimed or never will be."""
+        files.remove(self.path)
+
+    def _claims(self) -> list[Path]:
+        try:
+            names = os.listdir(self.path.parent)
+        except FileNotFoundError:
+            return []
+        pattern = re.compile(rf"{re.escape(self.path.name)}\.[0-9]{{1,10}}")
+        return [self.path.with_name(name) for name in names if pattern.fullmatch(name)]
+
+
+def clear_folder(folder: Path) -> None:
+    """Remove a task's launchers, claimed or not."""
+    if folder.is_symlink():
+        folder.unlink()
+    elif folder.is_dir():
+        for path in folder.iterdir():
+            path.unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def _utility(name: str) -> str:
+    # By its full path: the pane's PATH is the user's business, and may hold anything.
+    return shlex.quote(shutil.which(name, path=os.defpath) or shutil.which(name) or name)

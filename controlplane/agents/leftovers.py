@@ -1,0 +1,97 @@
+"""What a killed or failed launch leaves behind. Every verb deals with it before anything new."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from controlplane.agents.launcher import Launcher, clear_folder
+from controlplane.errors import ControlError, as_control_error
+from controlplane.processes.table import Process, find_pinned, read_process, started_since
+from controlplane.store.journal import Journal
+
+if TYPE_CHECKING:
+    from controlplane.task import Task
+
+_CLOCK_SLACK = 2
+
+
+def describe(journal: Journal) -> list[str]:
+    """What the journal says is still to be cleaned up."""
+    things = []
+    if creating := journal.get("creating"):
+        things.append(f"a pane labelled {creating['label']} that may not be in the record")
+    if launching := journal.get("launching"):
+        things.append(f"the launcher {launching['launch']}.sh")
+    if process := find_pinned(journal.get("half_started")):
+        things.append(f"the half-started {process}")
+    stopping = map(find_pinned, (journal.get("stopping") or {}).get("all", ()))
+    return [*things, *(f"{process}, which was told to stop" for process in stopping if process)]
+
+
+def retry(task: Task) -> None:
+    """A cleanup that fails again stays in the journal. It blocks a new launch, and nothing else."""
+    if task.dry_run:
+        return
+    try:
+        if task.journal.get("creating"):
+            from controlplane.endpoints.panes import recover_created_pane
+
+            recover_created_pane(task)
+        if task.journal.get("launching") or task.home.launch_folder(task.task).exists():
+            settle_launcher(task)
+            task.journal.put(launching=None)
+        if task.journal.get("half_started"):
+            _stop_half_started(task)
+    except (ControlError, OSError) as error:
+        cause = f"an earlier command's cleanup failed again: {as_control_error(error).message}"
+        if task.verb not in ("spawn", "relaunch"):
+            task.warn(cause)
+            return
+        raise ControlError(
+            "cleanup_pending",
+            cause,
+            details=[f"left over: {thing}" for thing in describe(task.journal)],
+            next_step="remove the cause, then run this command again",
+            stage="cleanup",
+        ) from error
+
+
+def settle_launcher(task: Task) -> Process | None:
+    """Revoke the launcher if it is unclaimed. If it was claimed, pin its process in the record."""
+    folder = task.home.launch_folder(task.task)
+    agent = None
+    if (launching := task.journal.get("launching")) and not folder.is_symlink():
+        launcher = Launcher(folder, launching["launch"])
+        launcher.revoke()
+        if claim := launcher.claim():
+            agent = _claimant(*claim, root_pin=launching["root"], after=launching["after"])
+        if agent and task.record.get("spawn_gen") == launching["launch"]:
+            task.rewrite({"fm_agent": agent.pin})
+    clear_folder(folder)
+    return agent
+
+
+def abort_launch(task: Task) -> None:
+    """Make sure that a launch which failed starts nothing later, and leaves nothing running."""
+    settle_launcher(task)
+    task.journal.put(launching=None, half_started=task.subject.pin("fm_agent") or "no process")
+    _stop_half_started(task)
+
+
+def _stop_half_started(task: Task) -> None:
+    from controlplane.agents.membership import task_processes
+    from controlplane.agents.stop import stop_tools
+
+    census = task.context.census()
+    process = census.table.pinned(task.journal.get("half_started"))
+    stop_tools(task, task_processes(task.subject, census, [process] if process else []))
+    task.context.plugins.call("fm_stopped", call=task)
+    task.journal.put(half_started=None)
+
+
+def _claimant(pid: int, claimed_at: float, *, root_pin: str, after: str) -> Process | None:
+    """The process that claimed a launcher, unless it has ended and its pid has gone to another."""
+    process = read_process(pid)
+    if process is None or not started_since(process.pin, after) or not find_pinned(root_pin):
+        return None
+    return process if process.started_at <= claimed_at + _CLOCK_SLACK else None

@@ -1,0 +1,85 @@
+"""Which processes are a task's, and which are strangers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from controlplane.endpoints.observe import Observation, tagged_processes
+from controlplane.endpoints.subject import Subject
+from controlplane.errors import Refusal
+from controlplane.processes.census import Census
+from controlplane.processes.shells import is_interactive_shell
+from controlplane.processes.table import Process
+
+if TYPE_CHECKING:
+    from controlplane.task import Task
+
+
+def task_processes(subject: Subject, census: Census, heads: Iterable[Process]) -> list[Process]:
+    """`heads`, what carries the task's tag, what an unfinished stop listed, and all their descendants."""
+    listed = map(census.table.pinned, (subject.journal.get("stopping") or {}).get("all", ()))
+    everyone = census.family([*heads, *tagged_processes(subject, census), *filter(None, listed)])
+    ourselves = {process.pid for process in _this_command(census)}
+    return [process for process in everyone if process.pid not in ourselves]
+
+
+def pane_jobs(root: Process, census: Census) -> list[Process]:
+    """What runs on a pane's terminal, apart from its shells and whatever they themselves run under."""
+    there = census.on_terminal(root)
+    shells = [process for process in there if is_interactive_shell(process)]
+    frame = {root.pid} | {each.pid for shell in shells for each in (shell, *census.table.ancestors(shell))}
+    return [process for process in there if process.pid not in frame and not census.is_shared(process)]
+
+
+def strangers_in(directory: str, task: Task, seen: Observation) -> list[Process]:
+    census, subject = seen.census, task.subject
+    on_pane = census.on_terminal(seen.where.root) if seen.where.root else []
+    known = (
+        *task_processes(subject, census, [*seen.agents, *on_pane]),
+        *_this_command(census),
+        *callers(task, census),
+    )
+    accounted = {process.pid for process in known}
+    return [process for process in census.working_in(directory) if process.pid not in accounted]
+
+
+def callers(task: Task, census: Census) -> list[Process]:
+    """The ancestors of this command, or in a worker the command that it works for and that one's."""
+    if task.context.callers is not None:
+        return [process for process in map(census.table.pinned, task.context.callers) if process]
+    command = census.table.get(os.getpid())
+    return list(census.table.ancestors(command)) if command else []
+
+
+def require_no_other_agent(subject: Subject, seen: Observation) -> None:
+    """Refuse unless the process table shows that only the task's own agent works in its worktree."""
+    if seen.census.gaps:
+        raise Refusal(
+            "scan_incomplete",
+            f"the process scan is incomplete, so an agent of task {subject.task} may have been missed",
+            details=seen.census.gaps,
+            next_step="run this command again",
+            stage="observe",
+        )
+    if seen.others:
+        raise Refusal(
+            "duplicate_agent",
+            f"an agent that is not proven to be task {subject.task}'s is running: {_names(seen.others)}",
+            details=[
+                *(f"{other} works in {other.cwd}" for other in seen.others),
+                *([f"the task's endpoint is {seen.endpoint}: {seen.where.why}"] if seen.where.why else []),
+            ],
+            next_step="quit that agent, or give its pane the task's label back; then run this command again",
+            stage="observe",
+        )
+
+
+def _names(processes: Sequence[Process]) -> str:
+    return ", ".join(map(str, processes))
+
+
+def _this_command(census: Census) -> list[Process]:
+    command = census.table.get(os.getpid())
+    return census.family([command]) if command else []

@@ -1,0 +1,53 @@
+"""Making room for a new agent: a running runtime, a pane of the task's own, and no second agent."""
+
+from __future__ import annotations
+
+from controlplane.agents.membership import require_no_other_agent
+from controlplane.agents.shell import PaneShell
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import Place, close_pane, open_pane, place_of, require_known
+from controlplane.errors import ControlError
+from controlplane.hookspecs import Capability
+from controlplane.task import Task
+
+
+def require_room(task: Task, seen: Observation) -> None:
+    """Refuse unless a new agent can have the worktree, and a pane, once the task's own has stopped."""
+    require_known(task, seen)
+    require_no_other_agent(task.subject, seen)
+    pane, root = seen.where.pane, seen.where.root
+    if pane and root:
+        PaneShell(task, pane, root).require_free(seen.agents)
+    # A pane that has no shell under its agent ends with the agent.
+    if root is None or root in seen.agents:
+        task.require(Capability.CREATE)
+
+
+def wake_runtime(task: Task, seen: Observation) -> Observation:
+    """Start a stopped runtime and look again, since it may bring back old panes and their agents."""
+    if seen.server_running:
+        return seen
+    task.stage("runtime")
+    task.backend.start(task.server, task.record)
+    seen = task.observe()
+    require_room(task, seen)
+    return seen
+
+
+def place_for_launch(task: Task, seen: Observation) -> Place:
+    """The task's pane, or a new one if it has none. `seen` shows that its agent has stopped."""
+    require_known(task, seen)
+    require_no_other_agent(task.subject, seen)
+    where = seen.where
+    if where.pane and where.root:
+        return place_of(task, where.pane, where.root, seen.census)
+    place = open_pane(task)
+    # Only now, so that the server does not end with its last pane.
+    if where.husk and Capability.CLOSE in task.backend.capabilities:
+        try:
+            listed = task.backend.snapshot(task.server).panes
+            if any(pane.id == where.husk.id and pane.dead for pane in listed):
+                close_pane(task, where.husk)
+        except ControlError as error:
+            task.warn(f"the task's old, empty pane stays: {error.message}")
+    return place

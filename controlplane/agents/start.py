@@ -1,0 +1,119 @@
+"""Launching a planned agent in a proven pane, and seeing it come up."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from controlplane.agents import leftovers
+from controlplane.agents.plan import Plan
+from controlplane.agents.shell import PaneShell
+from controlplane.endpoints.panes import Place
+from controlplane.errors import ControlError, as_control_error
+from controlplane.harnesses.harness import Harness
+from controlplane.hookspecs import Pane
+from controlplane.processes.table import Process, own_lineage
+from controlplane.processes.terminal import Terminal
+from controlplane.task import Task
+from controlplane.waiting import wait_for
+
+_MUST_STAY_UP = 0.1
+_RETYPE_AFTER = 2
+_SCREEN_LINES = 12
+
+
+def launch(task: Task, plan: Plan, place: Place) -> Process:
+    """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
+    shell = PaneShell(task, place.pane, place.root)
+    if not place.fresh:
+        shell.require_free(())
+        shell.clear_line()
+    try:
+        started = {"launch": plan.tag.launch, "root": place.root.pin, "after": own_lineage()[0].pin}
+        task.stage("launch", launching=started)
+        task.context.plugins.call("fm_wire_launch", call=task, launch=plan.launch)
+        task.rewrite({**place.fields, **plan.fields()})
+        task.publish()
+        plan.launcher(task).write(plan.script(task))
+        _run_launcher(task, plan, place.pane, shell)
+        agent = leftovers.settle_launcher(task)
+        task.stage("confirm", launching=None)
+        if agent is None:
+            raise _died(task, place.pane, plan.harness)
+        confirm_up(task, plan.harness, place.pane, agent)
+    except Exception as error:
+        failure = task.note_failure(error)
+        try:
+            leftovers.abort_launch(task)
+        except Exception as second:
+            failure.details.append(f"cleaning up failed too: {as_control_error(second).message}")
+        failure.details += [f"left over: {thing}" for thing in leftovers.describe(task.journal)]
+        raise failure from error
+    return agent
+
+
+def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None:
+    limits = task.context.limits
+
+    def up_or_dead() -> bool:
+        now = agent.again()
+        return now is None or _is_up(task, harness, pane, now)
+
+    if not wait_for(up_or_dead, limits.launch_wait, longest_pause=limits.poll):
+        raise ControlError(
+            "launch_timeout",
+            f"no running agent could be confirmed: {agent} was not up within {limits.launch_wait:g} s",
+            details=_last_lines(task, pane),
+        )
+    up_at = time.monotonic()
+    dialog = harness.dialog_on(task.screen(pane) or "") if harness.dialogs else None
+    if wait_for(lambda: agent.again() is None, max(up_at + _MUST_STAY_UP - time.monotonic(), 0)):
+        raise _died(task, pane, harness)
+    task.changed("started an agent")
+    if dialog:
+        task.warn(
+            f"{harness.name} is blocked on a prompt: {dialog}; answer it: fm-control {task.task} attach"
+        )
+
+
+def _is_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> bool:
+    if harness.up == "raw":
+        shown = bool(Terminal(agent.tty).is_raw)
+    else:
+        shown = harness.up == "alive" or re.search(harness.up, task.screen(pane) or "") is not None
+    # Read again: had it just ended or been suspended, the raw terminal would be the shell's doing.
+    now = agent.again()
+    return shown and now is not None and now.in_foreground and not now.suspended
+
+
+def _run_launcher(task: Task, plan: Plan, pane: Pane, shell: PaneShell) -> None:
+    launcher, limits = plan.launcher(task), task.context.limits
+    shell.wait_for_prompt()
+    deadline = time.monotonic() + limits.launch_wait
+    task.backend.send(task.server, pane, launcher.line)
+    while not wait_for(launcher.claim, min(_RETYPE_AFTER, limits.launch_wait), longest_pause=limits.poll):
+        if time.monotonic() > deadline:
+            raise ControlError(
+                "launch_timeout",
+                f"the shell in pane {pane.id} did not run the launcher within {limits.launch_wait:g} s",
+                details=_last_lines(task, pane),
+            )
+        # An rc file may have swallowed the line. Typing it again is safe, since a launcher runs once.
+        if shell.has_dropped_input() and not launcher.claim():
+            shell.clear_line()
+            task.backend.send(task.server, pane, launcher.line)
+
+
+def _died(task: Task, pane: Pane, harness: Harness) -> ControlError:
+    return ControlError(
+        "agent_died",
+        f"no running agent could be confirmed: {harness.name} ended as soon as it had started",
+        details=_last_lines(task, pane),
+    )
+
+
+def _last_lines(task: Task, pane: Pane) -> list[str]:
+    lines = [line.rstrip() for line in (task.screen(pane) or "").splitlines() if line.strip()]
+    return (
+        ["the last lines of its screen:", *(f"| {line}" for line in lines[-_SCREEN_LINES:])] if lines else []
+    )

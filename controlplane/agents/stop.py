@@ -1,0 +1,166 @@
+"""Stopping a task's agent and tools by signal. Nothing is typed that could be submitted."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator, Sequence
+
+from controlplane.agents.keys import end_turn_that_would_outlive
+from controlplane.agents.membership import callers, task_processes
+from controlplane.endpoints.observe import Observation
+from controlplane.errors import ControlError, Refusal
+from controlplane.processes.census import Census
+from controlplane.processes.table import Process
+from controlplane.processes.terminal import Terminal
+from controlplane.store import files
+from controlplane.task import Task
+from controlplane.waiting import wait_for
+
+_TOOL_GRACE = 2
+_ROUNDS = 5
+
+
+def describe_stop(task: Task, seen: Observation, also: Sequence[Process] = ()) -> list[str]:
+    """The steps of `stop_processes`, for a dry run."""
+    doomed = task_processes(task.subject, seen.census, [*seen.agents, *also])
+    saving = [f"save the screen to {task.home.screen_path(task.task)}"] if seen.agents else []
+    return [*saving, *(f"stop {'agent' if each in seen.agents else 'process'} {each}" for each in doomed)]
+
+
+def stop_processes(
+    task: Task, seen: Observation, *, may_kill: bool, also: Sequence[Process] = ()
+) -> Observation:
+    """Stop the agent, its tools and `also`, and return the observation that shows them gone.
+
+    An agent that outlasts SIGTERM is an error, unless `may_kill`. If nothing had to be stopped, the result
+    is `seen` itself.
+    """
+    for round_number in range(_ROUNDS):
+        doomed = task_processes(task.subject, seen.census, [*seen.agents, *also])
+        if not doomed:
+            if task.journal.get("stopping"):
+                task.journal.put(stopping=None)
+            return seen
+        _spare_the_caller(task, seen.census, doomed)
+        cores = _agent_processes(seen)
+        task.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed)})
+        if seen.agents:
+            if not round_number:
+                _save_screen(task, seen)
+            _stop_agents(task, seen, cores, doomed, may_kill)
+        # What keeps breeding gets no more time to breed.
+        stop_tools(task, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
+        seen, also = task.observe(), ()
+    raise ControlError("stop_unconfirmed", f"new processes of task {task.task} keep appearing", stage="stop")
+
+
+def stop_tools(task: Task, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
+    """SIGTERM, and SIGKILL for those that are still there after `grace` seconds."""
+    if not tools:
+        return
+    task.changed("stopped the task's other processes")
+    for tool in tools:
+        tool.signal(signal.SIGTERM, signal.SIGCONT)
+    if not wait_until_gone(task, tools, min(grace, task.context.limits.exit_wait)):
+        _kill(task, tools)
+
+
+def wait_until_gone(task: Task, processes: Sequence[Process], timeout: float) -> bool:
+    return wait_for(lambda: not _survivors(processes), timeout, longest_pause=task.context.limits.poll)
+
+
+def _stop_agents(
+    task: Task, seen: Observation, cores: Sequence[Process], doomed: Sequence[Process], may_kill: bool
+) -> None:
+    interrupted = end_turn_that_would_outlive(task, seen)
+    groups = {agent.group for agent in seen.agents}
+
+    def done_or_stuck() -> bool:
+        # In the background, an agent that touches the terminal on its way out is only suspended again.
+        return all(each.suspended and not each.in_foreground for each in _survivors(cores))
+
+    with _terminal_handed_back(seen.agents):
+        task.changed("signalled the agent")
+        for process in doomed:
+            if process in cores or process.group in groups:
+                process.signal(signal.SIGTERM, signal.SIGCONT)
+        limits = task.context.limits
+        patience = min(limits.settle_wait, limits.exit_wait) if may_kill else limits.exit_wait
+        if not wait_for(done_or_stuck, patience, longest_pause=limits.poll) and not may_kill:
+            raise ControlError(
+                "exit_unconfirmed",
+                f"exit-delivered {task.task} interrupt={'delivered' if interrupted else 'not-needed'} "
+                f"exit-command=delivered agent-state=alive exit=unconfirmed; the agent did not stop within "
+                f"{patience:g} s of SIGTERM and is still running: {', '.join(map(str, _survivors(cores)))}",
+                next_step=f"fm-control {task.task} {task.verb} --force",
+            )
+        _kill(task, cores)
+    task.context.changes.remove("signalled the agent")
+    task.changed("stopped the agent")
+
+
+@contextlib.contextmanager
+def _terminal_handed_back(agents: Sequence[Process]) -> Iterator[None]:
+    """Make the terminal sane before the agent ends: bash keeps whatever modes a program leaves it."""
+    holder = next((agent for agent in agents if agent.in_foreground), None)
+    terminal = Terminal(holder.tty if holder else None)
+    session = holder and holder.session
+    agents_modes = terminal.modes()
+    terminal.drop_input()  # or the shell would run what was typed at the agent
+    terminal.make_sane()
+    try:
+        yield
+    finally:
+        if holder and (survivor := holder.again()):
+            if survivor.in_foreground:
+                terminal.set_modes(agents_modes)
+        elif holder and session != holder.pid:  # else the terminal has ended, and its name may be reused
+            terminal.reset_screen()
+
+
+def _kill(task: Task, processes: Sequence[Process]) -> None:
+    for process in processes:
+        process.signal(signal.SIGKILL)
+    if not wait_until_gone(task, processes, max(task.context.limits.settle_wait, 1)):
+        left = ", ".join(map(str, _survivors(processes)))
+        raise ControlError("stop_unconfirmed", f"{left} of task {task.task} did not stop, even on SIGKILL")
+
+
+def _agent_processes(seen: Observation) -> list[Process]:
+    """Each agent, with the real program under it if it is a wrapper."""
+    census = seen.census
+    groups = {agent.group for agent in seen.agents}
+    return [
+        process
+        for process in census.family(seen.agents)
+        if process in seen.agents or (process.group in groups and census.harness_of(process))
+    ]
+
+
+def _spare_the_caller(task: Task, census: Census, doomed: Sequence[Process]) -> None:
+    if task.context.callers is None and (among := [each for each in callers(task, census) if each in doomed]):
+        raise Refusal(
+            "caller_in_task",
+            f"this command runs under {among[0]}, which belongs to task {task.task}",
+            next_step="run it from another terminal",
+        )
+
+
+def _save_screen(task: Task, seen: Observation) -> None:
+    if (screen := task.screen(seen.where.pane)) is None:
+        return
+    path = task.home.screen_path(task.task)
+    try:
+        files.private_folder(path.parent)
+        files.write_private(path, screen.rstrip() + "\n", durable=False)
+    except (OSError, files.BadFile) as error:
+        task.warn(f"the screen was not saved: {error}")
+
+
+def _survivors(processes: Sequence[Process]) -> list[Process]:
+    return [now for process in processes if (now := process.again())]
+
+
+def _pins(processes: Sequence[Process]) -> list[str]:
+    return [process.pin for process in processes]

@@ -1,0 +1,97 @@
+"""What is on file about one task, as an observation needs it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from controlplane.processes.tag import Tag
+from controlplane.store.home import Home
+from controlplane.store.journal import Journal
+from controlplane.store.record import Record
+
+if TYPE_CHECKING:
+    from controlplane.hookspecs import Address, Backend, Pane
+    from controlplane.processes.table import Process, ProcessTable
+
+#: The record keys that pin a pane's processes.
+PANE_PINS = ("fm_pane", "fm_server")
+
+
+class Sighting(NamedTuple):
+    """A pane that was proven to be the task's. `root` and `server` are process pins."""
+
+    pane: str | None = None
+    container: str | None = None
+    root: str | None = None
+    server: str | None = None
+
+    @classmethod
+    def of(cls, pane: Pane, root: Process, table: ProcessTable) -> Sighting:
+        server = table.get(root.parent)
+        return cls(pane.id, pane.container, root.pin, server.pin if server else None)
+
+
+class Subject:
+    def __init__(
+        self,
+        home: Home,
+        task: str,
+        record: Record,
+        journal: Journal,
+        backend: Backend,
+        address: Address | None,
+    ) -> None:
+        self.home = home
+        self.task = task
+        self.record = record
+        self.journal = journal
+        self.backend = backend
+        self.address = address
+
+    @cached_property
+    def worktree(self) -> str:
+        return os.path.realpath(self.record["worktree"])
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The labels that a container of this task may carry, best first."""
+        scoped = [self.home.scoped_label(self.task)] if self.backend.scoped_labels else []
+        return [*scoped, f"fm-{self.task}"]
+
+    @cached_property
+    def tag(self) -> Tag | None:
+        return own_tag(self.home, self.task, self.record)
+
+    def pin(self, key: str) -> str | None:
+        """A process that we recorded at launch."""
+        return self.record.exact(key) if self.tag else None
+
+    @property
+    def sighting(self) -> Sighting:
+        """The pane as last proven: by a verb since the launch, else at the launch."""
+        seen = self.journal.get("sighting")
+        if seen and seen["endpoint"] == self.endpoint_generation:
+            return Sighting(*seen["pane"])
+        if self.address is None:
+            return Sighting()
+        return Sighting(self.address.pane, self.address.container, *map(self.pin, PANE_PINS))
+
+    @property
+    def endpoint_generation(self) -> list[str | None]:
+        """Changes whenever anyone launches the task or gives it another endpoint."""
+        return [self.record.get(key) for key in ("spawn_gen", "window", "fm_pane")]
+
+    @property
+    def recorded_at(self) -> float:
+        with contextlib.suppress(OSError):
+            return self.record.path.lstat().st_mtime
+        return float("inf")
+
+
+def own_tag(home: Home, task: str, record: Record) -> Tag | None:
+    """The tag of our last launch. A record copied from another task or home has none, and so no pins."""
+    tag = Tag.parse(record.exact("fm_tag"))
+    return tag if tag and tag.names(home, task) else None

@@ -1,0 +1,62 @@
+"""`fm-fleet plugins`: what is installed, what it can do, and whether its runtime is there."""
+
+from __future__ import annotations
+
+import argparse
+from importlib.metadata import EntryPoint
+from typing import TYPE_CHECKING, Any
+
+from controlplane.errors import as_control_error
+from controlplane.outcome import Outcome
+
+if TYPE_CHECKING:
+    from controlplane.context import Context
+
+
+def run(context: Context, arguments: argparse.Namespace) -> Outcome:
+    plugins = describe_plugins(context)
+    return Outcome([_line(plugin) for plugin in plugins], {"plugins": plugins})
+
+
+def describe_plugins(context: Context) -> list[dict[str, Any]]:
+    registry = context.plugins
+    return [
+        *(_describe(context, entry, "backend") for entry in registry.backend_entries),
+        *(_describe(context, entry, "plugin") for entry in registry.plugin_entries),
+    ]
+
+
+def _describe(context: Context, entry: EntryPoint, kind: str) -> dict[str, Any]:
+    registry = context.plugins
+    facts: dict[str, Any] = {
+        "name": entry.name,
+        "kind": kind,
+        "package": entry.dist.name if entry.dist else None,
+        "version": entry.dist.version if entry.dist else None,
+        "enabled": entry.name not in registry.disabled,
+        "capabilities": [],
+        "runtime": None,
+        "error": None,
+    }
+    try:
+        if facts["enabled"] and kind == "backend":
+            backend = context.backend(entry.name)
+            facts["capabilities"] = sorted(capability.value for capability in backend.capabilities)
+            facts["runtime"] = backend.runtime_version()
+        elif entry.name in registry.broken_plugins and kind == "plugin":
+            raise registry.broken_plugins[entry.name]
+        elif facts["enabled"]:
+            facts["capabilities"] = registry.hooks_of(entry.name)
+    except Exception as error:
+        facts["error"] = as_control_error(error).message
+    return facts
+
+
+def _line(plugin: dict[str, Any]) -> str:
+    if plugin["error"] or not plugin["enabled"]:
+        state = plugin["error"] or "disabled"
+    elif plugin["kind"] == "backend":
+        state = f"runtime {plugin['runtime'] or 'not found'}; can {', '.join(plugin['capabilities']) or 'only look'}"
+    else:
+        state = f"{len(plugin['capabilities'])} hooks"
+    return f"{plugin['name']:<10} {plugin['kind']:<8} {plugin['package']} {plugin['version']}  {state}"

@@ -1,0 +1,87 @@
+"""A verb that would stop its own caller runs in a detached worker, which outlives the caller."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from controlplane.endpoints.subject import own_tag
+from controlplane.errors import ControlError, Refusal, as_control_error
+from controlplane.outcome import Outcome
+from controlplane.processes.census import inside
+from controlplane.processes.table import own_lineage
+from controlplane.task import Task
+
+
+def caller_belongs_to(task: Task) -> bool:
+    """Whether this command may be one of the task's processes, or stand on its pane.
+
+    It errs towards yes, which costs a fork and changes no result.
+    """
+    context, record = task.context, task.record
+    if context.callers is not None:
+        return False
+    if context.callers_tag and context.callers_tag.names(task.home, task.task):
+        return True
+    pins = (record.get("fm_agent"), record.get("fm_pane")) if own_tag(task.home, task.task, record) else ()
+    worktree = os.path.realpath(record.get("worktree") or os.devnull)
+    return any(process.pin in pins or inside(process.cwd, worktree) for process in own_lineage()[1:])
+
+
+def run_detached(task: Task, verb: Callable[[], Outcome]) -> Outcome:
+    """Relay the worker's result for as long as this process is left alive."""
+    reading, writing = os.pipe()
+    callers = [process.pin for process in own_lineage()]
+    if (go_between := os.fork()) == 0:
+        os.close(reading)
+        os.setsid()
+        if os.fork() == 0:
+            _work(task, verb, writing, callers)
+        os._exit(0)
+    os.close(writing)
+    os.waitpid(go_between, 0)
+    with open(reading, "rb") as pipe:
+        line = pipe.readline()
+    if not line.endswith(b"\n"):
+        raise ControlError(
+            "outcome_unknown",
+            "the worker that ran this command ended without a result",
+            next_step="run the same command again",
+        )
+    result = json.loads(line)
+    task.context.changes, task.context.warnings = result["changes"], result["warnings"]
+    if "outcome" in result:
+        return Outcome(**result["outcome"])
+    raise (Refusal if result["refusal"] else ControlError)(**result["error"])
+
+
+def _work(task: Task, verb: Callable[[], Outcome], pipe: int, callers: list[str]) -> NoReturn:
+    context = task.context
+    context.callers = callers
+    result: dict[str, Any]
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        try:
+            outcome = verb()
+            result, summary = {"outcome": outcome._asdict()}, " ".join(outcome.lines[:1])
+        except BaseException as error:
+            failure = as_control_error(error)
+            result = {"error": vars(failure), "refusal": isinstance(failure, Refusal)}
+            summary = f"{failure.prefix}: {failure.message}"
+        with contextlib.suppress(ControlError, OSError):
+            _journal_result(task, summary, ok="outcome" in result)
+        with open(pipe, "w") as file:
+            print(json.dumps({**result, "changes": context.changes, "warnings": context.warnings}), file=file)
+    finally:
+        os._exit(0)
+
+
+def _journal_result(task: Task, summary: str, *, ok: bool) -> None:
+    with Task(task.context, "report", task.task) as report:
+        report.take_control()
+        report.load()
+        report.journal.put(worker={"verb": task.verb, "ok": ok, "message": summary, "at": int(time.time())})

@@ -1,0 +1,130 @@
+"""Finding plugins by entry point, and calling their hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pluggy
+
+from controlplane.errors import ControlError, Refusal
+from controlplane.hookspecs import CONTRACT, Backend, Hooks
+from controlplane.text import suggestion
+
+BACKENDS = "fm_controlplane.backends"
+PLUGINS = "fm_controlplane.plugins"
+
+
+class BrokenPlugin(ControlError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__("plugin_broken", f"plugin '{name}' is broken: {cause}", next_step="fm-fleet plugins")
+
+
+class Registry:
+    """Backends are imported one at a time, when asked for; other plugins at the first hook call."""
+
+    def __init__(self, disabled: Collection[str], warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        found = entry_points()
+        self.backend_entries = sorted(found.select(group=BACKENDS), key=lambda entry: entry.name)
+        self.plugin_entries = sorted(found.select(group=PLUGINS), key=lambda entry: entry.name)
+        self.disabled = disabled
+        self._backend_classes: dict[str, type[Backend]] = {}
+
+    @cached_property
+    def backend_names(self) -> list[str]:
+        return sorted({entry.name for entry in self.backend_entries} - set(self.disabled))
+
+    def backend_class(self, name: str) -> type[Backend]:
+        if name not in self._backend_classes:
+            self._backend_classes[name] = self._load_backend(name)
+        return self._backend_classes[name]
+
+    def _load_backend(self, name: str) -> type[Backend]:
+        if name not in self.backend_names:
+            raise ControlError(
+                "unknown_backend",
+                f"no backend is called '{name}'{suggestion(name, self.backend_names)}",
+                details=[f"installed: {', '.join(self.backend_names)}"],
+            )
+        entries = [entry for entry in self.backend_entries if entry.name == name]
+        if len(entries) > 1:
+            owners = " and ".join(sorted(entry.dist.name if entry.dist else entry.value for entry in entries))
+            raise BrokenPlugin(name, f"duplicate backend name, claimed by {owners}; uninstall one")
+        manager = _new_manager()
+        _register(manager, entries[0])
+        try:
+            classes = manager.hook.fm_backend()
+        except Exception as error:
+            raise BrokenPlugin(name, f"{type(error).__name__}: {error}") from error
+        if len(classes) != 1 or not isinstance(classes[0], type) or not issubclass(classes[0], Backend):
+            raise BrokenPlugin(name, "its fm_backend hook must return a subclass of Backend")
+        backend: type[Backend] = classes[0]
+        if (contract := getattr(backend, "contract", None)) != CONTRACT:
+            raise BrokenPlugin(name, f"it needs contract version {contract}, and this release has {CONTRACT}")
+        if getattr(backend, "name", None) != name:
+            raise BrokenPlugin(name, "its class has another name than its entry point")
+        return backend
+
+    @cached_property
+    def _loaded(self) -> tuple[pluggy.PluginManager, dict[str, BrokenPlugin]]:
+        manager, broken = _new_manager(), {}
+        for entry in self.plugin_entries:
+            try:
+                if entry.name not in self.disabled:
+                    _register(manager, entry)
+            except BrokenPlugin as error:
+                broken[entry.name] = error
+                self._warn(error.message)
+        return manager, broken
+
+    @property
+    def broken_plugins(self) -> dict[str, BrokenPlugin]:
+        """The plugins other than backends that could not be loaded."""
+        return self._loaded[1]
+
+    def hooks_of(self, name: str) -> list[str]:
+        manager = self._loaded[0]
+        return sorted(caller.name for caller in manager.get_hookcallers(manager.get_plugin(name)) or ())
+
+    def call(self, hook: str, **arguments: object) -> Any:
+        """Call a hook. A plugin that crashes in it refuses, since it may have been a gate."""
+        caller = getattr(self._loaded[0].hook, hook)
+        try:
+            return caller(**arguments)
+        except (ControlError, OSError):
+            raise
+        except (Exception, SystemExit) as error:
+            import traceback
+
+            running = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+            names = [
+                implementation.plugin_name
+                for implementation in caller.get_hookimpls()
+                if getattr(implementation.function, "__code__", None) in running
+            ]
+            culprit = f"plugin '{names[0]}'" if names else "a plugin"
+            raise Refusal(
+                "plugin_broken",
+                f"{culprit} failed in {hook}: {type(error).__name__}: {error}",
+                next_step="repair that plugin, or list it under disabled_plugins in config/controlplane.toml",
+            ) from error
+
+
+def _new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("fm_controlplane")
+    manager.add_hookspecs(Hooks)
+    return manager
+
+
+def _register(manager: pluggy.PluginManager, entry: EntryPoint) -> None:
+    taken = manager.has_plugin(entry.name)
+    try:
+        manager.register(entry.load(), entry.name)
+        manager.check_pending()
+    except (Exception, SystemExit) as error:
+        if manager.has_plugin(entry.name) and not taken:
+            manager.unregister(name=entry.name)
+        raise BrokenPlugin(entry.name, f"{type(error).__name__}: {error}") from error

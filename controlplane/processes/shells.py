@@ -1,0 +1,36 @@
+"""Telling a shell that takes commands from one that runs a script."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from controlplane.processes.table import Process
+
+_WITH_EDITOR = ("bash", "fish", "tcsh", "zsh")
+_SHELLS = (*_WITH_EDITOR, "ash", "csh", "dash", "ksh", "mksh", "sh")
+_TAKES_VALUE = re.compile(r"[-+][oOC]|--(rcfile|init-file|init-command|features)")
+_RUNS_COMMAND = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--command(=.*)?", re.DOTALL)
+
+
+def is_interactive_shell(process: Process) -> bool:
+    if _shell_name(process) not in _SHELLS:
+        return False
+    arguments = iter(process.argv[1:])
+    for argument in arguments:
+        if _TAKES_VALUE.fullmatch(argument):
+            next(arguments, None)
+        elif _RUNS_COMMAND.fullmatch(argument) or not argument.startswith(("-", "+")):
+            return False
+    return True
+
+
+def has_line_editor(shell: Process) -> bool:
+    """Whether the shell takes the terminal out of canonical mode while it waits for a command."""
+    return _shell_name(shell) in _WITH_EDITOR
+
+
+def _shell_name(process: Process) -> str:
+    # A login shell's name begins with a dash, and a package's may end in its version.
+    name = os.path.basename(process.argv[0]) if process.argv else ""
+    return re.sub(r"^-|-?[\d.]+$", "", name)

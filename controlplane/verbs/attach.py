@@ -1,0 +1,36 @@
+"""`fm-control <task> attach`: take a person to the task's pane."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+from controlplane.errors import ControlError
+from controlplane.hookspecs import Capability
+from controlplane.outcome import Outcome
+from controlplane.task import Task
+
+if TYPE_CHECKING:
+    from controlplane.context import Context
+
+
+def run(context: Context, task: str, *, dry_run: bool) -> Outcome:
+    """With no terminal to hand over, it prints the command instead."""
+    context.home.require()
+    with Task(context, "attach", task, dry_run=True) as looker:
+        looker.resolve()
+        looker.require(Capability.ATTACH)
+        seen = looker.observe()
+        if seen.where.pane is None:
+            message = f"the endpoint of task {task} is {seen.endpoint}: {seen.where.why}"
+            raise ControlError(
+                "no_endpoint", message, next_step=f"fm-control {task} relaunch", stage="observe"
+            )
+        command = list(looker.backend.attach_command(looker.server, seen.where.pane))
+    if not dry_run and os.isatty(0) and os.isatty(1):
+        context.release()
+        sys.stdout.flush()
+        os.execvp(command[0], command)
+    return Outcome([shlex.join(command)], {"task": task, "command": command})

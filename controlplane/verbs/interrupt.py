@@ -1,0 +1,71 @@
+"""`fm-control <task> interrupt`: end the agent's turn, and keep the agent."""
+
+from __future__ import annotations
+
+from controlplane.agents.keys import can_press, press_interrupt
+from controlplane.agents.membership import require_no_other_agent
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import require_known
+from controlplane.errors import ControlError
+from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.processes.table import Process
+from controlplane.task import Task
+from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
+
+
+def run(task: Task) -> Outcome:
+    open_task(task)
+    recorded = recorded_harness(task)
+    seen = task.observe()
+    agent = _listening_agent(task, seen)
+    # A person may have started another harness in the pane, and its keys differ.
+    running = seen.census.harness_of(agent)
+    harness = recorded if recorded and task.subject.pin("fm_agent") == agent.pin else running or recorded
+    if harness is None or not harness.interrupt or not can_press(task, b"".join(harness.interrupt_keys)):
+        raise ControlError(
+            "unsupported",
+            f"{task.backend.name} cannot deliver the interrupt key of {task.record.get('harness')}",
+            next_step=f"fm-control {task.task} exit",
+        )
+    screen = (task.screen(seen.where.pane) or "") if harness.dialogs or harness.working else ""
+    if dialog := harness.dialog_on(screen):
+        raise ControlError(
+            "agent_blocked",
+            f"task {task.task} is blocked on a prompt: {dialog}; an interrupt key would answer it",
+            next_step=f"fm-control {task.task} attach",
+        )
+    if task.dry_run:
+        step = f"send {', '.join(harness.interrupt)} to {agent} in {task.target}"
+        return dry_run("interrupt", task.task, [*opening_steps(task), step])
+
+    cancelled = press_interrupt(task, seen, agent, harness, screen)
+    if agent.again() is None:
+        raise ControlError(
+            "agent_died",
+            f"task {task.task}'s agent is 'dead' after its interrupt key",
+            next_step=f"fm-control {task.task} relaunch",
+            stage="confirm",
+        )
+    facts = {
+        "harness": harness.name,
+        "backend": task.backend.name,
+        "verified": "agent-alive",
+        "cancel": "confirmed" if cancelled else "unconfirmed",
+    }
+    return success_line("interrupt-delivered", task.task, facts)
+
+
+def _listening_agent(task: Task, seen: Observation) -> Process:
+    """The agent that keys sent to the pane would reach."""
+    require_known(task, seen)
+    relaunch = f"fm-control {task.task} relaunch"
+    if not seen.agents:
+        require_no_other_agent(task.subject, seen)
+        message = f"task {task.task} has no running agent; nothing to interrupt"
+        raise ControlError("no_agent", message, next_step=relaunch, stage="observe")
+    on_pane = seen.census.family(seen.census.on_terminal(seen.where.root)) if seen.where.root else []
+    for agent in seen.agents:
+        if agent in on_pane and agent.in_foreground and not agent.suspended:
+            return agent
+    message = f"the agent of task {task.task}, {seen.agents[0]}, is not in the foreground of its pane"
+    raise ControlError("agent_not_listening", message, next_step=relaunch, stage="observe")

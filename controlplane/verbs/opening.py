@@ -1,0 +1,35 @@
+"""How every verb on an existing task begins."""
+
+from __future__ import annotations
+
+from controlplane.agents import leftovers
+from controlplane.errors import ControlError
+from controlplane.harnesses.harness import Harness
+from controlplane.task import Task
+
+
+def open_task(task: Task) -> None:
+    """Lock, resolve, finish an earlier command's cleanup, and pass the plugins' gates."""
+    task.take_control()
+    task.resolve()
+    leftovers.retry(task)
+    task.context.plugins.call("fm_check", call=task)
+
+
+def opening_steps(task: Task) -> list[str]:
+    """What `open_task` would have changed, for a dry run."""
+    binding = [f"bind the record to {task.target}, whose label is proven"] if task.healed else []
+    return [*binding, *(f"clean up {thing}" for thing in leftovers.describe(task.journal))]
+
+
+def recorded_harness(task: Task) -> Harness | None:
+    """The record's harness. An unknown one is an error, unless we launched it and so know its process."""
+    recorded = task.record.get("harness", "")
+    harness = task.context.harnesses.family(recorded)
+    if harness is None and not task.subject.pin("fm_agent"):
+        raise ControlError(
+            "unknown_harness",
+            f"task {task.task} has harness '{recorded}', which has no verified control mechanics",
+            next_step="declare that harness in config/controlplane.toml",
+        )
+    return harness

@@ -1,0 +1,116 @@
+"""`fm-control <task> relaunch`: replace the agent, in the same worktree and if possible the same pane."""
+
+from __future__ import annotations
+
+from controlplane.agents import brief
+from controlplane.agents.plan import Plan, plan_launch, recorded_model
+from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
+from controlplane.agents.room import place_for_launch, require_room, wake_runtime
+from controlplane.agents.start import launch
+from controlplane.agents.stop import describe_stop, stop_processes
+from controlplane.endpoints.observe import Observation
+from controlplane.errors import ControlError, Refusal
+from controlplane.hookspecs import Choice
+from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.processes.table import Process
+from controlplane.store import files
+from controlplane.task import Task
+from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
+from controlplane.worktrees.provision import require_usable
+
+_KINDS = ("ship", "scout", "secondmate")
+
+
+def run(task: Task) -> Outcome:
+    open_task(task)
+    choice = _choose(task)
+    _require_relaunchable(task)
+    note = task.options.get("note")
+    old_text = brief.read_brief(choice.brief, task.task)
+    text = brief.with_note(old_text, note)
+    rewrites_brief = choice.notes_in_brief and text != old_text
+    if rewrites_brief:
+        files.require_real_folder(choice.brief.parent)
+
+    seen = task.observe()
+    previous = (task.journal.get("request") if is_rerun(task) else request_of(task))["from"]
+    if agent := finish_killed_launch(task, seen):
+        return _report(task, previous, agent, resumed=None)
+    resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if task.options.get("resume") else None
+    nearby = [*seen.agents, *filter(None, [seen.where.root])]
+    plan = plan_launch(task, choice, text, resume_with=resume_with, nearby=nearby)
+    require_room(task, seen)
+    if task.dry_run:
+        noting = [f"add the note to {choice.brief}"] if rewrites_brief else []
+        return dry_run("relaunch", task.task, _steps(task, seen, noting, plan))
+
+    with task.transaction(seen, intent="running", request={**request_of(task), "from": previous}):
+        seen = stop_processes(task, wake_runtime(task, seen), may_kill=task.force)
+        task.context.plugins.call("fm_stopped", call=task)
+        if rewrites_brief:
+            task.stage("note")
+            # Read again: the agent may have written there as it stopped.
+            brief.write_brief(choice.brief, brief.with_note(brief.read_brief(choice.brief, task.task), note))
+            task.changed("added the note")
+        agent = launch(task, plan, place_for_launch(task, seen))
+    return _report(task, previous, agent, resumed=plan.command.resumed)
+
+
+def _choose(task: Task) -> Choice:
+    record, options = task.record, task.options
+    recorded, family = record.get("harness", ""), recorded_harness(task)
+    effort = record.get("effort") or "default"
+    choice = Choice(
+        harness=family.name if family else recorded,
+        model=recorded_model(record),
+        effort=None if effort == "default" else effort,
+        brief=task.home.brief_path(task.task),
+        notes_in_brief=record.get("kind") != "secondmate",
+    )
+    if family and family.name != recorded and "harness" not in options:
+        raise ControlError(
+            "harness_ambiguous",
+            f"task {task.task} was started as '{recorded}', and its original launch command cannot be "
+            f"reconstructed from its recorded basename: a relaunch would substitute the canonical adapter "
+            f"'{family.name}'. Pass an explicit --harness",
+            next_step=f"fm-control {task.task} relaunch --harness {family.name}",
+        )
+    task.context.plugins.call("fm_choose", call=task, choice=choice)
+    if options.get("harness", choice.harness) != choice.harness:
+        choice.harness, choice.model, choice.effort = options["harness"], None, None
+    for name in ("model", "effort"):
+        if name in options:
+            setattr(choice, name, None if options[name] == "default" else options[name])
+    return choice
+
+
+def _require_relaunchable(task: Task) -> None:
+    if (kind := task.record.get("kind") or "ship") not in _KINDS:
+        raise ControlError("unknown_kind", f"task {task.task} has the unknown kind '{kind}'")
+    if task.journal.get("releasing"):
+        raise Refusal(
+            "unfinished_transaction",
+            f"a teardown of task {task.task} had begun to remove its worktree",
+            next_step=f"fm-teardown {task.task}",
+        )
+    require_usable(task)
+
+
+def _steps(task: Task, seen: Observation, noting: list[str], plan: Plan) -> list[str]:
+    waking = [] if seen.server_running else [f"start {task.backend.name} and reuse what it restores"]
+    opening = [] if seen.where.pane else [f"open a pane labelled {task.subject.labels[0]}: {seen.where.why}"]
+    return [*opening_steps(task), *waking, *describe_stop(task, seen), *noting, *opening, plan.describe()]
+
+
+def _report(task: Task, previous: str, agent: Process, *, resumed: bool | None) -> Outcome:
+    record = task.record
+    facts = {
+        "harness": record["harness"],
+        "from": previous,
+        "model": record["model"],
+        "effort": record["effort"],
+        "backend": task.backend.name,
+        "endpoint": task.target,
+        "worktree": record["worktree"],
+    }
+    return success_line("relaunched", task.task, facts, pid=agent.pid, resumed=resumed)

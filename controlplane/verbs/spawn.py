@@ -1,0 +1,297 @@
+"""`fm-spawn <task>`: a worktree, a brief, a pane, a record and an agent; or, on failure, none of them."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from controlplane.agents import brief, leftovers
+from controlplane.agents.membership import require_no_other_agent
+from controlplane.agents.plan import Plan, plan_launch
+from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
+from controlplane.agents.room import place_for_launch, require_room, wake_runtime
+from controlplane.agents.start import launch
+from controlplane.agents.stop import stop_processes
+from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
+from controlplane.errors import ControlError, as_control_error
+from controlplane.hookspecs import Capability, Choice, OwnedWorktree, Pane
+from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.processes.table import Process
+from controlplane.store import files
+from controlplane.store.home import default_home
+from controlplane.store.journal import Journal
+from controlplane.store.record import BINDING, FORMAT, Record
+from controlplane.task import Task
+from controlplane.verbs import spawn_defaults
+from controlplane.worktrees import provision
+
+
+def run(task: Task) -> Outcome:
+    home = task.home
+    if not task.dry_run and (home.path == default_home() or home.path.is_dir() or home.path.parent.is_dir()):
+        home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    elif not task.dry_run:
+        home.require()
+    task.take_control()
+    if finished := _deal_with_earlier_spawn(task):
+        return finished
+
+    _draft(task)
+    files.require_real_folder(home.brief_path(task.task).parent)
+    task.context.plugins.call("fm_check", call=task)
+    text = _brief_text(task)
+    plan = _plan(task, text)
+    _require_no_agent(task)
+    if task.dry_run:
+        return dry_run("spawn", task.task, _steps(task, plan))
+
+    try:
+        with task.transaction(None, intent="running", request=request_of(task), draft=task.record.text):
+            if _make_worktree(task):
+                plan = _plan(task, text)
+            _write_brief(task, text)
+            place = place_for_launch(task, task.observe())
+            agent = launch(task, plan, place)
+            task.journal.put(draft=None, brief=None)
+    except ControlError as failure:
+        if failure.code != "interrupted":
+            _undo_after(task, failure)
+        raise
+    return _report(task, place.pane, agent)
+
+
+def undo_killed_spawn(task: Task, journal: Journal) -> None:
+    """Take away what a spawn made before it could write its record."""
+    task.journal, task.published = journal, False
+    task.adopt(Record(task.home.record_path(task.task), journal.get("draft")))
+    leftovers.retry(task)
+    _undo(task)
+
+
+def _deal_with_earlier_spawn(task: Task) -> Outcome | None:
+    path = task.home.record_path(task.task)
+    journal = Journal(task.home.journal_path(task.task), None)
+    if not os.path.lexists(path):
+        if journal.get("draft") and not task.dry_run:
+            task.context.say(f"undoing an unfinished spawn of {task.task}")
+            undo_killed_spawn(task, journal)
+        return None
+    exists = ControlError(
+        "task_exists",
+        f"task {task.task} already exists: {path}",
+        next_step=f"fm-control {task.task} relaunch, or fm-teardown {task.task}, or choose another id",
+    )
+    if task.dry_run or journal.unfinished != "spawn":
+        raise exists
+    task.resolve()
+    leftovers.retry(task)
+    if task.journal.get("undoing"):
+        _undo(task)
+        return None
+    if not is_rerun(task):
+        raise exists
+    return _finish_killed_spawn(task)
+
+
+def _finish_killed_spawn(task: Task) -> Outcome:
+    seen = task.observe()
+    if (agent := finish_killed_launch(task, seen)) and seen.where.pane:
+        return _report(task, seen.where.pane, agent)
+    plan = _plan(task, brief.read_brief(task.home.brief_path(task.task), task.task))
+    require_room(task, seen)
+    with task.transaction(seen, draft=None, brief=None):
+        place = place_for_launch(task, stop_processes(task, wake_runtime(task, seen), may_kill=False))
+        agent = launch(task, plan, place)
+    return _report(task, place.pane, agent)
+
+
+def _draft(task: Task) -> None:
+    """Give the task a record that has no endpoint yet, and is not on disk."""
+    context, options = task.context, task.options
+    backend = spawn_defaults.backend(context, options.get("backend"))
+    where = provision.plan(
+        task.home,
+        task.config,
+        task.task,
+        options.get("project"),
+        options.get("base"),
+        options.get("worktree"),
+    )
+    scout, instance = options.get("scout"), os.urandom(6).hex()
+    fields = {
+        BINDING: task.task,
+        "worktree": where["worktree"],
+        "project": where["project"],
+        "harness": spawn_defaults.harness(context, options.get("harness")),
+        "kind": "scout" if scout else "ship",
+        **where,
+        **({"mode": None} if scout else {"yolo": "off"}),
+        "backend": None if backend.name == UNNAMED_BACKEND else backend.name,
+        "fm_format": FORMAT,
+        "fm_instance": instance,
+        "fm_unattended": "yes" if options.get("unattended") else "no",
+        ABANDONED: "none",
+    }
+    task.journal, task.published = Journal(task.home.journal_path(task.task), instance), False
+    task.adopt(Record(task.home.record_path(task.task)).changed(fields))
+    task.require(Capability.CREATE, Capability.SEND, Capability.CLOSE)
+    if Capability.WORKTREE in backend.capabilities:
+        if "worktree" in options:
+            raise ControlError(
+                "unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one"
+            )
+        if taken := _runtimes_worktree(task):
+            raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
+
+
+def _brief_text(task: Task) -> str:
+    path = task.home.brief_path(task.task)
+    if "prompt" in task.options:
+        return f"{task.options['prompt']}\n"
+    if not os.path.lexists(path):
+        return ""
+    task.warn(f"no --prompt or --brief was given, so the agent gets the brief that is already at {path}")
+    return brief.read_brief(path, task.task)
+
+
+def _plan(task: Task, text: str) -> Plan:
+    model, effort = (task.options.get(name, "default") for name in ("model", "effort"))
+    choice = Choice(
+        harness=task.record["harness"],
+        model=None if model == "default" else model,
+        effort=None if effort == "default" else effort,
+        brief=task.home.brief_path(task.task),
+    )
+    return plan_launch(task, choice, text)
+
+
+def _require_no_agent(task: Task) -> None:
+    seen = task.observe()
+    # An agent whose record was lost still carries the tag, wherever it works.
+    census = seen.census
+    ours = [each for tag, found in census.tagged.items() if tag.names(task.home, task.task) for each in found]
+    orphans = census.topmost(filter(census.harness_of, ours))
+    require_no_other_agent(task.subject, seen._replace(others=[*seen.others, *orphans]))
+
+
+def _make_worktree(task: Task) -> bool:
+    """Return whether it ended up elsewhere than planned."""
+    if "fm_base" not in task.record:
+        return False
+    planned = task.record["worktree"]
+    task.stage("worktree")
+    if Capability.WORKTREE in task.backend.capabilities:
+        made = task.backend.create_worktree(
+            task.server, task.subject.labels[0], task.record["fm_base"], task.record
+        )
+        _record_runtimes_worktree(task, made)
+    else:
+        if provided := task.context.plugins.call("fm_provide_worktree", call=task):
+            task.rewrite({"worktree": str(provided)})
+        provision.create(task)
+    task.changed("made the worktree")
+    task.stage("setup")
+    provision.prepare(task)
+    return task.record["worktree"] != planned
+
+
+def _runtimes_worktree(task: Task) -> OwnedWorktree | None:
+    return task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+
+
+def _record_runtimes_worktree(task: Task, made: OwnedWorktree) -> None:
+    from controlplane.programs import run as run_program
+
+    task.rewrite({"worktree": str(made.path), "fm_branch": None, **made.fields})
+    branch = run_program(["git", "-C", made.path, "symbolic-ref", "--short", "-q", "HEAD"], timeout=30)
+    task.rewrite({"fm_branch": branch.text.strip() or None})
+
+
+def _write_brief(task: Task, text: str) -> None:
+    path = task.home.brief_path(task.task)
+    if os.path.lexists(path) and "prompt" not in task.options:
+        return
+    # An earlier task with this id may have left its brief, which is kept.
+    earlier = path.with_name(f"brief.{task.journal.instance}.md") if os.path.lexists(path) else None
+    task.stage("brief", brief={"earlier": earlier and str(earlier)})
+    if earlier:
+        path.rename(earlier)
+    brief.write_brief(path, text)
+
+
+def _undo_after(task: Task, failure: ControlError) -> None:
+    try:
+        if task.journal.get("draft"):
+            leftovers.retry(task)
+            _undo(task)
+    except (ControlError, OSError) as second:
+        failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
+        failure.next_step = f"run the same command again, or fm-teardown {task.task}"
+    else:
+        task.context.changes.clear()
+        failure.next_step = "remove the cause, then run the same command again"
+
+
+def _undo(task: Task) -> None:
+    from controlplane.verbs import teardown
+
+    stage = task.journal.get("stage")
+    task.journal.put(undoing=True)
+    was_asked = stage == "worktree" and Capability.WORKTREE in task.backend.capabilities
+    if was_asked and (made := _runtimes_worktree(task)):
+        _record_runtimes_worktree(task, made)
+    forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
+    try:
+        # An adopted worktree is the user's, and one that was only planned may be anybody's by now.
+        made_one = "fm_base" in task.record and stage != "begin"
+        workspace = teardown.workspace_of(task) if made_one else None
+        if workspace:
+            workspace.check()
+        facts = teardown.take_away(task, workspace, task.observe())
+    finally:
+        task.force = forced
+    if facts.get("restore"):
+        task.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
+    _undo_brief(task)
+    teardown.remove_state(task)
+
+
+def _undo_brief(task: Task) -> None:
+    if (written := task.journal.get("brief")) is None:
+        return
+    path = task.home.brief_path(task.task)
+    if not written["earlier"]:
+        files.remove(path)
+        if path.parent.is_dir() and not any(path.parent.iterdir()):
+            path.parent.rmdir()
+    elif os.path.lexists(written["earlier"]):
+        Path(written["earlier"]).replace(path)
+
+
+def _steps(task: Task, plan: Plan) -> list[str]:
+    record = task.record
+    worktree = f"adopt the worktree {record['worktree']}"
+    if Capability.WORKTREE in task.backend.capabilities:
+        worktree = f"have {task.backend.name} make a worktree at {record['fm_base']}"
+    elif "fm_base" in record:
+        worktree = f"make the worktree {record['worktree']} on {record['fm_branch']} at {record['fm_base']}"
+    return [
+        worktree,
+        f"write {plan.choice.brief}",
+        f"open a {task.backend.name} pane labelled {task.subject.labels[0]}",
+        f"write {record.path}",
+        plan.describe(),
+    ]
+
+
+def _report(task: Task, pane: Pane, agent: Process) -> Outcome:
+    record = task.record
+    keys = ("harness", "kind", "mode", "yolo", "window", "worktree")
+    attach = None
+    if Capability.ATTACH in task.backend.capabilities:
+        attach = shlex.join(task.backend.attach_command(task.server, pane))
+        task.context.say(f"attach with: fm-control {task.task} attach   (or: {attach})")
+    facts = {key: record[key] for key in keys if key in record}
+    more = {"backend": task.backend.name, "endpoint": task.target, "pid": agent.pid, "attach": attach}
+    return success_line("spawned", task.task, facts, **more)

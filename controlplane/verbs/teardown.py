@@ -1,0 +1,196 @@
+"""`fm-teardown <task>`: check, stop, check again, rescue, close, remove; the record goes last."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from controlplane.agents.launcher import clear_folder
+from controlplane.agents.membership import pane_jobs, require_no_other_agent, strangers_in
+from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import close_pane, require_known
+from controlplane.errors import ControlError, Refusal, as_control_error
+from controlplane.hookspecs import Capability, Workspace
+from controlplane.outcome import Outcome, dry_run
+from controlplane.processes.table import Process
+from controlplane.store import files
+from controlplane.store.journal import Journal
+from controlplane.task import Task
+from controlplane.verbs.opening import open_task, opening_steps
+
+
+def run(task: Task) -> Outcome:
+    task.take_control()
+    if finished := _finish_after_the_record(task):
+        return finished
+    open_task(task)
+    workspace = workspace_of(task)
+    seen = task.observe()
+    _check(task, workspace, seen)
+    if task.dry_run:
+        return dry_run("teardown", task.task, _steps(task, workspace, seen))
+
+    with task.transaction(seen):
+        task.context.plugins.call("fm_begin_teardown", call=task)
+        facts = take_away(task, workspace, seen)
+        outcome = _report(task, facts)
+        remove_state(task, outcome=outcome)
+    if restore := facts.get("restore"):
+        task.context.say(f"teardown: work was rescued; to bring it back: {restore}")
+    try:
+        extra = [line for lines in task.context.plugins.call("fm_torn_down", call=task) for line in lines]
+    except (ControlError, OSError) as error:
+        task.warn(as_control_error(error).message)
+        extra = []
+    return Outcome([*outcome.lines, *extra], {**outcome.data, "notes": extra})
+
+
+def workspace_of(task: Task) -> Workspace:
+    plugins = task.context.plugins
+    workspace: Workspace | None = plugins.call("fm_workspace", call=task)
+    if workspace:
+        return workspace
+    if task.record.get("kind") == "secondmate":
+        raise Refusal(
+            "unsupported",
+            f"task {task.task} is a secondmate, and no plugin that can retire one is on",
+            next_step="fm-fleet plugins",
+        )
+    from controlplane.worktrees.workspace import GitWorkspace
+
+    def wired() -> list[str]:
+        return [path for paths in plugins.call("fm_wired_files", call=task) for path in paths]
+
+    def remove() -> None:
+        task.backend.remove_worktree(task.server, task.record)
+
+    return GitWorkspace(task, wired, remove if _runtime_has_the_worktree(task) else None)
+
+
+def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Mapping[str, Any]:
+    """Stop the task's processes, rescue its work, close its pane and release its files."""
+    os.chdir("/")  # the caller may stand in the worktree
+    task.journal.put(intent="stopped")
+    after = stop_processes(task, seen, may_kill=True, also=_jobs(seen))
+    if workspace:
+        if after is not seen:
+            task.stage("recheck")
+            _check(task, workspace, after)
+        task.stage("rescue")
+        workspace.preserve()
+
+    task.stage("close")
+    seen = task.observe()
+    require_known(task, seen)
+    if seen.agents:
+        raise ControlError("agent_alive", f"{seen.agents[0]} has been started in the task's pane meanwhile")
+    if workspace and workspace.owned:
+        require_no_other_agent(task.subject, seen)
+        for stranger in strangers_in(task.subject.worktree, task, seen):
+            task.warn(f"{stranger} stands in the worktree; it is not the task's and was left running")
+    _close(task, seen)
+
+    if workspace is None:
+        return {}
+    task.stage("release", releasing=True)
+    try:
+        return workspace.release()
+    except Refusal:
+        task.journal.put(releasing=None)
+        raise
+
+
+def remove_state(task: Task, outcome: Outcome | None = None) -> None:
+    """With `outcome`, a rerun that finds the record gone but the journal left can still report it."""
+    task.stage("state", outcome=outcome and outcome._asdict())
+    task.context.plugins.call("fm_clean_up", call=task)
+    clear_folder(task.home.launch_folder(task.task))
+    if task.published:
+        files.remove(task.record.path)
+    task.journal.remove()
+
+
+def _check(task: Task, workspace: Workspace, seen: Observation) -> None:
+    require_known(task, seen)
+    if seen.where.pane or seen.where.husk:
+        task.require(Capability.CLOSE)
+    workspace.check()
+    if workspace.owned:
+        require_no_other_agent(task.subject, seen)
+
+
+def _runtime_has_the_worktree(task: Task) -> bool:
+    if Capability.WORKTREE not in task.backend.capabilities:
+        return False
+    found = task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+    if found and os.path.realpath(found.path) != task.subject.worktree:
+        raise Refusal(
+            "worktree_mismatch",
+            f"{task.backend.name} has the worktree of task {task.task} at {found.path}, "
+            f"not at the recorded {task.record['worktree']}; preserving task state.",
+            next_step=f"correct {shlex.quote(str(task.record.path))}",
+        )
+    return found is not None
+
+
+def _jobs(seen: Observation) -> Sequence[Process]:
+    """They would end with the pane anyway. Stopped first, whatever they write is still checked."""
+    return pane_jobs(seen.where.root, seen.census) if seen.where.root else ()
+
+
+def _close(task: Task, seen: Observation) -> None:
+    where = seen.where
+    if pane := where.pane or where.husk:
+        there = seen.census.on_terminal(where.root) if where.root else []
+        shells = [each for each in there if each.pid != os.getpid() and not seen.census.is_shared(each)]
+        close_pane(task, pane)
+        if not wait_until_gone(task, shells, task.context.limits.settle_wait):
+            stop_tools(task, shells)
+    elif where.state == "foreign":
+        task.warn(f"no pane was closed: {where.why}")
+
+
+def _finish_after_the_record(task: Task) -> Outcome | None:
+    if os.path.lexists(task.home.record_path(task.task)):
+        return None
+    journal = Journal(task.home.journal_path(task.task), None)
+    if journal.get("draft") and not task.dry_run:
+        from controlplane.verbs.spawn import undo_killed_spawn
+
+        undo_killed_spawn(task, journal)
+        return Outcome([f"teardown {task.task} complete (unfinished spawn)"], _result(task))
+    if not (outcome := journal.get("outcome")):
+        return None
+    if task.dry_run:
+        return dry_run("teardown", task.task, [f"remove {journal.path}"])
+    journal.remove()
+    return Outcome(**outcome)
+
+
+def _steps(task: Task, workspace: Workspace, seen: Observation) -> list[str]:
+    pane = seen.where.pane or seen.where.husk
+    listed: list[Sequence[Path]] = task.context.plugins.call("fm_state_files", call=task)
+    own = [task.home.launch_folder(task.task), task.journal.path, task.record.path]
+    state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
+    return [
+        *opening_steps(task),
+        *describe_stop(task, seen, _jobs(seen)),
+        f"close pane {pane.id} ({task.target})" if pane else f"close no pane: {seen.where.why}",
+        *workspace.preview(),
+        *(f"remove {path}" for path in state),
+    ]
+
+
+def _result(task: Task) -> dict[str, Any]:
+    return {"result": "complete", "task": task.task}
+
+
+def _report(task: Task, facts: Mapping[str, Any]) -> Outcome:
+    worktree = task.record["worktree"]
+    place = f"worktree left to task {facts['left_to']}" if facts.get("left_to") else f"worktree {worktree}"
+    data = {**_result(task), "backend": task.backend.name, "endpoint": task.target, "worktree": worktree}
+    return Outcome([f"teardown {task.task} complete (window {task.target}, {place})"], {**data, **facts})
