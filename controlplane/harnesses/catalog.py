@@ -10,6 +10,7 @@ from controlplane.errors import ControlError
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
 from controlplane.processes.matcher import Matcher
+from controlplane.store.config import FILE_NAME
 from controlplane.text import suggestion
 
 if TYPE_CHECKING:
@@ -44,4 +45,14 @@ class Catalog:
 
 
 def load_catalog(context: Context) -> Catalog:
-    return Catalog(BUILT_IN)
+    """The built-in harnesses, then the plugins', then the home's; each may override what came before."""
+    known = {harness.name: harness for harness in BUILT_IN}
+    hooked = reversed(context.plugins.call("fm_harnesses"))
+    sources = [("a plugin's fm_harnesses hook", tables) for tables in hooked]
+    if tables := context.config.get("harnesses"):
+        sources.append((str(context.home.config / FILE_NAME), tables))
+    for source, tables in sources:
+        from controlplane.harnesses.declared import declare
+
+        declare(known, tables, source)
+    return Catalog(known.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,7 +25,7 @@ def find_program(harness: Harness, search_paths: Sequence[str | None] = (None,))
     """The harness's executable on the first of these PATH values that has it. None is the caller's."""
     for search_path in search_paths:
         for name in harness.programs:
-            if found := shutil.which(name, path=search_path):
+            if found := shutil.which(os.path.expanduser(name), path=search_path):
                 return Path(found).absolute()
     return None
 
@@ -42,15 +44,32 @@ def build_command(
     call: Call, harness: Harness, choice: Choice, launch: Launch, *, unattended: bool, resume_with: str | None
 ) -> Command:
     """`resume_with` is the prompt for the task's own last conversation, or None to start a new one."""
-    argv = [str(launch.program), *harness.arguments, *(harness.unattended if unattended else ())]
-    if choice.model:
-        argv += _filled(harness.model, "model", choice.model)
-    if choice.effort:
-        argv += _filled(harness.effort, "effort", choice.effort)
-    argv += launch.arguments
+    arguments = _filled(harness.arguments, "worktree", call.record["worktree"])
+    argv = [str(launch.program), *arguments, *(harness.unattended if unattended else ())]
+    argv += [*_model_and_effort(call, harness, choice), *launch.arguments]
     if launch.prompt:
-        argv += _filled(harness.prompt, "prompt", launch.prompt)
-    return Command(argv, {**harness.environment, **launch.environment}, {})
+        argv += _filled(harness.prompt, "prompt", _as_text(launch.prompt))
+    environment = {**harness.environment, **(harness.unattended_environment if unattended else {})}
+    return Command(argv, {**environment, **launch.environment}, {})
+
+
+def _model_and_effort(call: Call, harness: Harness, choice: Choice) -> list[str]:
+    words = []
+    if choice.model and harness.model:
+        words += _filled(harness.model, "model", choice.model)
+    elif choice.model:
+        call.warn(f"{harness.name} takes no model option, so the model '{choice.model}' is not passed on")
+    if choice.effort and harness.effort and choice.effort in harness.efforts:
+        words += _filled(harness.effort, "effort", harness.effort_names.get(choice.effort, choice.effort))
+    elif choice.effort:
+        takes = f"only the efforts {', '.join(harness.efforts)}" if harness.effort else "no effort option"
+        call.warn(f"{harness.name} takes {takes}, so the effort '{choice.effort}' is not passed on")
+    return words
+
+
+def _as_text(prompt: str) -> str:
+    """A space in front keeps it from being an option, an @file or a subcommand. `--` does only the first."""
+    return f" {prompt}" if re.match(r"[-@]|[a-z][a-z0-9_-]*\Z", prompt) else prompt
 
 
 def _filled(template: Sequence[str], name: str, value: str) -> list[str]:

@@ -1,11 +1,14 @@
-"""How to recognise, launch and interrupt one agent program."""
+"""How to recognise, launch, interrupt and resume one agent program."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from controlplane.hookspecs import Activity
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra")
 KEYS = {"escape": b"\x1b", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
@@ -16,9 +19,9 @@ class Harness(NamedTuple):
     """Every field but `name` is also a key of a `[harnesses.<name>]` table."""
 
     name: str
-    #: Names of its executable or script; `*` is a wildcard. The first one found on PATH is launched.
+    #: Names or paths of its executable or script. The first one that is found is launched.
     programs: Sequence[str]
-    #: Ends of the resolved path of its executable or script, in whole components.
+    #: Ends of the resolved path of its executable or script, in whole components; `*` is a wildcard.
     packages: Sequence[str] = ()
     #: First arguments that make it a daemon which several tasks share, and no agent.
     daemon_commands: Sequence[str] = ()
@@ -30,17 +33,26 @@ class Harness(NamedTuple):
     arguments: Sequence[str] = ()
     environment: Mapping[str, str] = _NOTHING
     unattended: Sequence[str] = ()
+    unattended_environment: Mapping[str, str] = _NOTHING
     model: Sequence[str] = ()
     effort: Sequence[str] = ()
     efforts: Sequence[str] = EFFORTS
+    #: Its own words for those efforts that it calls something else.
+    effort_names: Mapping[str, str] = _NOTHING
+    #: Empty if it takes no prompt as an argument. The prompt is then typed, once `ready` shows.
     prompt: Sequence[str] = ("{prompt}",)
     #: What shows that it is up: "raw" (it took the terminal), "alive", or a pattern on the screen.
     up: str = "raw"
 
     interrupt: Sequence[str] = ("escape",)
     interrupt_gap: float = 0.2
+
+    #: A pattern on the screen once its input box takes text.
+    ready: str = ""
     #: A pattern on the screen while a turn runs.
     working: str = ""
+    #: Patterns of questions that hold up a turn, and that an interrupt may dismiss.
+    blocked: Sequence[str] = ()
     #: Patterns, by name, of dialogs that we report and never answer.
     dialogs: Mapping[str, str] = _NOTHING
 
@@ -49,7 +61,23 @@ class Harness(NamedTuple):
         return [KEYS[key] for key in self.interrupt]
 
     def dialog_on(self, screen: str) -> str | None:
-        return next((name for name, pattern in self.dialogs.items() if re.search(pattern, screen)), None)
+        return next((name for name, pattern in self.dialogs.items() if shows(pattern, screen)), None)
+
+    def is_ready(self, screen: str) -> bool:
+        return shows(self.ready, screen)
 
     def is_working(self, screen: str) -> bool:
-        return bool(self.working and re.search(self.working, screen))
+        return shows(self.working, screen)
+
+    def activity(self, screen: str) -> Activity | None:
+        """What the screen shows it doing, or None if that cannot be told."""
+        if self.dialog_on(screen) or any(shows(pattern, screen) for pattern in self.blocked):
+            return "blocked"
+        if self.is_working(screen):
+            return "working"
+        return "idle" if self.working and self.is_ready(screen) else None
+
+
+def shows(pattern: str, screen: str) -> bool:
+    """Whether a declared pattern is on the screen. `^` and `$` stand for the ends of a line."""
+    return bool(pattern and re.search(pattern, screen, re.MULTILINE))

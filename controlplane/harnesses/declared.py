@@ -1,0 +1,130 @@
+"""Harnesses that a user or a plugin declares: checking a table, and laying it over what is there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from controlplane.errors import ControlError
+from controlplane.harnesses.harness import EFFORTS, KEYS, Harness
+from controlplane.store.config import check_shape
+from controlplane.text import suggestion
+
+_SHAPE: dict[str, object] = {
+    "like": str,
+    "programs": [str],
+    "packages": [str],
+    "daemon_commands": [str],
+    "standalone_flag": str,
+    "names_by_prefix": bool,
+    "arguments": [str],
+    "environment": {"*": str},
+    "unattended": [str],
+    "unattended_environment": {"*": str},
+    "model": [str],
+    "effort": [str],
+    "efforts": [str],
+    "effort_names": {"*": str},
+    "prompt": [str],
+    "up": str,
+    "interrupt": [str],
+    "interrupt_gap": float,
+    "ready": str,
+    "working": str,
+    "blocked": [str],
+    "dialogs": {"*": str},
+}
+_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
+# The placeholder that each of these lists must hold, unless it is empty.
+_PLACEHOLDERS = {"model": "{model}", "effort": "{effort}", "prompt": "{prompt}"}
+_LONGEST_GAP = 10
+
+Fault = tuple[str, str]  # a key, and what is wrong with it
+
+
+def declare(known: dict[str, Harness], tables: object, source: str) -> None:
+    """Add each table to `known`, or replace the keys that it gives. An error names `source` and the key."""
+    checked: Any = _plain(tables)
+    check_shape(checked, {"*": _SHAPE}, source, "harnesses")
+    for name, table in checked.items():
+        like = table.pop("like", None)
+        if not re.fullmatch(_NAME, name) or name == "default":
+            raise _bad(source, name, "cannot be the name of a harness")
+        if like is not None and like not in known:
+            raise _bad(source, f"{name}.like", f"names no harness{suggestion(like, known)}")
+        base = known.get(like or name, Harness(name, ()))
+        harness = base._replace(**{"name": name, **table})
+        if not harness.programs:
+            hint = "" if name in known else suggestion(name, known)
+            raise _bad(source, f"{name}.programs", f"must name a program{hint}")
+        for key, fault in (*_recognition_faults(harness), *_launch_faults(harness), *_screen_faults(harness)):
+            raise _bad(source, f"{name}.{key}", fault)
+        known[name] = harness
+
+
+def _bad(source: str, key: str, fault: str) -> ControlError:
+    return ControlError("bad_config", f"{source}: 'harnesses.{key}' {fault}")
+
+
+def _plain(value: object) -> object:
+    """A copy in TOML's types, since a plugin may use tuples and any mapping."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _recognition_faults(harness: Harness) -> Iterator[Fault]:
+    from controlplane.processes.matcher import Matcher
+
+    # A harness that took in shells would make every pane look like an agent, and `exit` would stop it.
+    matcher = Matcher([harness])
+    for program in ("sh", "bash", "zsh", "fish", "node", "python3", "env"):
+        if matcher.match(_Bare(program)):
+            key = "programs" if Matcher([harness._replace(packages=())]).match(_Bare(program)) else "packages"
+            yield key, f"would take every '{program}' for an agent; name the agent's own script"
+    for position, program in enumerate(harness.programs):
+        if not program or program.endswith("/") or ("/" in program and program[0] not in "/~"):
+            yield f"programs[{position}]", "must be a program's name, or a path that begins with / or ~"
+
+
+class _Bare:
+    """A program that runs with no arguments."""
+
+    cwd = None
+
+    def __init__(self, name: str) -> None:
+        self.argv, self.exe = [name], f"/usr/bin/{name}"
+
+
+def _launch_faults(harness: Harness) -> Iterator[Fault]:
+    for key, placeholder in _PLACEHOLDERS.items():
+        if (words := getattr(harness, key)) and not any(placeholder in word for word in words):
+            yield key, f"must hold {placeholder}, or be empty"
+    for key in ("environment", "unattended_environment"):
+        for variable in getattr(harness, key):
+            if not (variable.isascii() and variable.isidentifier()):
+                yield f"{key}.{variable}", "cannot be the name of an environment variable"
+    for key, choices in (("efforts", EFFORTS), ("effort_names", EFFORTS), ("interrupt", tuple(KEYS))):
+        for word in getattr(harness, key):
+            if word not in choices:
+                yield key, f"has '{word}', which is not one of {', '.join(choices)}"
+    if not 0 <= harness.interrupt_gap <= _LONGEST_GAP:
+        yield "interrupt_gap", f"must be from 0 to {_LONGEST_GAP} seconds"
+    if not harness.prompt and not harness.ready:
+        yield "ready", "must say when a prompt may be typed"
+
+
+def _screen_faults(harness: Harness) -> Iterator[Fault]:
+    patterns = {
+        "up": harness.up,
+        **{key: pattern for key in ("ready", "working") if (pattern := getattr(harness, key))},
+        **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},
+        **{f"dialogs.{name}": pattern for name, pattern in harness.dialogs.items()},
+    }
+    for key, pattern in patterns.items():
+        try:
+            if re.search(pattern, "", re.MULTILINE):
+                yield key, "would match an empty screen"
+        except (re.error, RecursionError, OverflowError) as error:
+            yield key, f"is not a valid pattern: {error}"
