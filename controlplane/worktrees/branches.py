@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from controlplane.worktrees import layout
@@ -24,9 +25,14 @@ def branch_for(task: str) -> str:
 
 
 def own_branch(task: str, record: Mapping[str, str]) -> str:
-    """The only branch that teardown may delete. A record cannot name one outside `fm/`."""
+    """The only branch that teardown may delete. A record cannot name one that is plainly a person's."""
     recorded = record.get("fm_branch", "")
-    return recorded if recorded.startswith(PREFIX) else branch_for(task)
+    return recorded if is_task_branch(recorded) else branch_for(task)
+
+
+def is_task_branch(name: str) -> bool:
+    """Ours are `fm/<id>`; a runtime that makes its own names it after the label, as in `me/fm-<id>`."""
+    return name.startswith(PREFIX) or name.rpartition("/")[2].startswith("fm-")
 
 
 class Refs:
@@ -45,11 +51,14 @@ class Refs:
     def branch(self, name: str | None) -> str | None:
         return self.tips.get(f"{HEADS}{name}") if name else None
 
+    def forget(self, branch: str | None) -> None:
+        self.tips.pop(f"{HEADS}{branch}", None)
+
     @property
     def per_worktree(self) -> dict[str, str]:
         return {name: tip for name, tip in self.tips.items() if name.startswith(_PER_WORKTREE)}
 
-    @property
+    @cached_property
     def default(self) -> str | None:
         """What `origin/HEAD` names, else `main`, else `master`, else the primary checkout's branch."""
         if target := self.symbolic.get("refs/remotes/origin/HEAD"):

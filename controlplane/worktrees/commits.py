@@ -64,15 +64,15 @@ def lone(git: Git, tips: Iterable[str], holders: Sequence[str]) -> list[str]:
     return [row[0] for row in rows if row[0] not in parents]
 
 
-def lasting_branches(refs: branches.Refs, doomed: str | None) -> list[str]:
+def lasting_branches(refs: branches.Refs, doomed: Sequence[str | None]) -> list[str]:
     """The tips of the branches that stay. Another task's branch may be deleted at this very moment."""
     return [
         tip
         for name, tip in refs.tips.items()
         if name.startswith(branches.HEADS)
-        and not name.startswith(branches.HEADS + branches.PREFIX)
+        and not branches.is_task_branch(name.removeprefix(branches.HEADS))
         and name not in refs.symbolic
-        and name != f"{branches.HEADS}{doomed}"
+        and name.removeprefix(branches.HEADS) not in doomed
     ]
 
 

@@ -136,7 +136,7 @@ def _read_index(found: Survey, index: bytes, root: Path) -> list[str]:
 
 
 def _read_status(found: Survey, entries: list[str], wired: Collection[str]) -> list[str]:
-    ignored = []
+    ignored: list[str] = []
     for entry in entries:
         kind, _, rest = entry.partition(" ")
         if kind == "#":
@@ -149,7 +149,7 @@ def _read_status(found: Survey, entries: list[str], wired: Collection[str]) -> l
         elif kind == "u":
             found.edited.append(rest.split(" ", 9)[9])
         else:
-            (in_index, on_disk), path = rest[:2], rest.split(" ", 7)[7]
+            in_index, on_disk, path = rest[0], rest[1], rest.split(" ", 7)[7]
             if in_index != ".":
                 found.staged.append(path)
             if on_disk != ".":

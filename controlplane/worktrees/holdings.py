@@ -43,8 +43,8 @@ class Holdings:
     def tips(self) -> dict[str, str | None]:
         """The commits that have to have landed, each with its branch."""
         private = (tip for name, tip in self.own_refs.items() if name.startswith("refs/worktree/"))
-        named = {self.found.head: self.checked_out, self.branch_tip: self.branch}
-        return {tip: name for tip, name in {**dict.fromkeys(private), **named}.items() if tip}
+        named = [(self.found.head, self.checked_out), (self.branch_tip, self.branch)]
+        return dict.fromkeys(private) | {tip: name for tip, name in named if tip}
 
     def history(self, *, of_head: bool = True) -> commits.History:
         names = ["HEAD"] if of_head and self.found.head else []

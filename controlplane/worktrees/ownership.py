@@ -69,8 +69,11 @@ def taken_by(home: Home, task: str, worktree: Path, others: list[Claim]) -> str 
         return holder
     if pool.read_owner(worktree):
         return None  # the owner file names this task, so any other record is stale
-    if rival := next((claim for claim in others if same_place(claim.path, worktree)), None):
-        return rival.task
+    rivals = [claim.task for claim in others if same_place(claim.path, worktree)]
+    if (slot := pool.find_slot(worktree)) and slot.leased and task not in rivals:
+        return None  # and so does the lease
+    if rivals:
+        return rivals[0]
     directory = layout.git_dir(worktree)
     marked = _values(directory / MARK) if directory else {}
     owner = pool.Owner(marked.get("task", ""), marked.get("home", ""))

@@ -54,6 +54,7 @@ def create(call: Call) -> None:
             Git.with_hooks(project).run(*add)
             call.changed(f"made the worktree {worktree} on branch {branch}")
         elif branches.branch_at(_linked(worktree, project, common)) != branch:
+            _require_unclaimed(call.home, call.task, worktree)
             Git.with_hooks(worktree).run("switch", "--quiet", "--no-track", "--create", branch, base)
             call.changed(f"put the worktree {worktree} on a new branch {branch}")
     ownership.mark(call.home, call.task, _linked(worktree, project, common))
@@ -135,11 +136,15 @@ def _primary_checkout(start: Path, common: Path) -> Path:
 
 def _adoption(home: Home, task: str, worktree: Path, project: Path, common: Path) -> dict[str, str]:
     directory = _linked(worktree, project, common)
-    if holder := ownership.taken_by(home, task, worktree, ownership.other_claims(home, task)):
-        raise Refusal("worktree_taken", f"worktree {worktree} already belongs to task {holder}")
+    _require_unclaimed(home, task, worktree)
     branch = branches.branch_for(task)
     own = {"fm_branch": branch} if branches.branch_at(directory) == branch else {}
     return {"worktree": str(worktree), **own}
+
+
+def _require_unclaimed(home: Home, task: str, worktree: Path) -> None:
+    if holder := ownership.taken_by(home, task, worktree, ownership.other_claims(home, task)):
+        raise Refusal("worktree_taken", f"worktree {worktree} already belongs to task {holder}")
 
 
 def _linked(worktree: Path, project: Path, common: Path) -> Path:

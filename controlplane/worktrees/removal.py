@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypedDict
 
@@ -72,6 +72,11 @@ def is_same_folder(worktree: Path, begun: Begun) -> bool:
     return not paths or any(
         (worktree / path).lstat().st_mtime_ns <= begun["at"] + _CLOCK_TICK for path in paths
     )
+
+
+def without_excuses(begun: Begun) -> Begun:
+    """The note as it stands once the rescue that it rested on has been pruned."""
+    return {**begun, "at": 0, "index": 0}
 
 
 def survey_remains(
@@ -145,6 +150,28 @@ def remove_worktree(project: Path, holdings: Holdings, *, resumed: bool) -> None
         worktree.rmdir()
     if git_dir:
         Git(project).run("worktree", "remove", "--force", worktree)
+    _require_gone(worktree)
+
+
+def remove_through(remover: Callable[[], None], project: Path, holdings: Holdings, *, resumed: bool) -> None:
+    """Have the runtime remove its worktree. It must not take along a branch that is not the task's."""
+    git, worktree, tip = Git(project), holdings.root, holdings.found.head
+    if resumed and not (worktree / ".git").exists():
+        remove_worktree(project, holdings, resumed=True)
+    stays = holdings.checked_out != holdings.branch or holdings.branch_stays_because
+    branch = f"refs/heads/{holdings.checked_out}" if holdings.checked_out and stays and tip else None
+    if branch and tip:
+        holdings.git.attempt("update-ref", "--no-deref", "HEAD", tip)
+    try:
+        remover()
+    finally:
+        if branch and tip:
+            git.attempt("update-ref", branch, tip, "")  # only if it is gone
+            holdings.git.attempt("symbolic-ref", "HEAD", branch)  # only if the worktree is not
+    _require_gone(worktree)
+
+
+def _require_gone(worktree: Path) -> None:
     if os.path.lexists(worktree):
         raise ControlError("worktree_stays", f"worktree {worktree} is still there after its removal")
 

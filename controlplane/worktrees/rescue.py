@@ -23,8 +23,18 @@ VERSION = 1
 _MANIFEST = "rescue.json"
 _SMALL_FILE = files.MEBIBYTE
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
-_NOT_STATE = {"gitdir", "commondir", "locked", "modules", "fm-owner", "HEAD"}
-_KEYS = {"complete", "created", "project", "worktree", "refs", "head", "checked_out", "deleted", "kept"}
+_NOT_STATE = {"gitdir", "commondir", "locked", "modules", "fm-owner", "HEAD", "reftable"}
+_KEYS = {
+    "complete",
+    "project",
+    "refs",
+    "head",
+    "checked_out",
+    "branch",
+    "branch_tip",
+    "deleted",
+    "submodules",
+}
 
 
 class Rescue:
@@ -37,6 +47,10 @@ class Rescue:
         self.folder = _shelf(home, task) / str(number)
         self.files = self.folder / "files"
         self.state = self.folder / "git"
+
+    @property
+    def has_manifest(self) -> bool:
+        return os.path.lexists(self.folder / _MANIFEST)
 
     def read(self) -> dict[str, Any]:
         path = self.folder / _MANIFEST
@@ -72,8 +86,8 @@ class Rescue:
             manifest["complete"]
             and kept == manifest["refs"]
             and not beyond(holdings.git, lone, kept.values(), "-1")
-            and (manifest["index"] == found.index or not (found.staged or found.conflicts))
-            and found.operation in (None, manifest["operation"])
+            and (manifest.get("index") == found.index or not (found.staged or found.conflicts))
+            and found.operation in (None, manifest.get("operation"))
             and set(found.deleted) <= set(manifest["deleted"])
             and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.changed)
             and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.private)
@@ -125,7 +139,8 @@ def make(
         files.private_folder(folder)
     rescue.folder.mkdir(mode=0o700)
     try:
-        manifest = _describe(task, project, holdings) | {"over": over}
+        manifest = _describe(task, project, holdings)
+        manifest["over"] = over
         tips = _fill(rescue, holdings) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
         named = {"head": holdings.found.head, "branch": holdings.branch_tip}
         tips = {name: tip for name, tip in tips.items() if tip not in named.values()}
@@ -180,6 +195,8 @@ def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
         root, rescue.files, [*(path for path in changed if path not in small), *holdings.private], link=True
     )
     tree.copy(root, rescue.files, small)
+    # A checkout passes over these, changed or not.
+    tree.copy(root, rescue.files, tree.leaves(root, set(holdings.found.concealed) - small), link=True)
     if git_dir is None:
         return {}
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
@@ -220,7 +237,7 @@ def prune(home: Home, task: str, dry_run: bool) -> list[dict[str, Any]]:
     """Delete a task's rescues, or the one named `<task>@<number>`, for good. Return what they were."""
     chosen = select(home, task)
     summaries = [_summary(rescue) for rescue in chosen]
-    manifests = [rescue.read() if (rescue.folder / _MANIFEST).exists() else None for rescue in chosen]
+    manifests = [rescue.read() if rescue.has_manifest else None for rescue in chosen]
     for rescue, manifest in () if dry_run else zip(chosen, manifests, strict=True):
         for folder in (rescue.folder.parent, rescue.folder):
             files.require_real_folder(folder)

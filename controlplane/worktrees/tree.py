@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from controlplane.errors import Refusal
@@ -80,7 +80,7 @@ def _mounts_in(root: Path) -> list[str]:
     return [point for point in map(os.fsdecode, points) if f"{point}/".startswith(f"{root}/")]
 
 
-def leaves(root: Path, paths: Iterable[str]) -> Iterator[str]:
+def leaves(root: Path, paths: Iterable[str], but: Container[str] = ()) -> Iterator[str]:
     """Each file and link at or below `paths`, and each empty folder with a slash after it.
 
     Sockets, FIFOs and devices hold no data, and are left out.
@@ -88,6 +88,8 @@ def leaves(root: Path, paths: Iterable[str]) -> Iterator[str]:
     pending = [path.rstrip("/") for path in paths]
     while pending:
         path = pending.pop()
+        if path in but:
+            continue
         try:
             mode = os.lstat(root / path).st_mode
             names = os.listdir(root / path) if stat.S_ISDIR(mode) else None

@@ -117,8 +117,11 @@ class GitWorkspace:
         site, holdings = self.site, self._holdings
         if self.owned:
             self._remove(site, holdings)
+        branch = branches.own_branch(call.task, call.record)
         if not site.left_to:
             pool.clear_owner(site.worktree, call.task)
+        elif site.common and Git(site.project).commit(branches.HEADS + branch):
+            call.warn(f"kept the branch {branch}, since the worktree is left to {site.left_to}")
         deleted = self._delete_branch(holdings) if holdings else None
         tasktmp.remove(call)
         result = {"left_to": site.left_to, "deleted_branch": deleted}
@@ -143,7 +146,9 @@ class GitWorkspace:
                     raise
         if site.begun and site.resumed and site.present:
             kept = self._rescue()
-            found = removal.survey_remains(root, git_dir, site.begun, found, kept.files if kept else None)
+            pruned = call.recall("worktree.rescue") and not kept
+            begun = removal.without_excuses(site.begun) if pruned else site.begun
+            found = removal.survey_remains(root, git_dir, begun, found, kept.files if kept else None)
             found.nested = [path for path in found.nested if path not in wired]
         found = found or (dirty.survey_index(git_dir) if git_dir else dirty.Survey())
         refs = branches.Refs(git, common)
@@ -185,7 +190,7 @@ class GitWorkspace:
                 "uncommitted_work",
                 f"worktree {holdings.root} has uncommitted changes.",
                 details=["uncommitted changes present", *risks[:_RISKS_SHOWN], *more],
-                next_step=f"commit or discard them, or keep them as a rescue: fm-teardown {self._call.task} --force",
+                next_step=f"commit or discard them, or rescue them: fm-teardown {self._call.task} --force",
             )
 
     def _require_landed(self, holdings: Holdings) -> None:
@@ -206,7 +211,9 @@ class GitWorkspace:
         refs, git_dir = holdings.refs, holdings.git_dir
         history = holdings.history(of_head=not self.site.slot)  # a slot's log stays, and tells of other tasks
         # A runtime that removes a worktree may delete whichever branch it was on.
-        holders = commits.lasting_branches(refs, holdings.checked_out if self._remover else None)
+        holders = commits.lasting_branches(
+            refs, [holdings.branch, holdings.checked_out if self._remover else None]
+        )
         if refs.cached_default and (
             not history.authored or (self._prover and self._prover.on_remote_default)
         ):
@@ -246,13 +253,10 @@ class GitWorkspace:
         if holdings and slot:
             self._return_slot(site, slot, holdings)
         elif self._remover:
-            if holdings and site.resumed and not (site.worktree / ".git").exists():
-                removal.remove_worktree(site.project, holdings, resumed=True)
-            self._remover()
-            if site.worktree.exists():
-                raise ControlError(
-                    "worktree_stays", f"worktree {site.worktree} is still there after its removal"
-                )
+            if holdings:
+                removal.remove_through(self._remover, site.project, holdings, resumed=site.resumed)
+            else:
+                self._remover()
             call.remember("worktree.released", True)
             call.changed(f"removed the worktree {site.worktree}")
         elif holdings and (site.present or site.git_dir):

@@ -1,0 +1,117 @@
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+
+class Bench:
+    """One task, `t1`, in a sandbox, with short ways to change and to inspect its worktree."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.project = sandbox.project
+        self.origin = sandbox.root / "origin.git"
+
+    def sh(self, script, directory=None):
+        return self.sandbox.ok("sh", "-ec", script, cwd=directory or self.worktree).stdout.strip()
+
+    def in_project(self, script):
+        return self.sh(script, self.project)
+
+    def track(self, script):
+        """Run a script in the project and commit what it leaves."""
+        self.in_project(f"{script}\ngit add -A; git commit -qm Prepare")
+
+    def add_origin(self):
+        self.in_project(
+            f"git clone -q --bare . {self.origin}; git remote add origin {self.origin}\n"
+            "git fetch -q; git remote set-head origin main"
+        )
+
+    def elsewhere(self, script):
+        """Run a script in a fresh clone of the remote, as the forge or a colleague would."""
+        clone = self.sandbox.root / "colleague"
+        shutil.rmtree(clone, ignore_errors=True)
+        self.in_project(f"git clone -q {self.origin} {clone}")
+        return self.sh(script, clone)
+
+    def configure(self, text):
+        (self.sandbox.home / "config").mkdir(exist_ok=True)
+        (self.sandbox.home / "config/controlplane.toml").write_text(text)
+
+    def spawn(self, *options):
+        self.agent = self.sandbox.spawn("t1", *options)
+        self.worktree = self.sandbox.worktree("t1")
+
+    def commit(self, name="work"):
+        return self.sh(
+            f"echo {name} >{name}; git add {name}; git commit -qm 'Add {name}'; git rev-parse HEAD"
+        )
+
+    def teardown(self, *options, **how):
+        result = self.sandbox.ok("fm-teardown", "t1", *options, **how)
+        assert "--dry-run" in options or not (self.sandbox.home / "state/t1.meta").exists()
+        return result
+
+    def refused(self, *options, **how):
+        """Require a refusal that changes no file and no ref, and return what it said."""
+        before = self.files(self.worktree), self.refs()
+        result = self.sandbox.run("fm-teardown", "t1", *options, **how)
+        assert result.status == 1, result
+        assert (self.files(self.worktree), self.refs()) == before
+        assert (self.sandbox.home / "state/t1.meta").exists()
+        return result.stderr
+
+    def refs(self, *prefixes):
+        return self.sandbox.git(self.project, "for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+
+    def rescued_commits(self):
+        return self.sandbox.git(self.project, "rev-list", "--glob=refs/fm-rescue/*").split()
+
+    def collect_garbage(self):
+        self.in_project("git reflog expire --expire=now --all; git gc -q --prune=now")
+
+    def restore(self, name="t1", *options):
+        return Path(self.sandbox.ok("fm-fleet", "restore", name, "--json", *options).json["worktree"])
+
+    def state(self, directory):
+        """All that a restore has to bring back."""
+        asked = "git status --porcelain=v2 --branch -uall; git ls-files -v --stage"
+        return self.files(directory), self.sh(asked, directory)
+
+    def round_trip(self, *options):
+        """Tear down, and require that a restore gives the same worktree, even after git has pruned."""
+        before = self.state(self.worktree)
+        result = self.teardown(*options)
+        assert "fm-fleet restore t1" in result.stderr
+        assert not self.worktree.exists()
+        self.collect_garbage()
+        self.worktree = self.restore("t1", "--to", self.sandbox.root / "back again")
+        assert self.state(self.worktree) == before
+
+    def intercept(self, words, script, program="git"):
+        """Run a script, once, in place of the call whose arguments hold `words`. `$real` is the program."""
+        real = shutil.which(program, path=self.sandbox.env["PATH"])
+        self.sandbox.install_program(
+            program,
+            f'#!/bin/sh\nreal={real}\ncase "$*" in *"{words}"*) rm "$0"\n{script}\n;; esac\nexec $real "$@"\n',
+        )
+
+    @staticmethod
+    def files(directory):
+        found = {}
+        for folder, inner, names in os.walk(directory):
+            for path in (Path(folder, name) for name in [*inner, *names]):
+                name = str(path.relative_to(directory))
+                if path.is_symlink():
+                    found[name] = os.readlink(path)
+                elif path.is_file() and path.name != ".git" and not name.endswith(".git/index"):
+                    found[name] = stat.S_IMODE(path.stat().st_mode), path.read_bytes()
+        return found
+
+
+@pytest.fixture
+def bench(sandbox, tmux):
+    return Bench(sandbox)

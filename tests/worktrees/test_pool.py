@@ -1,0 +1,145 @@
+"""Pool slots go back through treehouse, once, and only while they are the task's."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from controlplane.store.home import Home
+from controlplane.worktrees import pool
+
+
+@pytest.fixture(params=["real treehouse", "double"])
+def slot(request, bench, monkeypatch):
+    sandbox = bench.sandbox
+    if request.param == "double":
+        source = Path(__file__).with_name("treehouse_double.py").read_text()
+        (sandbox.root / "double").mkdir()
+        sandbox.install_program("treehouse", f"#!{sys.executable}\n{source}").rename(
+            sandbox.root / "double/treehouse"
+        )
+        sandbox.env["PATH"] = sandbox.env["PATH"].replace(":", f":{sandbox.root}/double:", 1)
+    elif not shutil.which("treehouse"):
+        pytest.skip("treehouse is not installed")
+    sandbox.env["TREEHOUSE_NO_UPDATE_CHECK"] = "1"
+    for name in ("TREEHOUSE_ROOT", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("HOME", "PATH"):
+        monkeypatch.setenv(name, sandbox.env[name])
+    bench.track("printf '.env\\nnode_modules/\\n' >.gitignore")
+    worktree = pool.lease(bench.project, "t1")
+    pool.write_owner(worktree, Home.at(sandbox.home), "t1")
+    bench.sh("git switch -qc fm/t1", worktree)
+    bench.spawn("--worktree", worktree)
+    return bench
+
+
+def hand_on(bench):
+    """Give the slot to task t2, which starts work there."""
+    if (held := pool.find_slot(bench.worktree)).leased:
+        pool.give_back(bench.project, bench.worktree, held)
+    assert pool.lease(bench.project, "t2") == bench.worktree
+    bench.sh("git switch -qc fm/t2; echo theirs >new")
+
+
+def test_a_holder_gets_the_same_slot_again(slot):
+    assert pool.lease(slot.project, "t1") == slot.worktree
+    assert pool.lease(slot.project, "t2") != slot.worktree
+
+
+def test_a_slot_goes_back_with_its_caches_and_nothing_of_the_task(slot):
+    tip = slot.commit()
+    slot.sh(
+        "echo s >.env; mkdir node_modules; echo c >node_modules/c; echo n >new; git init -q inner\n"
+        "git update-index --skip-worktree README; echo hidden >>README"
+    )
+    before = slot.files(slot.worktree)
+    slot.teardown("--force")
+    assert slot.files(slot.worktree).keys() == {".gitignore", "README", "node_modules/c"}
+    assert (slot.worktree / "README").read_text() == "a project\n"
+    assert not pool.find_slot(slot.worktree).leased
+    assert pool.read_owner(slot.worktree) is None
+    assert not slot.refs("refs/heads/fm")
+    assert tip in slot.rescued_commits()
+    del before["node_modules/c"]
+    assert slot.files(slot.restore()) == before
+
+
+def test_a_stranger_in_the_slot_refuses_even_by_force(slot, tmux):
+    pane = tmux.open_window("person", "shell", slot.worktree)
+    assert "is in use by a process that is not the task's" in slot.refused("--force")
+    assert slot.agent.untouched
+    assert pane in tmux.panes()
+
+
+@pytest.mark.parametrize("evidence", ["lease", "owner file"])
+def test_a_slot_that_has_passed_on_is_left_alone(slot, evidence):
+    slot.sandbox.ok("fm-control", "t1", "exit")
+    if evidence == "lease":
+        hand_on(slot)
+    else:
+        pool.write_owner(slot.worktree, Home.at(slot.sandbox.home), "t2")
+    before = slot.state(slot.worktree), pool.find_slot(slot.worktree), slot.refs()
+    assert "now belongs to t2" in slot.sandbox.run("fm-control", "t1", "relaunch").stderr
+    assert "worktree left to task t2" in slot.teardown("--force").stdout
+    assert (slot.state(slot.worktree), pool.find_slot(slot.worktree), slot.refs()) == before
+
+
+def test_an_unreadable_owner_file_refuses(slot):
+    (slot.worktree.parent / pool.OWNER_FILE).write_bytes(b"\0")
+    assert "does not name one task" in slot.refused("--force")
+
+
+def test_a_slot_that_is_free_already_counts_as_returned(slot):
+    slot.sandbox.ok("fm-control", "t1", "exit")
+    pool.give_back(slot.project, slot.worktree, pool.find_slot(slot.worktree))
+    slot.intercept("return", "exit 1", "treehouse")
+    slot.teardown()
+    assert not slot.refs("refs/heads/fm")
+
+
+def test_a_failed_return_keeps_the_record_and_a_rerun_finishes(slot):
+    slot.sh("echo s >.env")
+    slot.intercept("return", "echo broken >&2; exit 1", "treehouse")
+    failed = slot.sandbox.run("fm-teardown", "t1")
+    assert f"treehouse return failed for worktree {slot.worktree}; teardown aborted" in failed.stderr
+    assert slot.worktree.is_dir()
+    slot.teardown()
+    assert (slot.restore() / ".env").read_text() == "s\n"
+
+
+def test_a_return_is_not_repeated_after_a_kill(slot):
+    slot.intercept("return", '$real "$@"; kill -9 $PPID; exit', "treehouse")
+    assert slot.sandbox.run("fm-teardown", "t1").status == -9
+    hand_on(slot)
+    slot.teardown("--force")
+    assert (slot.worktree / "new").read_text() == "theirs\n"
+    assert pool.find_slot(slot.worktree).holder == "t2"
+
+
+def test_a_stale_index_lock_does_not_keep_the_slot(slot):
+    slot.sh("touch -t 200101010000 $(git rev-parse --git-path index.lock)")
+    slot.teardown()
+    assert not pool.find_slot(slot.worktree).leased
+
+
+def test_a_slot_held_by_the_panes_own_treehouse_shell_is_rescued_before_it_closes(bench, tmux):
+    if not shutil.which("treehouse"):
+        pytest.skip("treehouse is not installed")
+    sandbox = bench.sandbox
+    pane = tmux.open_window("fleet", "fm-t1", bench.project)
+    tmux.type(pane, "TREEHOUSE_NO_UPDATE_CHECK=1 treehouse get\n")
+    sandbox.eventually(lambda: ".treehouse" in tmux.show(pane, "pane_current_path"))
+    bench.worktree = Path(tmux.show(pane, "pane_current_path"))
+    sandbox.eventually(lambda: (held := pool.find_slot(bench.worktree)) and held.reserved)
+    sandbox.eventually(lambda: tmux.show(pane, "pane_current_command") == "bash")
+    record = f"window=fleet:fm-t1\nworktree={bench.worktree}\nproject={bench.project}\nharness=claude\n"
+    (sandbox.home / "state/t1.meta").write_text(record)
+    bench.sh("git switch -qc fm/t1; echo n >new")
+    tip = bench.commit()
+    bench.teardown("--force")
+    assert not pool.find_slot(bench.worktree).reserved
+    assert not (bench.worktree / "new").exists()
+    assert not bench.refs("refs/heads/fm")
+    assert bench.sh("git rev-parse HEAD; cat new", bench.restore()).split() == [tip, "n"]
