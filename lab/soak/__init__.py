@@ -1,0 +1,61 @@
+"""The soak: random verbs and faults on real runtimes, with five invariants checked after every step."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import random
+import shutil
+import sys
+from pathlib import Path
+
+from lab.soak.commands import Runner
+from lab.soak.invariants import Breach
+from lab.soak.log import Log
+from lab.soak.rounds import Round
+from lab.soak.sabotage import SABOTAGES
+from lab.soak.stages import STAGES
+
+BROKEN = 1
+
+
+def main(argv: list[str]) -> int:
+    """Return 0 if every invariant held, and 1 if one was broken."""
+    options = _parse(argv)
+    print(f"soak: seed {options.seed}, {options.operations} operations on {', '.join(options.backends)}")
+    sys.stdout.flush()
+    with contextlib.ExitStack() as stack:
+        log = Log(options.operations, stack.enter_context(options.log.open("w")) if options.log else None)
+        # Forked before there is any thread.
+        runners = [stack.enter_context(Runner(options.sabotage)) for _ in range(options.workers)]
+        try:
+            while (left := options.operations - log.operations) > 0:
+                with Round(options.backends, options.tasks, log) as this_round:
+                    this_round.play(runners, options.seed, min(left, options.round))
+        except Breach as breach:
+            print(log.summary(), log.story(breach.task), sep="\n")
+            print(f"BROKEN ({breach.invariant}) with seed {options.seed}: {breach}")
+            return BROKEN
+    print(log.summary())
+    print(f"{log.operations} operations with seed {options.seed}: no invariant was broken")
+    return 0
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("fm-lab soak", description=__doc__)
+    parser.add_argument("--operations", type=int, default=500, help="commands and faults (default: 500)")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
+    parser.add_argument("--backend", dest="backends", action="append", choices=STAGES, help="default: both")
+    parser.add_argument("--workers", type=int, default=8, help="steps under way at once (default: 8)")
+    parser.add_argument("--tasks", type=int, default=6, help="task ids on each backend (default: 6)")
+    parser.add_argument("--round", type=int, default=1000, help="operations in one sandbox (default: 1000)")
+    parser.add_argument("--sabotage", choices=SABOTAGES, help="take this safeguard out of the commands")
+    parser.add_argument("--log", type=Path, metavar="FILE", help="write every step here")
+    options = parser.parse_args(argv)
+    for name in ("operations", "workers", "tasks", "round"):
+        if getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
+    options.backends = list(dict.fromkeys(options.backends or STAGES))
+    if missing := [name for name in options.backends if not shutil.which(name)]:
+        parser.error(f"{' and '.join(missing)} must be on PATH; --backend chooses the runtimes")
+    return options

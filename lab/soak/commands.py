@@ -1,0 +1,199 @@
+"""Running the real command lines quickly: each is forked from a process that has imported the package."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, Any, NamedTuple, NoReturn, Self
+
+from controlplane.waiting import wait_for
+from lab.soak.sabotage import SABOTAGES
+
+HANG_SECONDS = 240
+_PACKAGES = ("controlplane", "fm_backend_tmux", "fm_backend_zellij")
+_LIBRARIES = ("filelock", "libtmux.common", "tomllib")
+# The audit events that come just before a change to the world.
+_EFFECTS = {"subprocess.Popen", "socket.connect"} | {
+    f"os.{name}" for name in ("kill", "link", "mkdir", "remove", "rename", "rmdir", "symlink")
+}
+
+
+class Command(NamedTuple):
+    task: str
+    verb: str  # with its flags, such as "teardown --force"
+    arguments: Sequence[str] = ()
+    kill_after: float | None = None  # seconds
+    kill_at: int | None = None  # just before this effect, counted from 1
+
+    @property
+    def name(self) -> str:
+        return self.verb.split()[0]
+
+    @property
+    def argv(self) -> list[str]:
+        words = [*self.verb.split(), *self.arguments, "--json"]
+        if self.name in ("spawn", "teardown"):
+            return [f"fm-{self.name}", self.task, *words[1:]]
+        return ["fm-control", self.task, *words]
+
+
+class Ending(NamedTuple):
+    code: str  # "ok", "killed", "hung", "crashed", or the code of the command's error
+    said: str
+    reply: Mapping[str, Any] = {}
+
+
+class Runner:
+    """One parent of commands. Only one thread may use it at a time."""
+
+    def __init__(self, sabotage: str | None) -> None:
+        _import_everything()
+        self._pipe, theirs = Pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            self._pipe.close()
+            _serve(theirs, sabotage)
+        theirs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abort()
+        os.waitpid(self._pid, 0)
+
+    def run(self, commands: Sequence[Command], env: Mapping[str, str]) -> list[Ending]:
+        """Start these commands at once, and wait for them all."""
+        self._pipe.send((commands, env))
+        endings: list[Ending] = self._pipe.recv()
+        return endings
+
+    def abort(self) -> None:
+        """End it, with its commands. A `run` under way raises EOFError."""
+        os.kill(self._pid, signal.SIGTERM)
+
+
+def _import_everything() -> None:
+    for name in _PACKAGES:
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+            if not module.name.startswith("controlplane.testing"):
+                importlib.import_module(module.name)
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+
+
+def _serve(pipe: Connection, sabotage: str | None) -> NoReturn:
+    children: list[_Child] = []
+    try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if sabotage:
+            SABOTAGES[sabotage]()
+        gc.freeze()
+        while True:
+            commands, env = pipe.recv()
+            children.clear()
+            children.extend(_Child(command, env) for command in commands)
+            wait_for(lambda: all([child.poll() for child in children]), 2 * HANG_SECONDS, longest_pause=0.02)  # noqa: C419
+            pipe.send([child.ending for child in children])
+    except (EOFError, KeyboardInterrupt):
+        for child in children:
+            child.kill()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+class _Child:
+    def __init__(self, command: Command, env: Mapping[str, str]) -> None:
+        self.ending: Ending | None = None
+        self._command = command
+        self._streams = [tempfile.TemporaryFile(dir=env["TMPDIR"]) for _ in range(2)]  # noqa: SIM115
+        self._started = time.monotonic()
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                _become(command, env, self._streams)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(70)
+
+    def poll(self) -> Ending | None:
+        if self.ending is None:
+            age = time.monotonic() - self._started
+            if age > HANG_SECONDS:
+                self.kill()
+            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            if pid:
+                self.ending = self._read(os.waitstatus_to_exitcode(status), hung=age > HANG_SECONDS)
+        return self.ending
+
+    def kill(self) -> None:
+        if self.ending is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def _read(self, status: int, *, hung: bool) -> Ending:
+        printed, said = map(_drain, self._streams)
+        if hung:
+            return Ending("hung", said)
+        timed_out = status == -signal.SIGALRM and self._command.kill_after
+        if timed_out or (status == -signal.SIGKILL and self._command.kill_at):
+            return Ending("killed", said)
+        try:
+            reply = json.loads(printed)
+            code = reply["error"]["code"] if status else "ok"
+        except (ValueError, KeyError):
+            return Ending("crashed", f"exit status {status}: {printed}{said}")
+        return Ending("crashed" if code == "internal_error" else code, said, reply)
+
+
+def _drain(stream: IO[bytes]) -> str:
+    with stream:
+        stream.seek(0)
+        return stream.read().decode(errors="replace").strip()
+
+
+def _become(command: Command, env: Mapping[str, str], streams: Sequence[IO[bytes]]) -> None:
+    os.setsid()
+    os.chdir("/")
+    for number in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.SIG_DFL)
+    for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *(s.fileno() for s in streams)]):
+        os.dup2(descriptor, number)
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    os.environ.clear()
+    os.environ.update(env)
+    tempfile.tempdir = None
+    sys.argv = command.argv
+    if command.kill_after:
+        # Unhandled, SIGALRM ends a process as SIGKILL does, and the kernel picks the instant.
+        signal.setitimer(signal.ITIMER_REAL, command.kill_after)
+    if command.kill_at:
+        _die_at_effect(command.kill_at)
+    importlib.import_module(f"controlplane.cli.{sys.argv[0].removeprefix('fm-')}").main()
+
+
+def _die_at_effect(left: int) -> None:
+    pid = os.getpid()
+
+    def count(event: str, _arguments: object) -> None:
+        nonlocal left
+        if event in _EFFECTS:
+            left -= 1
+            if left == 0:
+                os.kill(pid, signal.SIGKILL)
+
+    sys.addaudithook(count)

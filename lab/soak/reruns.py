@@ -1,0 +1,101 @@
+"""The invariant that a command which was killed or failed finishes when it is run again."""
+
+from __future__ import annotations
+
+import contextlib
+
+import psutil
+
+from lab.soak.commands import Command, Ending, Runner
+from lab.soak.invariants import Breach, is_alive
+from lab.soak.world import Slot, World
+
+#: Answers that leave nothing to finish. After any other, the command is run again.
+SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive")
+
+
+def finish(world: World, runner: Runner, slot: Slot, command: Command) -> None:
+    """Run it undisturbed. It must do its job, or refuse for a reason that we can see to be true."""
+    command = command._replace(kill_after=None, kill_at=None)
+    with slot.turn.alone():
+        while True:
+            with slot.stage.steady:
+                kills = slot.stage.server_kills
+            fault = _attempt(world, runner, slot, command)
+            if fault is None:
+                return
+            if kills == slot.stage.server_kills:
+                raise Breach("rerun", slot.task, f"{command.verb}, run again, {fault}\n{_files(world, slot)}")
+
+
+def _attempt(world: World, runner: Runner, slot: Slot, command: Command) -> str | None:
+    def run(command: Command, role: str) -> Ending:
+        return world.run(runner, [command], role)[0]
+
+    ending = run(command, "rerun")
+    if _needs_a_person(slot, ending):
+        # The way out that these refusals name.
+        for agent in slot.agents:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                agent.kill()
+        world.sandbox.eventually(lambda: not any(map(is_alive, slot.agents)))
+        if (freed := run(world.command(slot, "rebind --abandon"), "way out")).code != "ok":
+            return f"was refused, and so was its way out: {freed.said}"
+        ending = run(command, "way out")
+    if ending.code == "ok":
+        return None if _is_done(slot, command) else f"says that it is done, and is not: {ending.reply}"
+    return None if _is_true(world, slot, command, ending.code) else f"ends in {ending.code}: {ending.said}"
+
+
+def _needs_a_person(slot: Slot, ending: Ending) -> bool:
+    """Only a record that was stripped of what proves its pane may be stuck."""
+    if (record := slot.record) is None:
+        return False
+    if ending.code == "binding_missing":
+        return "endpoint_task_id" not in record
+    return (
+        ending.code == "duplicate_agent"
+        and "fm_agent" not in record
+        and "spawn_gen" in record
+        and slot.stripped
+    )
+
+
+def _is_done(slot: Slot, command: Command) -> bool:
+    record, agents = slot.record, len(slot.agents)
+    if command.name == "teardown":
+        return record is None and not agents and not slot.worktree.exists()
+    if record is None:
+        return False
+    if command.verb == "rebind --abandon":
+        return not agents and "window" not in record
+    if command.name in ("spawn", "relaunch", "interrupt"):
+        return agents == 1
+    if command.name == "rebind":
+        # A tmux record names its task in its window, and needs no binding.
+        return "endpoint_task_id" in record or "window" not in record or slot.stage.backend == "tmux"
+    return command.name == "status" or not agents
+
+
+def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
+    exists, verb = slot.record is not None, command.verb
+    half_removed = exists and verb == "relaunch" and slot.teardown_was_cut_short
+    return {
+        # Only a spawn or a teardown has to deal with the worktree of a spawn that never wrote its record.
+        "no_task": not exists
+        and verb != "spawn"
+        and not (command.name == "teardown" and slot.worktree.exists()),
+        "task_exists": exists and verb == "spawn",
+        "no_agent": verb == "interrupt" and not slot.agents,
+        "agent_alive": verb == "rebind --abandon" and bool(slot.agents),
+        "uncommitted_work": verb == "teardown" and world.work.is_in_worktree_of(slot.task),
+        "unlanded_work": verb == "teardown"
+        and (world.work.is_in_worktree_of(slot.task) or slot.teardown_was_cut_short),
+        "unfinished_transaction": half_removed,
+        "worktree_unusable": half_removed,
+    }.get(code, False)
+
+
+def _files(world: World, slot: Slot) -> str:
+    paths = sorted((world.sandbox.home / "state").glob(f"{slot.task}.*"))
+    return "\n".join(f"{path.name}: {path.read_text()}" for path in paths if path.is_file())

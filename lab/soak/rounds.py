@@ -1,0 +1,141 @@
+"""A round: seeded steps from several threads in one sandbox, and then a teardown of every task."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Self
+
+from controlplane.testing import Sandbox
+from lab.soak import faults, reruns
+from lab.soak.commands import Command, Runner
+from lab.soak.faults import FAULTS, Scene
+from lab.soak.log import Log
+from lab.soak.world import World
+
+#: Each verb's weight among all steps, and about how many effects it has.
+VERBS = {
+    "spawn": (3, 70),
+    "interrupt": (9, 12),
+    "exit": (9, 25),
+    "relaunch": (16, 60),
+    "teardown": (4, 70),
+    "teardown --force": (5, 90),
+    "rebind": (5, 15),
+    "rebind --abandon": (4, 15),
+    "status": (7, 2),
+}
+_RACE, _RACE_WEIGHT = "race", 5
+_WEIGHTS = {name: weight for name, (weight, _) in VERBS.items()}
+_STEPS = {**_WEIGHTS, **{name: weight for name, (_, weight) in FAULTS.items()}, _RACE: _RACE_WEIGHT}
+_KILLED_SHARE = 0.25
+
+
+class Round:
+    def __init__(self, backends: Sequence[str], tasks: int, log: Log) -> None:
+        self._world = World(Sandbox(), backends, tasks, log)
+        self._lock = threading.Lock()
+        self._next = self._end = log.operations
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._world.sandbox.__exit__()
+
+    def play(self, runners: Sequence[Runner], seed: int, operations: int) -> None:
+        """Raise `Breach` as soon as an invariant is broken."""
+        world, slots = self._world, list(self._world.slots)
+        self._end += operations
+
+        def take_steps(runner: Runner) -> None:
+            while step := self._draw(runner, seed):
+                self._take(*step)
+
+        def clear_away(runner: Runner) -> None:
+            while slot := slots and slots.pop():
+                reruns.finish(world, runner, slot, world.command(slot, "teardown --force"))
+
+        for stage in world.stages:
+            faults.start_namesake(world, runners[0], stage, "spawn")
+        self._in_parallel(runners, take_steps)
+        self._in_parallel(runners, clear_away)
+        world.work.check(afresh=True)
+
+    def _in_parallel(self, runners: Sequence[Runner], job: Callable[[Runner], None]) -> None:
+        with ThreadPoolExecutor(len(runners)) as pool:
+            try:
+                for ended in wait([pool.submit(job, each) for each in runners], None, FIRST_EXCEPTION).done:
+                    ended.result()
+            except BaseException:
+                self._end = 0
+                for runner in runners:
+                    runner.abort()
+                raise
+
+    def _draw(self, runner: Runner, seed: int) -> tuple[Scene, str, int] | None:
+        """The seed fixes the order of the steps. Which task is free for each is up to the machine."""
+        with self._lock:
+            if self._next >= self._end:
+                return None
+            dice = random.Random(f"{seed} {self._next}")
+            step = _weighted(dice, _STEPS)
+            operations = min(3 if step == _RACE else 1, self._end - self._next)
+            self._next += operations
+        stage = dice.choice(self._world.stages)
+        slots = [slot for slot in self._world.slots if slot.stage is stage]
+        # Most steps look for an idle task, or nearly all that they would meet is its lock.
+        fussy = 2 if dice.random() < 0.7 else 1
+        slot = min(dice.sample(slots, len(slots)), key=lambda slot: slot.turn.crowd[:fussy])
+        return Scene(self._world, runner, slot, dice), step, operations
+
+    def _take(self, scene: Scene, step: str, operations: int) -> None:
+        world, _, slot, dice = scene
+        if slot.record is None and dice.random() < 0.8:
+            self._command(scene, ["spawn"] * operations)
+        elif step in VERBS:
+            self._command(scene, [step])
+        elif step == _RACE:
+            if dice.random() < 0.5:
+                self._fault(scene, "close pane")  # so that each may open one of its own
+            rivals = [dice.choice(["relaunch", _weighted(dice, _WEIGHTS)]) for _ in range(operations - 1)]
+            self._command(scene, ["relaunch", *rivals])
+        else:
+            self._fault(scene, step)
+        world.log.count(slot.stage.backend, operations)
+
+    def _fault(self, scene: Scene, name: str) -> None:
+        log = scene.world.log
+        began = log.now()
+        done = FAULTS[name][0](scene)
+        log.step(began, scene.slot.task, f"fault {name}", "done" if done else "nothing there")
+        scene.world.check()
+
+    def _command(self, scene: Scene, verbs: Sequence[str]) -> None:
+        world, runner, slot, dice = scene
+        commands = [_perhaps_doomed(world.command(slot, verb), dice) for verb in verbs]
+        removes = any(command.name in ("spawn", "teardown") for command in commands)
+        with slot.turn.shared(), slot.removal.shared() if removes else contextlib.nullcontext():
+            endings = world.run(runner, commands)
+            cut_short = [c for c, e in zip(commands, endings, strict=True) if e.code not in reruns.SETTLED]
+            slot.unfinished += cut_short
+        for command in cut_short:
+            reruns.finish(world, runner, slot, command)
+            slot.unfinished.remove(command)
+
+
+def _weighted(dice: random.Random, weights: dict[str, float]) -> str:
+    return dice.choices(list(weights), list(weights.values()))[0]
+
+
+def _perhaps_doomed(command: Command, dice: random.Random) -> Command:
+    """A timer mostly strikes during a wait, so half of the kills come between two effects instead."""
+    effects = VERBS[command.verb][1]
+    if dice.random() >= _KILLED_SHARE:
+        return command
+    if dice.random() < 0.5:
+        return command._replace(kill_at=dice.randint(1, effects))
+    return command._replace(kill_after=round(dice.uniform(0.01, 0.1 + effects / 60), 3))

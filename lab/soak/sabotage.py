@@ -1,0 +1,30 @@
+"""Safeguards taken out of the product, in the soak's own processes, to show that the soak can fail."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from unittest import mock
+
+
+def _replace(name: str, result: Callable[[], object]) -> None:
+    # `patch` fails if the name is gone, so a sabotage cannot silently become none.
+    mock.patch(f"controlplane.{name}", side_effect=lambda *_, **__: result()).start()
+
+
+def _no_ownership_check() -> None:
+    """Any pane with the task's label is the task's, and so is any agent there."""
+    _replace("endpoints.observe.works_there", lambda: True)
+    _replace("endpoints.observe._may_be_own", lambda: True)
+    _replace("endpoints.observe._is_a_neighbour", lambda: False)
+
+
+def _no_lock() -> None:
+    _replace("store.locks.held", contextlib.nullcontext)
+
+
+def _no_rescue() -> None:
+    _replace("worktrees.workspace.GitWorkspace.preserve", lambda: None)
+
+
+SABOTAGES = {"ownership": _no_ownership_check, "lock": _no_lock, "rescue": _no_rescue}

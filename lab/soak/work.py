@@ -1,0 +1,135 @@
+"""Work written into worktrees, and the invariant that each piece is still in one or on a ref."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane.testing import Sandbox
+from lab.soak.invariants import Breach
+
+KINDS = ("commit", "staged", "untracked", "last words")
+
+
+class Piece(NamedTuple):
+    task: str
+    name: str
+    object_id: str  # of its blob or commit
+    holder: Path | None = None  # a file or an index, which keeps it for as long as it contains `trace`
+    trace: bytes = b""
+
+    def is_in_worktree(self) -> bool:
+        try:
+            return self.holder is not None and self.trace in self.holder.read_bytes()
+        except OSError:
+            return False
+
+
+class Work:
+    """Every piece is a file whose text is its own name, which no other piece has."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._worktrees = sandbox.home / "worktrees"
+        self._pieces: list[Piece] = []
+        self._numbers = itertools.count()
+        self._on_refs: set[str] = set()
+        self._refs: object = None
+        self._unsaid, self._said = sandbox.root / "unsaid", sandbox.root / "said"
+        for folder in (self._unsaid, self._said):
+            folder.mkdir()
+        unsaid, said = (shlex.quote(str(folder)) for folder in (self._unsaid, self._said))
+        # An agent that is told to stop writes its last words, and only then do they count as work.
+        sandbox.behave(
+            on_term=f'for f in {unsaid}/"${{PWD##*/}}".*; do [ -f "$f" ] && cp "$f" . && mv "$f" {said}; done'
+        )
+
+    def write(self, task: str, kind: str) -> bool:
+        """Return whether it could be written. A teardown that was killed may have left little to write in."""
+        name, worktree = f"{task}.{next(self._numbers)}", self._worktrees / task
+        if kind == "last words":
+            (self._sandbox.root / name).write_text(name)
+            (self._sandbox.root / name).rename(self._unsaid / name)
+            return True
+        try:
+            git_dir = Path((worktree / ".git").read_text().removeprefix("gitdir:").strip())
+            (worktree / name).write_text(name)
+        except OSError:
+            return False
+        self._pieces.append(self._file(task, name))
+        if kind == "untracked":
+            return True
+        if kind == "staged":
+            # This version is in the index alone.
+            blob = self._git(worktree, "hash-object", "-w", self._draft(name))
+            entry = f"100644,{blob},{name}"
+            if not blob or self._git(worktree, "update-index", "--add", "--cacheinfo", entry) is None:
+                return False
+            self._pieces.append(Piece(task, f"staged {name}", blob, git_dir / "index", bytes.fromhex(blob)))
+            return True
+        steps = (["add", name], ["commit", "-qm", name, "--", name])
+        if any(self._git(worktree, *step) is None for step in steps):
+            return False
+        if commit := self._git(worktree, "rev-parse", "HEAD"):
+            self._pieces.append(Piece(task, f"the commit of {name}", commit))
+        return bool(commit)
+
+    def is_in_worktree_of(self, task: str) -> bool:
+        """Whether the worktree holds any work, or the beginning of some last words."""
+        staged = any(piece.task == task and piece.is_in_worktree() for piece in self._pieces)
+        return staged or any((self._worktrees / task).glob(f"{task}.*"))
+
+    def check(self, *, afresh: bool = False) -> None:
+        for path in self._said.iterdir():
+            self._pieces.append(self._file(path.stem, path.name))
+            path.unlink()
+        if afresh or self._refs != self._ref_files():
+            self._read_refs()
+        # Worktrees first and refs second, which is the way that work moves.
+        lost = [p for p in list(self._pieces) if p.object_id not in self._on_refs and not p.is_in_worktree()]
+        # git does not list refs in one instant, so it can miss a commit that passes from one to another.
+        for _ in range(3):
+            if lost:
+                self._read_refs()
+                lost = [piece for piece in lost if piece.object_id not in self._on_refs]
+        if lost:
+            names = ", ".join(f"{piece.name} ({piece.object_id[:12]})" for piece in lost)
+            raise Breach("work", lost[0].task, f"in no worktree and on no ref: {names}")
+
+    def _file(self, task: str, name: str) -> Piece:
+        text = name.encode()
+        blob = hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest()
+        return Piece(task, name, blob, self._worktrees / task / name, text)
+
+    def _draft(self, name: str) -> str:
+        path = self._sandbox.root / "tmp" / name
+        path.write_text(f"staged {name}")
+        return str(path)
+
+    def _ref_files(self) -> object:
+        """Something that differs after a ref has been made, moved or deleted."""
+        found, folders = set(), [str(self._sandbox.project / ".git/refs")]
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir():
+                        folders.append(entry.path)
+                    else:
+                        found.add((entry.path, entry.inode()))
+        return found
+
+    def _read_refs(self) -> None:
+        self._refs = self._ref_files()
+        listing = ("rev-list", "--objects", "--no-object-names", "--glob=refs/*")
+        self._on_refs = set(
+            self._sandbox.eventually(lambda: self._git(self._sandbox.project, *listing) or "").split()
+        )
+
+    def _git(self, directory: Path, *arguments: str) -> str | None:
+        result = self._sandbox.run("git", "-C", directory, *arguments)
+        return None if result.status else result.stdout.strip()
