@@ -1,0 +1,104 @@
+"""The commands on the double of Orca."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from controlplane.testing.conformance import Conformance
+from lab.runtimes.orca import DoubleOrca
+
+
+@pytest.fixture
+def runtime(sandbox):
+    orca = DoubleOrca(sandbox)
+    orca.start()
+    return orca
+
+
+class TestOrca(Conformance):
+    pass
+
+
+def names(runtime):
+    return [row["displayName"] for row in runtime.call("worktree.list")["worktrees"]]
+
+
+def test_a_record_with_no_binding_resolves_with_no_call(sandbox, runtime):
+    sandbox.spawn("a1", "--backend", "orca")
+    sandbox.make_legacy("a1")
+    sandbox.edit_record("a1", orca_user_data=None)
+    with runtime.overheard() as exchanges:
+        sandbox.ok("fm-control", "a1", "rebind")
+        assert exchanges == []
+        assert sandbox.ok("fm-control", "a1", "status", "--json").json["endpoint"] == "present"
+        assert exchanges
+
+
+def test_the_record_of_firstmates_failed_spawn_has_a_way_out(sandbox, runtime):
+    worktree = runtime.open_worktree("fm-a1")["worktree"]
+    meta = sandbox.home / "state/a1.meta"
+    meta.write_text(
+        f"window=fm-a1\nworktree={worktree['path']}\nproject={sandbox.project}\nharness=claude\nkind=ship\n"
+        f"mode=local-only\nbackend=orca\norca_worktree_id={worktree['id']}\n"
+    )
+    refusal = f"REFUSED: missing terminal in {meta}; cannot close Orca endpoint; preserving task state."
+    assert sandbox.run("fm-teardown", "a1").stderr.startswith(refusal)
+    runtime.call("terminal.close", terminal=runtime.handles()[0])
+    sandbox.ok("fm-control", "a1", "rebind", "--abandon")
+    sandbox.ok("fm-teardown", "a1")
+    assert names(runtime) == ["main"]
+
+
+def test_an_agent_that_outlived_the_app_is_replaced_under_its_new_handle(sandbox, runtime):
+    agent = sandbox.spawn("a1", "--backend", "orca")
+    before = sandbox.record("a1")
+    runtime.call("double.quit_app")
+    assert sandbox.run("fm-teardown", "a1", "--force").status == 1
+    assert sandbox.run("fm-control", "a1", "relaunch").status == 1
+    assert agent.untouched
+    runtime.start()
+    sandbox.ok("fm-control", "a1", "relaunch")
+    after = sandbox.record("a1")
+    assert sandbox.agent("a1").pid != agent.pid
+    assert (after["fm_pane"], [after["terminal"]]) == (before["fm_pane"], runtime.handles())
+    assert after["terminal"] != before["terminal"]
+
+
+def test_a_shell_that_outlived_the_app_is_not_taken_for_gone(sandbox, runtime):
+    sandbox.spawn("a1", "--backend", "orca")
+    sandbox.ok("fm-control", "a1", "exit")
+    runtime.call("double.quit_app")
+    assert sandbox.run("fm-control", "a1", "status", "--json").json["endpoint"] == "unknown"
+    runtime.start()
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert runtime.handles() == [sandbox.record("a1")["terminal"]]
+
+
+def test_spawn_opens_the_app(sandbox):
+    orca = DoubleOrca(sandbox)
+    sandbox.spawn("a1", "--backend", "orca")
+    assert names(orca) == ["main", "fm-a1"]
+
+
+def test_a_failed_spawn_takes_its_suffixed_worktree_away(sandbox, runtime):
+    sandbox.git(sandbox.project, "branch", "me/fm-a1")
+    sandbox.behave(die=3)
+    result = sandbox.run("fm-spawn", "a1", "--backend", "orca", "--harness", "claude", cwd=sandbox.project)
+    assert (result.status, names(runtime), runtime.handles()) == (1, ["main"], [])
+    assert sandbox.git(sandbox.project, "branch", "--list", "me/*") == "me/fm-a1"
+
+
+def test_unlanded_commits_outlive_orcas_deletion_of_the_branch(sandbox, runtime):
+    sandbox.spawn("a1", "--backend", "orca")
+    sandbox.git(sandbox.worktree("a1"), "commit", "--allow-empty", "-m", "Work")
+    commit = sandbox.git(sandbox.worktree("a1"), "rev-parse", "HEAD")
+    sandbox.ok("fm-teardown", "a1", "--force")
+    assert names(runtime) == ["main"]
+    assert sandbox.git(sandbox.project, "for-each-ref", "--contains", commit)
+
+
+def test_parallel_spawns_each_get_one_worktree_and_one_terminal(sandbox, runtime):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda task: sandbox.spawn(task, "--backend", "orca"), "abc"))
+    assert sorted(names(runtime)) == ["fm-a", "fm-b", "fm-c", "main"]
+    assert sorted(runtime.handles()) == sorted(sandbox.record(task)["terminal"] for task in "abc")
