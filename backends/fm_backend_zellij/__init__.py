@@ -196,7 +196,8 @@ def _connect(server: Server, starting: bool) -> Driver | None:
 
             # A server panics if a client leaves before it has set up its session. A first process shows
             # that it has; one that restores only held panes never gets any.
-            wait_for(lambda: pane_roots(peer_pid(connection)), min(server.timeout, 3))
+            pid = peer_pid(connection)
+            wait_for(lambda: pane_roots(pid), min(server.timeout, 3))
         if len(live) == 1 and path.parent.name.startswith("contract_version_"):
             from fm_backend_zellij.cli_driver import CliDriver
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +110,9 @@ class CliDriver(Driver):
         if any((str(tab["tab_id"]), tab["name"]) == (tab_id, name) for tab in self._tabs()):
             self._act("close-tab-by-id", tab_id)
 
-    def _open_tab(self, label: str, directory: Path) -> None:
-        self._act("new-tab", f"--name={label}", f"--cwd={directory}")
+    def _open_tab(self, label: str, directory: Path) -> Callable[[], None]:
+        tab_id = self._act("new-tab", f"--name={label}", f"--cwd={directory}").strip()
+        return lambda: self._close_tab(tab_id, label)
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -70,8 +70,8 @@ class Driver(ABC):
     def release(self) -> None: ...
 
     @abstractmethod
-    def _open_tab(self, label: str, directory: Path) -> None:
-        """Ask for a tab, once. A second request could make a second tab."""
+    def _open_tab(self, label: str, directory: Path) -> Callable[[], None] | None:
+        """Ask for a tab, once: a second request could make a second tab. Return its undoing, if any."""
 
     def _keeping_focus(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -87,10 +87,12 @@ class Driver(ABC):
         with self._keeping_focus():
             with self.server.turn():
                 known = self._root_pids()
-                self._open_tab(label, directory)
+                undo = self._open_tab(label, directory)
                 born = wait_for(lambda: self._root_pids() - known, self.timeout)
             rows = wait_for(lambda: [row for row in labelled() if row.pane.id not in older], self.timeout)
         if not rows:
+            if undo:
+                undo()
             raise RuntimeUnknown(
                 f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
             )

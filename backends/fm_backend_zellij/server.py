@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import socket
 import struct
 import sys
@@ -15,6 +16,7 @@ from controlplane.sdk import Finished, RuntimeUnknown, run_runtime, wait_for
 
 #: How many timeouts a start may take. A cold one compiles the status bar's plugins.
 START_PATIENCE = 6
+_LINE = re.compile(r"contract_version_\d+|\d+\.\d+\.\d+")
 _MACOS_PEER_PID = (0, 2)  # SOL_LOCAL, LOCAL_PEERPID
 _INSIDE_A_PANE = ("ZELLIJ", "ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME")
 
@@ -44,7 +46,7 @@ class Server:
     def sockets(self) -> list[Path]:
         """Each release line keeps its sockets in a subfolder of its own."""
         try:
-            paths = [line / self.session for line in self.folder.iterdir()]
+            paths = [line / self.session for line in self.folder.iterdir() if _LINE.fullmatch(line.name)]
             return sorted(path for path in paths if path.is_socket())
         except (FileNotFoundError, NotADirectoryError):
             return []

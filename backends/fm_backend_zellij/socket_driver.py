@@ -123,10 +123,11 @@ class SocketDriver(Driver):
         if state := wait_for(agreed, self.timeout, longest_pause=0.01):
             return state
         self.tab_names()  # a hung server is the likelier cause
-        raise RuntimeUnknown(
-            f"{self._file} is missing, unreadable or out of date; zellij 0.43 must not have "
-            "disable_session_metadata set"
-        )
+        if _modified(self._file) < self._started:
+            raise RuntimeUnknown(
+                f"{self.server} has not written {self._file}; is disable_session_metadata set?"
+            )
+        raise RuntimeUnknown(f"{self._file} is unreadable, or has lagged behind for {self.timeout:g} s")
 
     @contextlib.contextmanager
     def _visiting(self, pane: Pane, state: Metadata) -> Iterator[None]:
@@ -192,8 +193,10 @@ def _reconcile(
         expected.append([name for position, name in enumerate(state.names) if str(position) not in emptied])
     running = {row.pane.id for row in rows if not row.pane.dead}
     same_panes = roots is not None and len(roots) == len(running) and {*roots.values()} <= {*running, None}
-    # A process can outlive its pane, so a file that has just been written is believed over them.
-    if names and names in expected and (same_panes or fresh):
+    # A file that has just been written may lack a tab that is still opening, and is believed over the
+    # processes, which can outlive their panes.
+    current = fresh and any(each and each == names[: len(each)] for each in expected)
+    if current or (names and names in expected and same_panes):
         return state._replace(rows=with_pids(rows, roots))
     return None
 

@@ -156,11 +156,16 @@ class RealZellij(Runtime):
                     found.add(child)
         return found
 
-    def await_saved_command(self) -> None:
-        """Wait until a resurrection would bring back a pane that was running a command."""
-        layouts = f"**/session_info/{SESSION}/session-layout.kdl"
-        user = Path(self.sandbox.env["HOME"])
-        self.sandbox.eventually(lambda: any("command" in path.read_text() for path in user.glob(layouts)))
+    def await_saved_commands(self, count: int) -> None:
+        """Wait until a resurrection would bring back today's tabs, and so many panes with a command."""
+        tabs = len(self.tab_names())
+
+        def saved() -> bool:
+            layouts = Path(self.sandbox.env["HOME"]).glob(f"**/session_info/{SESSION}/session-layout.kdl")
+            text = "".join(path.read_text() for path in layouts)
+            return (text.count("command"), len(re.findall(r'"Tab #|"fm-', text))) == (count, tabs)
+
+        self.sandbox.eventually(saved)
 
     def relabel(self, record: Record, label: str) -> None:
         with self.visiting(record["zellij_pane_id"]):

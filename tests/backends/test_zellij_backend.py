@@ -236,7 +236,7 @@ def test_a_resurrected_pane_is_dead_and_gets_no_keys(bench):
     bench.zellij.configure(resurrect=True)
     pane = bench.create()
     bench.start_agent(pane)
-    bench.zellij.await_saved_command()
+    bench.zellij.await_saved_commands(1)
     bench.zellij.stop(NO_RECORD)
     assert not bench.call("snapshot").running
     bench.call("start", NO_RECORD)
@@ -329,3 +329,27 @@ def test_a_layout_with_bars_and_two_panes_yields_one_shell(real):
     real.start_agent(pane)
     real.call("close", pane)
     real.sandbox.eventually(lambda: real.zellij.tab_names() == ["Tab #1"])
+
+
+def test_a_tab_that_gets_no_terminal_is_reported_and_closed(real):
+    real.zellij.configure(tab='pane { plugin location="strider"; };')
+    real.call("start", NO_RECORD)
+    if not real.zellij.has_tab_ids:
+        pytest.skip("0.43 cannot name a tab to close")
+    with pytest.raises(RuntimeUnknown, match="opened no terminal"):
+        real.call("create", "fm-a1", real.sandbox.project, NO_RECORD, timeout=3)
+    real.sandbox.eventually(lambda: real.zellij.tab_names() == ["Tab #1"])
+
+
+def test_a_zellij_that_writes_no_metadata_is_unknown_and_says_why(real):
+    real.create()
+    if real.zellij.has_tab_ids:
+        pytest.skip("only 0.43 needs the file")
+    server = real.zellij.server()
+    server.kill()  # which leaves its file behind
+    real.sandbox.eventually(lambda: not server.is_running())
+    real.zellij.configure("disable_session_metadata true")
+    real.sandbox.ok("zellij", "attach", "--create-background", SESSION)
+    real.sandbox.eventually(real.zellij.shells)
+    with pytest.raises(RuntimeUnknown, match="disable_session_metadata"):
+        real.call("snapshot", timeout=2)
