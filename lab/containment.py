@@ -1,0 +1,56 @@
+"""Running a command in a pid namespace, where it sees only its own processes and none outlives it."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from lab.setup import say
+
+_PID_NAMESPACE = ("--pid", "--fork", "--mount-proc", "--kill-child")
+_AS_USER = ("--user", "--map-current-user")
+# The first process has to reap orphans, which a shell does while it waits.
+_INIT = ("/bin/sh", "-c", '"$@"; exit $?', "init")
+_PR_SET_PDEATHSIG = 1
+
+
+class Uncontained(Exception):
+    """This system gives us no pid namespace. The argument says why."""
+
+
+def namespace_prefix() -> list[str]:
+    """The words to put before a command, found by trying them."""
+    if sys.platform != "linux" or not (unshare := shutil.which("unshare")):
+        raise Uncontained("it takes Linux and unshare")
+    for extra in ((), _AS_USER):
+        prefix = [unshare, *extra, *_PID_NAMESPACE, *_INIT]
+        trial = subprocess.run([*prefix, "true"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+        if trial.returncode == 0:
+            return prefix
+    raise Uncontained(trial.stderr.decode(errors="replace").strip())
+
+
+def run_contained(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> int:
+    """Run `argv` and return its exit status. With no namespace to be had, say so and run it anyway."""
+    try:
+        prefix = namespace_prefix()
+    except Uncontained as reason:
+        say(f"no pid namespace here ({reason}); going on with private servers and homes only")
+        prefix = []
+    child = subprocess.Popen([*prefix, *argv], env=env, cwd=cwd, preexec_fn=_die_with_us if prefix else None)
+    # Ctrl+C reaches the command from the terminal, and it has to be given time to clean up.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not prefix:
+        signal.signal(signal.SIGTERM, lambda *_: child.send_signal(signal.SIGINT))
+    status = child.wait()
+    return status if status >= 0 else 128 - status
+
+
+def _die_with_us() -> None:
+    # unshare ignores SIGTERM, so ending the lab would otherwise leave the namespace running.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

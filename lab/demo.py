@@ -1,0 +1,139 @@
+"""`fm-lab demo`: two tasks' lives, played with the real commands on private servers, each step checked."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+import psutil
+
+from controlplane.sdk import Home, wait_for
+from controlplane.testing import Result, Sandbox
+from lab.runtimes.zellij import RealZellij
+
+TASKS = {"docs": "tmux", "login": "zellij"}
+
+
+class Story:
+    """Tells what is done, and stops at the first thing that is not as told."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.checks = 0
+        self._chapters = 0
+
+    def chapter(self, text: str) -> None:
+        self._chapters += 1
+        heading = textwrap.fill(f"{self._chapters}. {text}", 100, subsequent_indent="   ")
+        print(f"\n\x1b[1m{heading}\x1b[0m" if sys.stdout.isatty() else f"\n{heading}", flush=True)
+
+    def command(self, *argv: str, status: int = 0) -> Result:
+        print(f"   $ {shlex.join(argv)}", flush=True)
+        result = self.sandbox.run(*argv, cwd=self.sandbox.project)
+        said = (result.stderr + result.stdout).replace(str(self.sandbox.root), "…")
+        print(textwrap.indent(said, "     "), end="", flush=True)
+        if result.status != status:
+            raise AssertionError(f"{argv[0]} exited with status {result.status}, not {status}")
+        return result
+
+    def check(self, claim: str, holds: object) -> None:
+        if not holds:
+            raise AssertionError(f"it is not true that {claim}")
+        self.checks += 1
+        print(f"   ok: {claim}", flush=True)
+
+
+def play(story: Story) -> None:
+    sandbox = story.sandbox
+    zellij = RealZellij(sandbox)
+
+    story.chapter("Start two agents, each in a git worktree and a pane of its own.")
+    for task, backend in TASKS.items():
+        story.command("fm-spawn", task, "--backend", backend, "--harness", "claude", "--prompt", "Fix it.")
+    bystander, first = map(sandbox.agent, TASKS)
+    story.check("one agent works in each worktree", bystander.alive and first.alive)
+
+    story.chapter(
+        "Strip the binding from login's record, as if an old release had written it. Rename its tab."
+    )
+    record, worktree = sandbox.record("login"), sandbox.worktree("login")
+    sandbox.make_legacy("login")
+    zellij.relabel(record, "notes")
+    stored = sandbox.stored()
+    refusal = story.command("fm-control", "login", "relaunch", status=1).stderr
+    story.check("nothing proves whose pane it is, so it refused", "lacks an exact task binding" in refusal)
+    story.check("no file changed", sandbox.stored() == stored)
+    story.check("the agent got no key and no signal", first.untouched)
+
+    story.chapter("Give the tab its name back. Now zellij itself proves whose pane it is.")
+    zellij.relabel(record, Home.at(sandbox.home).scoped_label("login"))
+    story.command("fm-control", "login", "relaunch", "--note", "Carry on.")
+    second = sandbox.agent("login")
+    story.check("the record is bound again", sandbox.record("login").get("endpoint_task_id") == "login")
+    story.check("a new agent has replaced the old one", second.pid != first.pid and not first.alive)
+    story.check("it was given the note", "Carry on." in second.start["argv"][-1])
+
+    story.chapter("Stop the agent. Its pane and its work stay.")
+    story.command("fm-control", "login", "exit")
+    story.check("it is gone, and nothing was typed at it", not second.alive and not second.received)
+
+    story.chapter("Leave an uncommitted file in its worktree, and try to tear the task down.")
+    (worktree / "fix.py").write_text("print('fixed')\n")
+    refusal = story.command("fm-teardown", "login", status=1).stderr
+    story.check(
+        "it refused, and the file is still there", "REFUSED" in refusal and (worktree / "fix.py").exists()
+    )
+
+    story.chapter("Commit the work and merge it. Now teardown completes.")
+    sandbox.git(worktree, "add", "fix.py")
+    sandbox.git(worktree, "commit", "-m", "Fix the login")
+    story.command("git", "merge", "--quiet", "fm/login")
+    story.command("fm-teardown", "login")
+    story.check("the worktree and the record are gone", not worktree.exists() and not record.path.exists())
+    story.check("the work is on main", (sandbox.project / "fix.py").exists())
+
+    story.chapter("Tear down the other task, whose agent has been running all along.")
+    story.check("none of this reached the agent on tmux", bystander.untouched)
+    story.command("fm-teardown", "docs")
+    story.check(
+        "its agent is gone, and no task is left", not bystander.alive and not Home.at(sandbox.home).tasks()
+    )
+
+
+def _processes_of(sandbox: Sandbox) -> list[psutil.Process]:
+    """Those that name the sandbox in their arguments or work in it."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline", "cwd"])
+        if any(
+            str(sandbox.root) in word
+            for word in (process.info["cwd"] or "", *(process.info["cmdline"] or ()))
+        )
+    ]
+
+
+def main(argv: Sequence[str]) -> int:
+    if missing := [program for program in ("git", *TASKS.values()) if not shutil.which(program)]:
+        print(f"error: the demo needs {' and '.join(missing)}", file=sys.stderr)
+        return 1
+    try:
+        with Sandbox() as sandbox:
+            print(
+                "The commands, tmux and zellij are real. The agents are stand-ins that log what reaches them."
+            )
+            print(f"Everything happens on private servers under {sandbox.root}, shown as … below.")
+            story = Story(sandbox)
+            play(story)
+            story.chapter("Stop the servers and clean up.")
+        story.check("nothing is left running", wait_for(lambda: not _processes_of(sandbox), 10))
+        story.check("its folder is gone", not sandbox.root.exists())
+    except AssertionError as error:
+        print(f"\nThe demo FAILED: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(f"\nAll {story.checks} checks passed.")
+    return 0
