@@ -1,1 +1,152 @@
-"""Everything that only a firstmate home needs."""
+"""Everything that only a firstmate home needs. Every command imports this, so each hook imports its own."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from controlplane.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from pathlib import Path
+
+    from controlplane.hookspecs import Activity, Call, Choice, Launch, Workspace
+    from controlplane.store.home import Home
+    from controlplane.store.record import Record
+
+
+@hookimpl
+def fm_admit() -> None:
+    from controlplane.firstmate.gate_agent import refuse_gate_agent
+
+    refuse_gate_agent()
+
+
+@hookimpl
+def fm_delegate(call: Call) -> int | None:
+    if call.verb != "teardown" or not call.record.get("remote_host"):
+        return None
+    from controlplane.firstmate.remote import retire
+
+    return retire(call)
+
+
+@hookimpl
+def fm_check(call: Call) -> None:
+    if os.environ.get("FM_SUPERVISION_ACTOR") or os.path.lexists(call.home.state / f".lease-{call.task}"):
+        from controlplane.firstmate.lease import require_ours
+
+        require_ours(call)
+    if call.verb == "teardown":
+        from controlplane.firstmate import teardown
+
+        teardown.check(call)
+    elif call.verb == "spawn":
+        from controlplane.firstmate import slots
+
+        slots.check_spawn(call)
+
+
+@hookimpl
+def fm_provide_worktree(call: Call) -> Path | None:
+    from controlplane.firstmate import slots
+
+    return slots.provide(call)
+
+
+@hookimpl
+def fm_choose(call: Call, choice: Choice) -> None:
+    if call.record.get("kind") == "secondmate":
+        from controlplane.firstmate import secondmate_launch
+
+        secondmate_launch.choose(call, choice)
+
+
+@hookimpl
+def fm_plan_launch(call: Call, launch: Launch) -> None:
+    from controlplane.firstmate.checkout import wants_wiring
+
+    if wants_wiring(call):
+        from controlplane.firstmate.launch import plan
+
+        plan(call, launch)
+
+
+@hookimpl
+def fm_wire_launch(call: Call, launch: Launch) -> None:
+    from controlplane.firstmate.checkout import is_supervised, wants_wiring
+
+    if wants_wiring(call):
+        from controlplane.firstmate.launch import wire
+
+        wire(call, launch)
+    elif is_supervised(call):
+        from controlplane.firstmate.wiring import clear
+
+        clear(call)
+
+
+@hookimpl
+def fm_stopped(call: Call) -> None:
+    if _has_busy_state(call.home, call.task):
+        from controlplane.firstmate import busy
+
+        busy.retire_or_warn(call)
+
+
+@hookimpl
+def fm_wired_files(call: Call) -> Iterable[str]:
+    from controlplane.firstmate.wired_files import in_worktree
+
+    return in_worktree(call.record["worktree"])
+
+
+@hookimpl
+def fm_workspace(call: Call) -> Workspace | None:
+    if call.record.get("kind") != "secondmate":
+        return None
+    from controlplane.firstmate.retirement import Retirement
+
+    return Retirement(call)
+
+
+@hookimpl
+def fm_begin_teardown(call: Call) -> None:
+    from controlplane.firstmate import teardown
+
+    teardown.begin(call)
+
+
+@hookimpl
+def fm_state_files(call: Call) -> Iterable[Path]:
+    from controlplane.firstmate import state
+
+    return state.listed(call)
+
+
+@hookimpl
+def fm_clean_up(call: Call) -> None:
+    from controlplane.firstmate import teardown
+
+    teardown.clean_up(call)
+
+
+@hookimpl
+def fm_torn_down(call: Call) -> Iterable[str]:
+    from controlplane.firstmate import teardown
+
+    return teardown.finish(call)
+
+
+@hookimpl
+def fm_activity(home: Home, task: str, record: Record) -> Activity | None:
+    if not _has_busy_state(home, task):
+        return None
+    from controlplane.firstmate import busy
+
+    return busy.activity(home, task, record.get("harness", ""))
+
+
+def _has_busy_state(home: Home, task: str) -> bool:
+    return any(os.path.lexists(f"{home.state}/{task}.busy-{name}") for name in ("gen", "state"))

@@ -1,0 +1,80 @@
+"""A secondmate's own tasks. Each gets the ordinary teardown, by the one path, in its own home."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from controlplane.context import Context
+from controlplane.errors import ControlError, as_control_error
+from controlplane.firstmate import checkout
+from controlplane.hookspecs import Call
+from controlplane.outcome import Outcome
+from controlplane.store import link_lock
+from controlplane.store.home import Home
+from controlplane.task import Task
+from controlplane.verbs import perform
+
+
+def children(place: Path) -> list[str]:
+    """Every record counts, also one whose name is no task id."""
+    return [
+        name.removesuffix(".meta") for name in checkout.names_in(place / "state") if name.endswith(".meta")
+    ]
+
+
+def check(call: Call, place: Path) -> list[str]:
+    """Refuse unless every descendant could be torn down now. Return the steps that this would take."""
+    home, steps = Home.at(place), []
+    for child in children(place):
+        with _about(call, child):
+            for lock in (home.lock_path(kind, child) for kind in ("control", "spawn", "meta")):
+                if link_lock.has_live_owner(lock):
+                    raise ControlError("lock_busy", f"another lifecycle action is running: {lock} is held")
+            outcome = _teardown(call, home, child, dry_run=True)
+        steps += [f"in {place}, task {child}: {step}" for step in outcome.data.get("steps", ["retire it"])]
+    return steps
+
+
+def tear_down(call: Call, place: Path) -> None:
+    for child in children(place):
+        with _about(call, child):
+            _teardown(call, Home.at(place), child, dry_run=False)
+        call.changed(f"tore down task {child} of secondmate {call.task}")
+
+
+def _teardown(call: Call, home: Home, child: str, *, dry_run: bool) -> Outcome:
+    assert isinstance(call, Task)
+    parent, context = call.context, Context(home)
+    context.callers, context.callers_tag, context.warnings = (
+        parent.callers,
+        parent.callers_tag,
+        parent.warnings,
+    )
+    ancestors = [*call.options.get("descendant", ()), str(call.home.state.resolve())]
+    if str(home.state.resolve()) in ancestors:
+        raise ControlError("secondmate_unfit", f"{home.path} is the home of one of its own ancestors")
+    try:
+        outcome = perform(context, "teardown", child, force=True, dry_run=dry_run, descendant=ancestors)
+    except BaseException:
+        for change in context.changes:
+            call.changed(f"for task {child}, {change}")
+        raise
+    if outcome.exit_code:
+        raise ControlError(
+            "script_failed", "firstmate's script did not retire it", exit_code=outcome.exit_code
+        )
+    return outcome
+
+
+@contextlib.contextmanager
+def _about(call: Call, child: str) -> Iterator[None]:
+    try:
+        yield
+    except (ControlError, OSError) as error:
+        failure = as_control_error(error)
+        failure.details.append(f"task {child} belongs to secondmate {call.task}")
+        if failure.next_step and "FM_HOME=" not in failure.next_step:
+            failure.next_step = f"with FM_HOME={call.record['worktree']}: {failure.next_step}"
+        raise failure from None
