@@ -162,9 +162,19 @@ class Backend:
         """`SEND`: deliver UTF-8 text and control bytes, unchanged, to this pane and no other."""
         raise NotImplementedError
 
+    def check_input(self, server: str, pane: Pane) -> None:
+        """`SEND`: raise `RuntimeUnknown` if `send` is bound to fail. Called before an agent is stopped."""
+
     def read(self, server: str, pane: Pane) -> str:
         """`READ`: the text on the pane's screen."""
         raise NotImplementedError
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        """`READ`: many screens by pane id, for status, all within one `timeout`.
+
+        Leave out any that cannot be had quickly and unnoticed. Without them status knows less of activity.
+        """
+        return {}
 
     def close(self, server: str, pane: Pane) -> None:
         """`CLOSE`: close this pane, and its container only if that holds nothing else."""
@@ -180,7 +190,10 @@ class Backend:
         raise NotImplementedError
 
     def create_worktree(self, server: str, label: str, base: str, record: Record) -> OwnedWorktree:
-        """`WORKTREE`: make a worktree of the record's project, named `label`, at commit `base`."""
+        """`WORKTREE`: make a worktree of the record's project, named `label`, at commit `base`.
+
+        Any `ControlError` but `RuntimeUnknown` means that none was made.
+        """
         raise NotImplementedError
 
     def remove_worktree(self, server: str, record: Record) -> None:

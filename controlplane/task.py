@@ -36,6 +36,8 @@ class Task:
         self.task = task
         self.force = bool(options.pop("force", False))
         self.dry_run = bool(options.pop("dry_run", False))
+        #: The task was picked for having no agent, perhaps minutes ago.
+        self.if_stopped = bool(options.pop("if_stopped", False))
         self.options: Mapping[str, Any] = {
             name: value for name, value in options.items() if value is not None and value is not False
         }
@@ -92,7 +94,8 @@ class Task:
 
     @contextlib.contextmanager
     def locked(self, path: Path, busy_message: str, *, wait: float = 0) -> Iterator[None]:
-        if self.dry_run or path in self._held:
+        # With no state folder there is no task to guard, as reading the record will say.
+        if self.dry_run or path in self._held or not self.home.state.is_dir():
             yield
             return
         with locks.held(path, busy_message, wait=wait):
@@ -108,8 +111,6 @@ class Task:
 
     def take_control(self) -> None:
         """Take the control lock, and after it whichever of firstmate's locks the verb holds to its end."""
-        if not self.home.state.is_dir():
-            return  # there is no task to guard, as reading the record will say
         busy = f"another lifecycle action is already running for task {self.task}"
         if self.verb == "teardown":
             busy += "; nothing was changed"
@@ -179,10 +180,11 @@ class Task:
         return self.subject.address.target if self.subject.address else "none"
 
     def require(self, *capabilities: Capability) -> None:
-        if lacking := [each.value for each in capabilities if each not in self.backend.capabilities]:
+        lacking = " and ".join(each.value for each in capabilities if each not in self.backend.capabilities)
+        if lacking:
             raise ControlError(
                 "unsupported",
-                f"{self.verb} needs a backend that can {' and '.join(lacking)}, and {self.backend.name} cannot",
+                f"{self.verb} needs a backend that can {lacking}, and {self.backend.name} cannot",
                 next_step="fm-fleet plugins",
             )
 

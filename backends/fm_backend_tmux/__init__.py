@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -24,7 +25,9 @@ from controlplane.sdk import (
 from fm_backend_tmux.client import NotRunning, literal, tmux
 
 DEFAULT_SESSION = "firstmate"
-_BYTES_PER_SEND = 1000  # a tmux command must fit in one 16 kB message
+# A tmux command must fit in one 16 kB message.
+_BYTES_PER_SEND = 900
+_SCREENS_PER_CALL = 80
 
 
 def _one_line(variable: str) -> str:
@@ -127,13 +130,7 @@ class TmuxBackend(Backend):
 
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         # Copy mode would swallow the keys, and synchronize-panes would repeat them in a person's split.
-        state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}"
-        reply = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
-        if not re.fullmatch(r"\d+ [01] [01]", reply):
-            raise RuntimeUnknown(f"tmux has no pane {pane.id}")
-        in_mode, synchronized, input_off = (word != "0" for word in reply.split())
-        if input_off:
-            raise RuntimeUnknown(f"input to tmux pane {pane.id} is off; `tmux select-pane -e` turns it on")
+        in_mode, synchronized = self._input_state(server, pane)
         before = ["copy-mode", "-q", "-t", pane.id, ";"] if in_mode else []
         after = []
         if synchronized:
@@ -145,8 +142,23 @@ class TmuxBackend(Backend):
             codes = data[start : start + _BYTES_PER_SEND].hex(" ").split()
             self._run(server, *before, "send-keys", "-t", pane.id, "-H", *codes, *after)
 
+    def check_input(self, server: str, pane: Pane) -> None:
+        self._input_state(server, pane)
+
     def read(self, server: str, pane: Pane) -> str:
         return "\n".join(self._run(server, "capture-pane", "-p", "-J", "-t", pane.id))
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        mark, deadline = os.urandom(8).hex(), time.monotonic() + self.timeout
+        screens: dict[str, str] = {}
+        for start in range(0, len(panes), _SCREENS_PER_CALL):
+            ids = [pane.id for pane in panes[start : start + _SCREENS_PER_CALL]]
+            words = " ; ".join(f"capture-pane -p -J -t {each} ; display-message -p {mark}" for each in ids)
+            # A pane that has just closed costs the screens of its batch.
+            with contextlib.suppress(RuntimeUnknown):
+                lines = tmux(["-S", server, *words.split()], max(deadline - time.monotonic(), 0))
+                screens.update(zip(ids, "\n".join(lines).split(mark), strict=False))
+        return screens
 
     def close(self, server: str, pane: Pane) -> None:
         self._run(server, "kill-pane", "-t", pane.id)
@@ -157,6 +169,16 @@ class TmuxBackend(Backend):
 
     def _run(self, server: str, *arguments: str) -> list[str]:
         return tmux(["-S", server, *arguments], self.timeout)
+
+    def _input_state(self, server: str, pane: Pane) -> tuple[bool, bool]:
+        state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}"
+        reply = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
+        if not re.fullmatch(r"\d+ [01] [01]", reply):
+            raise RuntimeUnknown(f"tmux has no pane {pane.id}")
+        in_mode, synchronized, input_off = (word != "0" for word in reply.split())
+        if input_off:
+            raise RuntimeUnknown(f"input to tmux pane {pane.id} is off; `tmux select-pane -e` turns it on")
+        return in_mode, synchronized
 
     def _session_for(self, server: str, record: Record) -> str:
         session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).partition(":")

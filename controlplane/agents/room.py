@@ -18,6 +18,7 @@ def require_room(task: Task, seen: Observation) -> None:
     pane, root = seen.where.pane, seen.where.root
     if pane and root:
         PaneShell(task, pane, root).require_free(seen.agents)
+        task.backend.check_input(task.server, pane)
     # A pane that has no shell under its agent ends with the agent.
     if root is None or root in seen.agents:
         task.require(Capability.CREATE)
@@ -34,6 +35,12 @@ def wake_runtime(task: Task, seen: Observation) -> Observation:
     return seen
 
 
+def start_if_stopped(task: Task) -> bool:
+    if stopped := not task.backend.snapshot(task.server).running:
+        task.backend.start(task.server, task.record)
+    return stopped
+
+
 def place_for_launch(task: Task, seen: Observation) -> Place:
     """The task's pane, or a new one if it has none. `seen` shows that its agent has stopped."""
     require_known(task, seen)
@@ -41,6 +48,10 @@ def place_for_launch(task: Task, seen: Observation) -> Place:
     where = seen.where
     if where.pane and where.root:
         return place_of(task, where.pane, where.root, seen.census)
+    if start_if_stopped(task):
+        # Even with no endpoint on record, it may have brought back an agent in this worktree.
+        seen = task.observe()
+        require_no_other_agent(task.subject, seen._replace(others=[*seen.agents, *seen.others]))
     place = open_pane(task)
     # Only now, so that the server does not end with its last pane.
     if where.husk and Capability.CLOSE in task.backend.capabilities:

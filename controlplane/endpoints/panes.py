@@ -63,11 +63,7 @@ def require_known(task: Task, seen: Observation) -> None:
 def open_pane(task: Task) -> Place:
     """Make one new endpoint in the worktree, and record it."""
     backend, server, label = task.backend, task.server, task.subject.labels[0]
-    snapshot = backend.snapshot(server)
-    if not snapshot.running:
-        backend.start(server, task.record)
-        snapshot = backend.snapshot(server)
-    before = [pane.id for pane in snapshot.panes if pane.label == label]
+    before = [pane.id for pane in backend.snapshot(server).panes if pane.label == label]
     task.stage("endpoint", creating={"server": server, "label": label, "before": before})
     pane = backend.create(server, label, Path(task.record["worktree"]), task.record)
     task.changed("opened a pane")

@@ -56,7 +56,8 @@ def _line(plugin: dict[str, Any]) -> str:
     if plugin["error"] or not plugin["enabled"]:
         state = plugin["error"] or "disabled"
     elif plugin["kind"] == "backend":
-        state = f"runtime {plugin['runtime'] or 'not found'}; can {', '.join(plugin['capabilities']) or 'only look'}"
+        abilities = ", ".join(plugin["capabilities"]) or "only look"
+        state = f"runtime {plugin['runtime'] or 'not found'}; can {abilities}"
     else:
         state = f"{len(plugin['capabilities'])} hooks"
     return f"{plugin['name']:<10} {plugin['kind']:<8} {plugin['package']} {plugin['version']}  {state}"

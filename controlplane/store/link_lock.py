@@ -101,6 +101,8 @@ def _remove(path: Path) -> None:
             _discard(owner)
     elif path.is_dir():
         _discard(path)
+        if path.exists():  # it holds files that are not a lock's, so they are kept
+            path.rename(path.with_name(f"{path.name}.stale.{time.time_ns()}"))
     else:
         path.unlink(missing_ok=True)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from controlplane.agents import leftovers
-from controlplane.errors import ControlError
+from controlplane.endpoints.observe import Observation
+from controlplane.errors import ControlError, Refusal
 from controlplane.harnesses.harness import Harness
 from controlplane.task import Task
 
@@ -14,6 +15,18 @@ def open_task(task: Task) -> None:
     task.resolve()
     leftovers.retry(task)
     task.context.plugins.call("fm_check", call=task)
+
+
+def first_look(task: Task) -> Observation:
+    seen = task.observe()
+    if task.if_stopped and seen.agents:
+        raise Refusal(
+            "agent_alive",
+            f"the agent of task {task.task} is running: {seen.agents[0]}",
+            next_step="name the task, if you mean to stop that agent",
+            stage="observe",
+        )
+    return seen
 
 
 def opening_steps(task: Task) -> list[str]:

@@ -15,7 +15,7 @@ from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.task import Task
-from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
+from controlplane.verbs.opening import first_look, open_task, opening_steps, recorded_harness
 from controlplane.worktrees.provision import require_usable
 
 _KINDS = ("ship", "scout", "secondmate")
@@ -32,7 +32,7 @@ def run(task: Task) -> Outcome:
     if rewrites_brief:
         files.require_real_folder(choice.brief.parent)
 
-    seen = task.observe()
+    seen = first_look(task)
     previous = (task.journal.get("request") if is_rerun(task) else request_of(task))["from"]
     if agent := finish_killed_launch(task, seen):
         return _report(task, previous, agent, resumed=None)

@@ -10,11 +10,11 @@ from controlplane.agents import brief, leftovers
 from controlplane.agents.membership import require_no_other_agent
 from controlplane.agents.plan import Plan, plan_launch
 from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
-from controlplane.agents.room import place_for_launch, require_room, wake_runtime
+from controlplane.agents.room import place_for_launch, require_room, start_if_stopped, wake_runtime
 from controlplane.agents.start import launch
 from controlplane.agents.stop import stop_processes
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
-from controlplane.errors import ControlError, as_control_error
+from controlplane.errors import ControlError, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Capability, Choice, OwnedWorktree, Pane
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.processes.table import Process
@@ -141,6 +141,9 @@ def _draft(task: Task) -> None:
             raise ControlError(
                 "unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one"
             )
+        if task.dry_run and not backend.snapshot(task.server).running:
+            return
+        start_if_stopped(task)
         if taken := _runtimes_worktree(task):
             raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
 
@@ -182,9 +185,13 @@ def _make_worktree(task: Task) -> bool:
     planned = task.record["worktree"]
     task.stage("worktree")
     if Capability.WORKTREE in task.backend.capabilities:
-        made = task.backend.create_worktree(
-            task.server, task.subject.labels[0], task.record["fm_base"], task.record
-        )
+        label, base = task.subject.labels[0], task.record["fm_base"]
+        try:
+            made = task.backend.create_worktree(task.server, label, base, task.record)
+        except ControlError as error:
+            if not isinstance(error, RuntimeUnknown):
+                task.journal.put(stage="begin")  # it said no, so a worktree of this name is another's
+            raise
         _record_runtimes_worktree(task, made)
     else:
         if provided := task.context.plugins.call("fm_provide_worktree", call=task):

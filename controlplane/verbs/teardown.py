@@ -20,7 +20,7 @@ from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.store.journal import Journal
 from controlplane.task import Task
-from controlplane.verbs.opening import open_task, opening_steps
+from controlplane.verbs.opening import first_look, open_task, opening_steps
 
 
 def run(task: Task) -> Outcome:
@@ -29,7 +29,7 @@ def run(task: Task) -> Outcome:
         return finished
     open_task(task)
     workspace = workspace_of(task)
-    seen = task.observe()
+    seen = first_look(task)
     _check(task, workspace, seen)
     if task.dry_run:
         return dry_run("teardown", task.task, _steps(task, workspace, seen))
