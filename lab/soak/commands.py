@@ -169,8 +169,8 @@ def _drain(stream: IO[bytes]) -> str:
 def _become(command: Command, env: Mapping[str, str], streams: Sequence[IO[bytes]]) -> None:
     os.setsid()
     os.chdir("/")
-    for number in (signal.SIGTERM, signal.SIGALRM):
-        signal.signal(number, signal.SIG_DFL)
+    for fatal in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(fatal, signal.SIG_DFL)
     for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *(s.fileno() for s in streams)]):
         os.dup2(descriptor, number)
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__

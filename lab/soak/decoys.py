@@ -107,7 +107,7 @@ class Decoys:
             try:
                 return agent.received or agent.events("signal") or (files() != before and "a changed file")
             except FileNotFoundError as error:
-                return error
+                return f"stopped or removed: {error.filename} is gone"
 
         before = files()
         self._add(Decoy(f"the other home's {task}", task, "home", backend, psutil.Process(pid), harm))

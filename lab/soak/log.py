@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from typing import TextIO
 
 _PROGRESS_SECONDS = 15
@@ -18,11 +20,21 @@ class Log:
         self._file = file
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._steps: deque[tuple[str, str]] = deque(maxlen=2000)
+        self._under_way: list[str] = []
         self._started = self._shown = time.monotonic()
         self._lock = threading.Lock()
 
     def now(self) -> float:
         return time.monotonic() - self._started
+
+    @contextlib.contextmanager
+    def under_way(self, task: str, what: str) -> Iterator[float]:
+        """Give the time now. A step that a breach cuts short stays listed, since it may be the cause."""
+        began = self.now()
+        line = f"{began:8.2f} and on        {task}: {what}"
+        self._under_way.append(line)
+        yield began
+        self._under_way.remove(line)
 
     def step(self, began: float, task: str, what: str, result: str, detail: str = "") -> None:
         with self._lock:
@@ -51,4 +63,5 @@ class Log:
         parts = {"the last steps:": [line for _, line in self._steps]}
         if task:
             parts[f"the last steps on {task}:"] = [line for name, line in self._steps if name == task]
+        parts["under way:"] = self._under_way
         return "\n".join(line for title, lines in parts.items() for line in (title, *lines[-_STEPS_SHOWN:]))

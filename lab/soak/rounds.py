@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Self
 
@@ -109,8 +109,8 @@ class Round:
 
     def _fault(self, scene: Scene, name: str) -> None:
         log = scene.world.log
-        began = log.now()
-        done = FAULTS[name][0](scene)
+        with log.under_way(scene.slot.task, f"fault {name}") as began:
+            done = FAULTS[name][0](scene)
         log.step(began, scene.slot.task, f"fault {name}", "done" if done else "nothing there")
         scene.world.check()
 
@@ -127,7 +127,7 @@ class Round:
             slot.unfinished.remove(command)
 
 
-def _weighted(dice: random.Random, weights: dict[str, float]) -> str:
+def _weighted(dice: random.Random, weights: Mapping[str, float]) -> str:
     return dice.choices(list(weights), list(weights.values()))[0]
 
 

@@ -107,9 +107,9 @@ class World:
 
     def run(self, runner: Runner, commands: Sequence[Command], role: str = "") -> list[Ending]:
         """Run commands at once. Whatever happens beside it, none may hang or crash."""
-        began = self.log.now()
         home = self.decoys.home if role == "other home" else self.sandbox.home
-        endings = runner.run(commands, {**self.sandbox.env, "FM_HOME": str(home)})
+        with self.log.under_way(commands[0].task, ", ".join(each.verb for each in commands)) as began:
+            endings = runner.run(commands, {**self.sandbox.env, "FM_HOME": str(home)})
         for command, ending in zip(commands, endings, strict=True):
             detail = ending.reply.get("error", {}).get("message") or ending.reply.get("result", "")
             if ending.code == "killed":

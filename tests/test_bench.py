@@ -1,0 +1,62 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab.bench import main, report
+from lab.bench.timing import Failed, Sample, Timings
+from lab.bench.tools import Ours
+
+
+def test_one_round_fills_in_every_row(need, capsys):
+    need("tmux")
+    crowd = ["--crowd", "3"] if sys.platform == "linux" else []
+    assert main(["--rounds", "1", "--fleet", "1", "--large-repo", "20", *crowd]) == 0
+    printed = capsys.readouterr().out
+    judged = ["interrupt", "exit", "exit when already stopped", "relaunch", "fm-teardown", "--help"]
+    for row in (*judged, "completing a task id"):
+        assert re.search(rf"^\| {row} +\| \d+ +\| \d+ .* at most [\d.]+: (met|missed)", printed, re.MULTILINE)
+    for line in ("status of 10 records", "relaunch --all of 1 tasks", "Peak memory", "git's own status"):
+        assert line in printed
+    assert printed.count("at most one pass each") == (5 if crowd else 0)
+
+
+def test_targets_are_judged_on_medians():
+    timings = Timings()
+    for who, times in {"ours": (0.1, 0.2, 9), "floor": (0.1,), "firstmate": (3,)}.items():
+        timings.rows["exit"][who] = [Sample(seconds, 90_000_000, "") for seconds in times]
+    cells = [cell.strip() for cell in report.table(timings)[-1].strip("|").split("|")]
+    assert cells == [
+        "exit",
+        "200",
+        "100",
+        "2.00",
+        "at most 1.5: missed",
+        "3000",
+        "15.00",
+        "at least 10: met",
+        "90",
+    ]
+    assert report.memory(timings).endswith("missed.")
+
+
+def test_a_command_that_only_claims_success_is_not_timed(need):
+    need("tmux")
+    with Ours() as tool:
+        tool.spawn("t")
+        tool.sandbox.install_program("fm-control", "#!/bin/sh\necho stopped t harness=claude\n")
+        with pytest.raises(Failed, match="left the agent running"):
+            tool.do("exit", "t")
+
+
+def test_firstmate_is_not_run_beside_other_processes(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/fm-control.sh").touch()
+    call = "import sys; from lab.bench import main; sys.exit(main(sys.argv[1:]))"
+    argv = [sys.executable, "-c", call, "--peer", tmp_path]
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+        done = subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "needs a pid namespace of its own" in done.stderr

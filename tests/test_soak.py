@@ -1,0 +1,66 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab.soak.invariants import Breach, check_records
+
+CALL = "import sys; from lab.soak import main; sys.exit(main(sys.argv[1:]))"
+RECORD = b"window=firstmate:fm-t\nworktree=/w\nproject=/p\nharness=claude\n"
+
+
+def soak(options):
+    # In a process of its own, since it forks and patches the product.
+    argv = [sys.executable, "-c", CALL, *options.split()]
+    return subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+
+
+def test_a_seeded_run_breaks_no_invariant(need):
+    need("tmux")
+    need("zellij")
+    done = soak("--seed 1 --operations 120 --tasks 3 --workers 6")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "120 operations with seed 1: no invariant was broken" in done.stdout
+    for evidence in (
+        r"^relaunch .* ok \d",
+        r" killed \d",
+        r"^\(rerun\) .* ok \d",
+        r"^operations .*zellij \d",
+    ):
+        assert re.search(evidence, done.stdout, re.MULTILINE), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "invariants"),
+    [
+        ("ownership", "decoy|rerun"),  # a decoy is hit, or a command takes it for the task's and gets stuck
+        ("lock", "agents|rerun|work|records"),  # whichever the first bad race breaks
+        ("rescue", "work"),
+    ],
+)
+def test_the_soak_catches_a_missing_safeguard(need, sabotage, invariants):
+    need("tmux")
+    done = soak(f"--seed 1 --operations 1000 --backend tmux --tasks 3 --workers 4 --sabotage {sabotage}")
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert re.search(rf"^BROKEN \(({invariants})\) with seed 1: ", done.stdout, re.MULTILINE), done.stdout
+    assert "the last steps:" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.meta", b""),
+        ("t.meta", RECORD[:-3]),
+        ("t.meta", RECORD + b"window=firstmate:fm-t\n"),
+        ("t.meta", RECORD + b"endpoint_task_id=other\n"),
+        ("t.journal", b'{"version": 1, "entr'),
+    ],
+)
+def test_a_torn_or_muddled_record_is_a_breach(tmp_path, name, content):
+    (tmp_path / "t.meta").write_bytes(RECORD)
+    check_records(tmp_path)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(Breach):
+        check_records(tmp_path)
