@@ -25,7 +25,8 @@ class Holdings:
         self.found = found
         self.branch = branch
         self.checked_out = branches.branch_at(git_dir) if git_dir else None
-        self.exempt: Collection[str] = ()
+        self.exempt: Collection[str] = ()  #: Files that are neither work nor data.
+        self.pooled = False  #: The folder lives on, for another task.
         self.branch_stays_because = self._why_branch_stays() if refs.branch(branch) else None
         #: Where the branch is, if it is going to be deleted.
         self.branch_tip = None if self.branch_stays_because else refs.branch(branch)

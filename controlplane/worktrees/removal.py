@@ -11,7 +11,7 @@ from typing import TypedDict
 from controlplane.errors import ControlError, Refusal
 from controlplane.waiting import wait_for
 from controlplane.worktrees import dirty, hidden, layout, nested, tree
-from controlplane.worktrees.git import LOCAL_WAIT, Git
+from controlplane.worktrees.git import LOCAL_WAIT, Git, GitError
 from controlplane.worktrees.holdings import Holdings
 
 # Files are stamped from a clock that may lag ours by one tick.
@@ -21,6 +21,7 @@ _CLOCK_TICK = 20_000_000
 class Begun(TypedDict):
     """The journal's note that a removal began, and of exactly what it was cleared to remove."""
 
+    worktree: str
     at: int
     folders: list[int]  #: Inodes, the worktree's own first.
     git_dir: tuple[str, int] | None
@@ -33,6 +34,7 @@ class Begun(TypedDict):
 def begin(holdings: Holdings, looked_at: int, lease: str | None) -> Begun:
     found, git_dir = holdings.found, holdings.git_dir
     return Begun(
+        worktree=str(holdings.root),
         at=looked_at - _CLOCK_TICK,
         folders=found.walk.inodes if found.walk else [],
         git_dir=(str(git_dir), git_dir.stat().st_ino) if git_dir else None,
@@ -79,6 +81,18 @@ def without_excuses(begun: Begun) -> Begun:
     return {**begun, "at": 0, "index": 0}
 
 
+def survey_git_dir(git_dir: Path | None, begun: Begun | None) -> dirty.Survey:
+    """What git still holds of a worktree that is gone."""
+    found = dirty.Survey()
+    try:
+        return dirty.survey_index(git_dir) if git_dir else found
+    except GitError:
+        if not (begun and git_dir) or layout.git_dir(Path(begun["worktree"])):
+            raise
+        found.head = Git.inside(git_dir).commit("HEAD")  # git was deleting the submodules' repositories
+        return found
+
+
 def survey_remains(
     worktree: Path, git_dir: Path | None, begun: Begun, now: dirty.Survey | None, rescued: Path | None
 ) -> dirty.Survey:
@@ -86,7 +100,7 @@ def survey_remains(
 
     `now` is git's view of it, if git still has one. That takes every removed file for a change.
     """
-    found = dirty.survey_index(git_dir) if git_dir else dirty.Survey()
+    found = survey_git_dir(git_dir, begun)
     if found.index == begun["index"]:
         found.staged, found.conflicts, found.operation = [], [], None
         found.unpushed_submodules = []

@@ -186,22 +186,24 @@ def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
     from controlplane.worktrees import hidden, snapshot
 
     root, git_dir, changed = holdings.root, holdings.git_dir, holdings.changed
+    # A pool slot keeps some of these files, and its next task must not write through to the rescue.
+    link = not (holdings.pooled and (holdings.found.keep_submodules or holdings.found.concealed))
     # Links cost nothing, and leave the worktree whole in case teardown fails. Small edits are copied, so
     # that they stay as they are if the task goes on.
     small = {
         p for p in changed if hidden.is_readable_file(root / p) and (root / p).stat().st_size < _SMALL_FILE
     }
     tree.copy(
-        root, rescue.files, [*(path for path in changed if path not in small), *holdings.private], link=True
+        root, rescue.files, [*(path for path in changed if path not in small), *holdings.private], link=link
     )
     tree.copy(root, rescue.files, small)
     # A checkout passes over these, changed or not.
-    tree.copy(root, rescue.files, tree.leaves(root, set(holdings.found.concealed) - small), link=True)
+    tree.copy(root, rescue.files, tree.leaves(root, set(holdings.found.concealed) - small), link=link)
     if git_dir is None:
         return {}
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
     tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
-    tree.copy(git_dir, rescue.state, holdings.module_leaves, link=True)
+    tree.copy(git_dir, rescue.state, holdings.module_leaves, link=link)
     # What a filter would encrypt, strip or store elsewhere does not go into git as it is.
     withheld = set(hidden.filtered(holdings.git, changed, hidden.filter_drivers(holdings.git)))
     plain = [path for path in changed if path not in withheld]

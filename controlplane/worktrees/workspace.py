@@ -150,10 +150,11 @@ class GitWorkspace:
             begun = removal.without_excuses(site.begun) if pruned else site.begun
             found = removal.survey_remains(root, git_dir, begun, found, kept.files if kept else None)
             found.nested = [path for path in found.nested if path not in wired]
-        found = found or (dirty.survey_index(git_dir) if git_dir else dirty.Survey())
+        found = found or removal.survey_git_dir(git_dir, site.begun)
         refs = branches.Refs(git, common)
         holdings = Holdings(root, git_dir, git, refs, found, branches.own_branch(call.task, call.record))
         holdings.exempt = wired | self._copied_at_spawn(found)
+        holdings.pooled = bool(site.slot)
         return holdings
 
     def _copied_at_spawn(self, found: dirty.Survey) -> set[str]:
@@ -209,7 +210,7 @@ class GitWorkspace:
 
     def _lone_commits(self, holdings: Holdings) -> list[str]:
         refs, git_dir = holdings.refs, holdings.git_dir
-        history = holdings.history(of_head=not self.site.slot)  # a slot's log stays, and tells of other tasks
+        history = holdings.history(of_head=not holdings.pooled)  # a slot's log stays, and tells of others
         # A runtime that removes a worktree may delete whichever branch it was on.
         holders = commits.lasting_branches(
             refs, [holdings.branch, holdings.checked_out if self._remover else None]

@@ -96,7 +96,8 @@ class Bench:
         real = shutil.which(program, path=self.sandbox.env["PATH"])
         self.sandbox.install_program(
             program,
-            f'#!/bin/sh\nreal={real}\ncase "$*" in *"{words}"*) rm "$0"\n{script}\n;; esac\nexec $real "$@"\n',
+            f'#!/bin/sh\nreal={real}\ncase "$*" in *"{words}"*) rm "$0"\n{script}\n;; esac\n'
+            'exec $real "$@"\n',
         )
 
     @staticmethod

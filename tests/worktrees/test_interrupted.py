@@ -61,16 +61,22 @@ def test_a_rerun_waits_for_the_git_that_outlived_the_kill(busy):
     slow = f"!sleep 1; $real -C {busy.project} worktree remove --force {busy.worktree}; echo $? >done; :"
     busy.intercept(
         "worktree remove",
-        f'kill -9 $PPID; cd {busy.sandbox.root}; exec $real -c "alias.remove={slow}" remove {busy.worktree} >/dev/null 2>&1',
+        f"kill -9 $PPID; cd {busy.sandbox.root}\n"
+        f'exec $real -c "alias.remove={slow}" remove {busy.worktree} >/dev/null 2>&1',
     )
     assert busy.sandbox.run("fm-teardown", "t1", "--force").status == -9
     busy.teardown("--force")
     assert (busy.sandbox.root / "done").read_text() == "0\n"
 
 
-def test_work_after_a_relaunch_is_not_excused(busy):
-    kill_at(busy, "worktree remove")
-    busy.sandbox.ok("fm-control", "t1", "relaunch")
+@pytest.mark.parametrize("relaunched", [True, False], ids=["relaunched", "removal journalled"])
+def test_work_after_a_killed_teardown_is_not_excused(busy, relaunched):
+    if relaunched:
+        busy.intercept("kill-pane", KILL, "tmux")
+        assert busy.sandbox.run("fm-teardown", "t1", "--force").status == -9
+        busy.sandbox.ok("fm-control", "t1", "relaunch")
+    else:
+        kill_at(busy, "worktree remove")
     busy.sh("echo again >>new; echo later >later; touch -t 200101010000 later")
     said = busy.refused()
     assert "untracked: new" in said
@@ -103,7 +109,8 @@ def test_a_pruned_rescue_excuses_nothing(busy):
 
 def test_no_agent_is_started_in_a_half_removed_worktree(busy):
     kill_at(busy, "worktree remove", REMAINS["tracked files removed"])
-    assert "partly removed" in busy.sandbox.run("fm-control", "t1", "relaunch").stderr
+    assert "Next: fm-teardown t1" in busy.sandbox.run("fm-control", "t1", "relaunch").stderr
+    assert not any(agent.alive for agent in busy.sandbox.agents())
 
 
 @pytest.mark.parametrize("newcomer", ["mkdir $W", "git worktree add -q -b theirs $W"])

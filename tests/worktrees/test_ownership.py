@@ -2,8 +2,12 @@
 
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
+
+from controlplane.store.home import Home
+from controlplane.worktrees.workspace import GitWorkspace
 
 
 @pytest.fixture
@@ -171,3 +175,32 @@ def test_a_temp_folder_that_is_not_the_tasks_alone_stays(bench, tmux, case):
     bench.sandbox.edit_record("t1", tasktmp=str(folder))
     assert f"left the temp folder {folder}" in bench.teardown("--force").stderr
     assert (folder / "x").exists()
+
+
+def test_a_runtimes_removal_does_not_take_a_persons_branch(stopped):
+    stopped.sh("git switch -qc theirs")
+    tip, journal = stopped.commit(), {}
+    call = SimpleNamespace(
+        verb="teardown",
+        task="t1",
+        force=True,
+        dry_run=False,
+        record=stopped.sandbox.record("t1"),
+        home=Home.at(stopped.sandbox.home),
+        config={},
+        changed=print,
+        remember=journal.__setitem__,
+        recall=journal.get,
+        strangers=lambda _: [],
+    )
+
+    def remover():
+        stopped.in_project(f"git worktree remove {stopped.worktree}; git branch -D theirs")
+
+    for _ in range(2):  # the second run would fail if it removed again
+        workspace = GitWorkspace(call, list, remover)
+        workspace.check()
+        workspace.preserve()
+        workspace.release()
+    assert stopped.in_project("git rev-parse theirs") == tip
+    assert not stopped.refs("refs/heads/fm")

@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+from controlplane.worktrees import dirty, layout
+from controlplane.worktrees.git import Git
+
 TRACKED = """
 mkdir src; echo one >src/a; echo two >src/b; printf 'keep\\n' >note.nb
 printf '.env\\nscratch/\\nnode_modules/\\ntarget/\\n*.log\\n' >.gitignore
@@ -47,7 +50,8 @@ HIDDEN = {
     "a repository": (f"mkdir inner; cd inner; {NEW_REPOSITORY}; echo dirt >y", "untracked: inner/"),
     "a repository among tracked files": (f"cd src; {NEW_REPOSITORY}; rm x", "untracked: src/.git"),
     "odd names": (
-        "for name in -rf ':(top)*' 'a\"b\\c' 'é ü' \"$(printf 'new\\nline')\" 'end '; do echo n >./\"$name\"; done",
+        "for name in -rf ':(top)*' 'a\"b\\c' 'é ü' \"$(printf 'new\\nline')\" 'end '\n"
+        'do echo n >./"$name"; done',
         "untracked: -rf",
     ),
 }
@@ -208,8 +212,8 @@ def test_work_in_a_submodule_that_git_ignores_comes_back(with_submodule):
 
 def test_commits_of_a_submodule_that_is_no_longer_checked_out_refuse(with_submodule):
     with_submodule.sh(
-        "git submodule -q update --init; git -C lib switch -qc mine; git -C lib commit -q --allow-empty -m In\n"
-        "git submodule -q deinit -f lib"
+        "git submodule -q update --init; git -C lib switch -qc mine\n"
+        "git -C lib commit -q --allow-empty -m In; git submodule -q deinit -f lib"
     )
     assert "unpushed commits in submodule: lib" in with_submodule.refused()
 
@@ -227,3 +231,11 @@ def test_a_name_that_is_not_utf8_comes_back(bench):
     except OSError:
         pytest.skip("the file system takes only UTF-8 names")
     bench.round_trip("--force")
+
+
+def test_only_the_exact_wired_files_are_exempt(bench):
+    bench.spawn()
+    bench.sh("mkdir .claude; echo {} | tee .claude/settings.local.json .claude/settings.json")
+    git_dir = layout.git_dir(bench.worktree)
+    found = dirty.survey(bench.worktree, git_dir, Git(bench.worktree), (), [".claude/settings.local.json"])
+    assert found.risks() == ["untracked: .claude/settings.json"]
