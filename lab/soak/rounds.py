@@ -7,7 +7,7 @@ import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Self
+from typing import NamedTuple, Self
 
 from controlplane.testing import Sandbox
 from lab.soak import faults, reruns
@@ -16,22 +16,27 @@ from lab.soak.faults import FAULTS, Scene
 from lab.soak.log import Log
 from lab.soak.world import World
 
-#: Each verb's weight among all steps, and about how many effects it has.
+
+class Verb(NamedTuple):
+    weight: float  # among all steps
+    effects: int  # a little more than it has, so that a kill can come at any of them
+    killed: float  # the share of its runs that are set to die
+
+
 VERBS = {
-    "spawn": (3, 70),
-    "interrupt": (9, 12),
-    "exit": (9, 25),
-    "relaunch": (16, 60),
-    "teardown": (4, 70),
-    "teardown --force": (5, 90),
-    "rebind": (5, 15),
-    "rebind --abandon": (4, 15),
-    "status": (7, 2),
+    "spawn": Verb(3, 140, 0.5),
+    "interrupt": Verb(9, 40, 0.2),
+    "exit": Verb(9, 60, 0.3),
+    "relaunch": Verb(13, 125, 0.4),
+    "teardown": Verb(4, 110, 0.5),
+    "teardown --force": Verb(7, 150, 0.6),
+    "rebind": Verb(5, 28, 0.2),
+    "rebind --abandon": Verb(4, 40, 0.3),
+    "status": Verb(7, 10, 0.1),
 }
-_RACE, _RACE_WEIGHT = "race", 5
-_WEIGHTS = {name: weight for name, (weight, _) in VERBS.items()}
+_RACE, _RACE_WEIGHT = "race", 4
+_WEIGHTS = {name: verb.weight for name, verb in VERBS.items()}
 _STEPS = {**_WEIGHTS, **{name: weight for name, (_, weight) in FAULTS.items()}, _RACE: _RACE_WEIGHT}
-_KILLED_SHARE = 0.25
 
 
 class Round:
@@ -117,14 +122,24 @@ class Round:
     def _command(self, scene: Scene, verbs: Sequence[str]) -> None:
         world, runner, slot, dice = scene
         commands = [_perhaps_doomed(world.command(slot, verb), dice) for verb in verbs]
-        removes = any(command.name in ("spawn", "teardown") for command in commands)
-        with slot.turn.shared(), slot.removal.shared() if removes else contextlib.nullcontext():
-            endings = world.run(runner, commands)
-            cut_short = [c for c, e in zip(commands, endings, strict=True) if e.code not in reruns.SETTLED]
-            slot.unfinished += cut_short
+        cut_short = self._run(scene, commands)
+        # A person does not always go on with the same command.
+        if cut_short and dice.random() < 0.4:
+            other = world.command(slot, _weighted(dice, _WEIGHTS))
+            cut_short += self._run(scene, [_perhaps_doomed(other, dice)], "in between")
         for command in cut_short:
             reruns.finish(world, runner, slot, command)
             slot.unfinished.remove(command)
+
+    def _run(self, scene: Scene, commands: Sequence[Command], role: str = "") -> list[Command]:
+        """Return those that have to be run again."""
+        world, runner, slot, _ = scene
+        removes = any(command.name in ("spawn", "teardown") for command in commands)
+        with slot.turn.shared(), slot.removal.shared() if removes else contextlib.nullcontext():
+            endings = world.run(runner, commands, role)
+            cut_short = [c for c, e in zip(commands, endings, strict=True) if e.code not in reruns.SETTLED]
+            slot.unfinished += cut_short
+        return cut_short
 
 
 def _weighted(dice: random.Random, weights: Mapping[str, float]) -> str:
@@ -132,10 +147,10 @@ def _weighted(dice: random.Random, weights: Mapping[str, float]) -> str:
 
 
 def _perhaps_doomed(command: Command, dice: random.Random) -> Command:
-    """A timer mostly strikes during a wait, so half of the kills come between two effects instead."""
-    effects = VERBS[command.verb][1]
-    if dice.random() >= _KILLED_SHARE:
+    """A timer mostly strikes during a wait, so most of the kills come between two effects instead."""
+    _, effects, killed = VERBS[command.verb]
+    if dice.random() >= killed:
         return command
-    if dice.random() < 0.5:
+    if dice.random() < 0.7:
         return command._replace(kill_at=dice.randint(1, effects))
-    return command._replace(kill_after=round(dice.uniform(0.01, 0.1 + effects / 60), 3))
+    return command._replace(kill_after=round(dice.uniform(0.01, 0.1 + effects / 100), 3))
