@@ -13,7 +13,7 @@ from controlplane.endpoints.subject import own_tag
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.outcome import Outcome
 from controlplane.processes.census import inside
-from controlplane.processes.table import own_lineage
+from controlplane.processes.table import Process, own_lineage
 from controlplane.task import Task
 
 
@@ -27,9 +27,18 @@ def caller_belongs_to(task: Task) -> bool:
         return False
     if context.callers_tag and context.callers_tag.names(task.home, task.task):
         return True
-    pins = (record.get("fm_agent"), record.get("fm_pane")) if own_tag(task.home, task.task, record) else ()
+    pins = [record.get("fm_agent"), record.get("fm_pane")] if own_tag(task.home, task.task, record) else []
+    pins += (task.journal.get("sighting") or {}).get("pane", [])[2:3]
     worktree = os.path.realpath(record.get("worktree") or os.devnull)
-    return any(process.pin in pins or inside(process.cwd, worktree) for process in own_lineage()[1:])
+
+    def may_end(process: Process) -> bool:
+        if process.pin in pins:
+            return True
+        # With no pin, only the runtime could say whose agent or pane this is, and it is not asked yet.
+        on_a_pane = task.verb == "teardown" and process.tty is not None
+        return inside(process.cwd, worktree) and (on_a_pane or bool(context.harnesses.matcher.match(process)))
+
+    return any(map(may_end, own_lineage()[1:]))
 
 
 def run_detached(task: Task, verb: Callable[[], Outcome]) -> Outcome:

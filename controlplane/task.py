@@ -163,6 +163,7 @@ class Task:
                 raise ControlError("task_exists", f"another program has just made task {self.task}")
             self.record.write()
         self.published = True
+        self.journal.put(draft=None)
 
     # The runtime.
 

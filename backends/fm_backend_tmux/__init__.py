@@ -182,10 +182,8 @@ class TmuxBackend(Backend):
 
     def _session_for(self, server: str, record: Record) -> str:
         session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).partition(":")
-        if session and colon:
-            return session
-        if configured := self.settings.get("session"):
-            return re.sub("[.:]", "_", str(configured))
+        if named := (colon and session) or self.settings.get("session"):
+            return re.sub("[.:]", "_", str(named))  # as tmux itself would spell it
         own_pane = os.environ.get("TMUX_PANE")
         if own_pane and self.surrounds_caller() and _callers_socket() == server:
             for pane in self.snapshot(server).panes:

@@ -33,6 +33,8 @@ def retry(task: Task) -> None:
     if task.dry_run:
         return
     try:
+        if task.published and task.journal.get("draft"):
+            task.journal.put(draft=None)
         if task.journal.get("creating"):
             from controlplane.endpoints.panes import recover_created_pane
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import zlib
 from typing import Any
 
@@ -9,6 +10,9 @@ from controlplane.agents.start import confirm_up
 from controlplane.endpoints.observe import Observation
 from controlplane.processes.table import Process
 from controlplane.task import Task
+
+# Past this many seconds the user means a new launch, not the end of the old one.
+_STILL_NEW = 600
 
 
 def request_of(task: Task) -> dict[str, Any]:
@@ -32,8 +36,9 @@ def finish_killed_launch(task: Task, seen: Observation) -> Process | None:
         return None
     agent = seen.census.table.pinned(task.subject.pin("fm_agent"))
     launched = task.journal.get("request")["replaces"] != task.record.get("spawn_gen")
-    if not (launched and agent and agent.in_foreground):
+    if not (launched and agent and agent.in_foreground) or time.time() - agent.started_at > _STILL_NEW:
         return None
+    task.context.say(f"an interrupted {task.verb} had already started {agent}; finishing that")
     with task.transaction(seen):
         task.stage("confirm")
         confirm_up(task, task.context.harnesses.named(task.record["harness"]), seen.where.pane, agent)

@@ -11,7 +11,7 @@ from controlplane.agents.membership import callers, task_processes
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError, Refusal
 from controlplane.processes.census import Census
-from controlplane.processes.table import Process
+from controlplane.processes.table import Process, read_process
 from controlplane.processes.terminal import Terminal
 from controlplane.store import files
 from controlplane.task import Task
@@ -105,7 +105,6 @@ def _terminal_handed_back(agents: Sequence[Process]) -> Iterator[None]:
     """Make the terminal sane before the agent ends: bash keeps whatever modes a program leaves it."""
     holder = next((agent for agent in agents if agent.in_foreground), None)
     terminal = Terminal(holder.tty if holder else None)
-    session = holder and holder.session
     agents_modes = terminal.modes()
     terminal.drop_input()  # or the shell would run what was typed at the agent
     terminal.make_sane()
@@ -115,7 +114,8 @@ def _terminal_handed_back(agents: Sequence[Process]) -> Iterator[None]:
         if holder and (survivor := holder.again()):
             if survivor.in_foreground:
                 terminal.set_modes(agents_modes)
-        elif holder and session != holder.pid:  # else the terminal has ended, and its name may be reused
+        # A terminal ends with its session's leader, and then its name may go to another pane.
+        elif holder and (leader := read_process(holder.session)) and leader.tty == holder.tty:
             terminal.reset_screen()
 
 

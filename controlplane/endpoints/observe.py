@@ -162,7 +162,7 @@ def _by_identity(
     for process in filter(None, (*agents, pinned_root)):
         for pane in panes:
             root = None if pane.dead else root_of(pane, census)
-            if root and (process is root or (process.tty and process in census.on_terminal(root))):
+            if root and (process is root or process.shares_terminal(root)):
                 return Whereabouts("present", pane=pane, root=root, pinned=True)
     return None
 

@@ -68,9 +68,7 @@ class Census:
 
     def on_terminal(self, root: Process) -> list[Process]:
         """The processes that share a pane's terminal with its root."""
-        if root.tty is None:
-            return [root]
-        return [each for each in self.table.in_session(root.session) if each.tty == root.tty] or [root]
+        return list(filter(root.shares_terminal, self.table.in_session(root.session))) or [root]
 
     def working_in(self, directory: str) -> list[Process]:
         """The processes whose directory is `directory`, already resolved, or lies inside it."""

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     import psutil
 
 # psutil has no call for a process's group, session or foreground group. Linux gives them all in one
-# read of /proc; elsewhere they come from ps.
+# read of /proc; elsewhere they come from ps. The two details that are asked of every process, its
+# directory and its tag, are read from /proc too, which is several times faster than through psutil.
 HAS_PROCFS = sys.platform == "linux"
 _LARGEST_PID = 2**31 - 1
 _KERNEL_THREAD = 0x200000
@@ -64,7 +65,17 @@ class Process:
 
     @cached_property
     def cwd(self) -> str | None:
-        return self.detail("cwd") or None
+        if not HAS_PROCFS:
+            return self.detail("cwd") or None
+        try:
+            path = os.readlink(f"/proc/{self.pid}/cwd")
+        except OSError:
+            return None
+        return (
+            path
+            if not path.endswith(" (deleted)") or os.path.isdir(path)
+            else path.removesuffix(" (deleted)")
+        )
 
     @cached_property
     def exe(self) -> str | None:
@@ -86,8 +97,15 @@ class Process:
 
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
-        value: str | None = (self.detail("environ") or {}).get(name)
-        return value
+        if not HAS_PROCFS:
+            value: str | None = (self.detail("environ") or {}).get(name)
+            return value
+        try:
+            with open(f"/proc/{self.pid}/environ", "rb", buffering=0) as file:
+                _, found, rest = (b"\0" + file.read()).partition(b"\0%s=" % name.encode())
+        except OSError:
+            return None
+        return os.fsdecode(rest.partition(b"\0")[0]) if found else None
 
     def detail(self, method: str, *arguments: object) -> Any:
         """The result of a `psutil.Process` method, or None if it is denied or the process has gone."""
@@ -103,6 +121,10 @@ class Process:
         import psutil
 
         return psutil.Process(self.pid)
+
+    def shares_terminal(self, other: Process) -> bool:
+        # The name alone is not enough: a container has a /dev/pts/0 of its own.
+        return self.tty is not None and (self.session, self.tty) == (other.session, other.tty)
 
     def again(self) -> Process | None:
         """This same process as it is now, or None if it has ended."""

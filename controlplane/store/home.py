@@ -47,9 +47,14 @@ class Home(NamedTuple):
 
     @classmethod
     def find(cls) -> Home:
-        """`FM_HOME`, else the firstmate home that the caller stands in, else the user's own."""
+        """`FM_HOME`, else the firstmate home that the caller stands in, else the user's own.
+
+        An agent that we launched falls back on its task's home, so that it can reach its own task.
+        """
         named = os.environ.get("FM_HOME") or os.environ.get("FM_ROOT_OVERRIDE")
-        return cls.at(Path(named) if named else _enclosing_home() or default_home(), os.environ)
+        return cls.at(
+            Path(named) if named else _enclosing_home() or _tagged_home() or default_home(), os.environ
+        )
 
     def require(self) -> None:
         """Raise unless the home exists. The user's own home may be missing: it then has no tasks."""
@@ -110,3 +115,12 @@ def _enclosing_home() -> Path | None:
         if marked and os.path.isdir(folder / "state"):
             return folder
     return None
+
+
+def _tagged_home() -> Path | None:
+    from controlplane.processes.tag import VARIABLE, Tag
+
+    tag = Tag.parse(os.environ.get(VARIABLE))
+    return (
+        Path(tag.state).parent if tag and tag.state.endswith("/state") and os.path.isdir(tag.state) else None
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from controlplane.agents.launcher import clear_folder
-from controlplane.agents.membership import pane_jobs, require_no_other_agent, strangers_in
+from controlplane.agents.membership import callers, pane_jobs, require_no_other_agent, strangers_in
 from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import close_pane, require_known
@@ -75,7 +75,7 @@ def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Map
     """Stop the task's processes, rescue its work, close its pane and release its files."""
     os.chdir("/")  # the caller may stand in the worktree
     task.journal.put(intent="stopped")
-    after = stop_processes(task, seen, may_kill=True, also=_jobs(seen))
+    after = stop_processes(task, seen, may_kill=True, also=_jobs(task, seen))
     if workspace:
         if after is not seen:
             task.stage("recheck")
@@ -137,9 +137,11 @@ def _runtime_has_the_worktree(task: Task) -> bool:
     return found is not None
 
 
-def _jobs(seen: Observation) -> Sequence[Process]:
+def _jobs(task: Task, seen: Observation) -> Sequence[Process]:
     """They would end with the pane anyway. Stopped first, whatever they write is still checked."""
-    return pane_jobs(seen.where.root, seen.census) if seen.where.root else ()
+    spared = callers(task, seen.census)
+    jobs = pane_jobs(seen.where.root, seen.census) if seen.where.root else ()
+    return [job for job in jobs if job not in spared]
 
 
 def _close(task: Task, seen: Observation) -> None:
@@ -159,7 +161,7 @@ def _finish_after_the_record(task: Task) -> Outcome | None:
         return None
     journal = Journal(task.home.journal_path(task.task), None)
     if journal.get("draft") and not task.dry_run:
-        from controlplane.verbs.spawn import undo_killed_spawn
+        from controlplane.verbs.spawn.undo import undo_killed_spawn
 
         undo_killed_spawn(task, journal)
         return Outcome([f"teardown {task.task} complete (unfinished spawn)"], _result(task))
@@ -178,7 +180,7 @@ def _steps(task: Task, workspace: Workspace, seen: Observation) -> list[str]:
     state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
     return [
         *opening_steps(task),
-        *describe_stop(task, seen, _jobs(seen)),
+        *describe_stop(task, seen, _jobs(task, seen)),
         f"close pane {pane.id} ({task.target})" if pane else f"close no pane: {seen.where.why}",
         *workspace.preview(),
         *(f"remove {path}" for path in state),

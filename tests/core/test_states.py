@@ -23,7 +23,8 @@ def test_the_success_lines_are_firstmates(sandbox, tmux):
     worktree = sandbox.worktree("a1")
     where = f"backend=tmux endpoint=firstmate:fm-a1 worktree={worktree}\n"
     assert spawned.stdout == (
-        f"spawned a1 harness=claude kind=ship mode=local-only yolo=off window=firstmate:fm-a1 worktree={worktree}\n"
+        "spawned a1 harness=claude kind=ship mode=local-only yolo=off "
+        f"window=firstmate:fm-a1 worktree={worktree}\n"
     )
     assert "fm-control a1 attach" in spawned.stderr
     expected = [
@@ -212,7 +213,7 @@ def test_an_agent_can_end_its_own_task(sandbox, tmux, command, pinned):
     agent = sandbox.spawn("a1")
     if not pinned:
         sandbox.make_legacy("a1")
-    tmux.type(pane_of(sandbox), f"!env -u {'X' if pinned else 'FM_TASK_TAG'} {command}\r")
+    tmux.type(pane_of(sandbox), f"!env -u {'FM_HOME' if pinned else 'FM_TASK_TAG'} {command}\r")
     if "teardown" in command:
         sandbox.eventually(lambda: not list((sandbox.home / "state").iterdir()))
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 from pathlib import Path
@@ -23,7 +24,9 @@ from controlplane.store.home import default_home
 from controlplane.store.journal import Journal
 from controlplane.store.record import BINDING, FORMAT, Record
 from controlplane.task import Task
-from controlplane.verbs import spawn_defaults
+from controlplane.verbs.spawn import defaults
+from controlplane.verbs.spawn.undo import undo, undo_after, undo_killed_spawn
+from controlplane.verbs.spawn.worktree import make_worktree, require_available
 from controlplane.worktrees import provision
 
 
@@ -48,25 +51,16 @@ def run(task: Task) -> Outcome:
 
     try:
         with task.transaction(None, intent="running", request=request_of(task), draft=task.record.text):
-            if _make_worktree(task):
+            if make_worktree(task):
                 plan = _plan(task, text)
             _write_brief(task, text)
             place = place_for_launch(task, task.observe())
             agent = launch(task, plan, place)
-            task.journal.put(draft=None, brief=None)
     except ControlError as failure:
         if failure.code != "interrupted":
-            _undo_after(task, failure)
+            undo_after(task, failure)
         raise
     return _report(task, place.pane, agent)
-
-
-def undo_killed_spawn(task: Task, journal: Journal) -> None:
-    """Take away what a spawn made before it could write its record."""
-    task.journal, task.published = journal, False
-    task.adopt(Record(task.home.record_path(task.task), journal.get("draft")))
-    leftovers.retry(task)
-    _undo(task)
 
 
 def _deal_with_earlier_spawn(task: Task) -> Outcome | None:
@@ -87,7 +81,7 @@ def _deal_with_earlier_spawn(task: Task) -> Outcome | None:
     task.resolve()
     leftovers.retry(task)
     if task.journal.get("undoing"):
-        _undo(task)
+        undo(task)
         return None
     if not is_rerun(task):
         raise exists
@@ -100,7 +94,7 @@ def _finish_killed_spawn(task: Task) -> Outcome:
         return _report(task, seen.where.pane, agent)
     plan = _plan(task, brief.read_brief(task.home.brief_path(task.task), task.task))
     require_room(task, seen)
-    with task.transaction(seen, draft=None, brief=None):
+    with task.transaction(seen):
         place = place_for_launch(task, stop_processes(task, wake_runtime(task, seen), may_kill=False))
         agent = launch(task, plan, place)
     return _report(task, place.pane, agent)
@@ -109,7 +103,7 @@ def _finish_killed_spawn(task: Task) -> Outcome:
 def _draft(task: Task) -> None:
     """Give the task a record that has no endpoint yet, and is not on disk."""
     context, options = task.context, task.options
-    backend = spawn_defaults.backend(context, options.get("backend"))
+    backend = defaults.backend(context, options.get("backend"))
     where = provision.plan(
         task.home,
         task.config,
@@ -123,7 +117,7 @@ def _draft(task: Task) -> None:
         BINDING: task.task,
         "worktree": where["worktree"],
         "project": where["project"],
-        "harness": spawn_defaults.harness(context, options.get("harness")),
+        "harness": defaults.harness(context, options.get("harness")),
         "kind": "scout" if scout else "ship",
         **where,
         **({"mode": None} if scout else {"yolo": "off"}),
@@ -136,16 +130,7 @@ def _draft(task: Task) -> None:
     task.journal, task.published = Journal(task.home.journal_path(task.task), instance), False
     task.adopt(Record(task.home.record_path(task.task)).changed(fields))
     task.require(Capability.CREATE, Capability.SEND, Capability.CLOSE)
-    if Capability.WORKTREE in backend.capabilities:
-        if "worktree" in options:
-            raise ControlError(
-                "unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one"
-            )
-        if task.dry_run and not backend.snapshot(task.server).running:
-            return
-        start_if_stopped(task)
-        if taken := _runtimes_worktree(task):
-            raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
+    require_available(task)
 
 
 def _brief_text(task: Task) -> str:
@@ -178,43 +163,6 @@ def _require_no_agent(task: Task) -> None:
     require_no_other_agent(task.subject, seen._replace(others=[*seen.others, *orphans]))
 
 
-def _make_worktree(task: Task) -> bool:
-    """Return whether it ended up elsewhere than planned."""
-    if "fm_base" not in task.record:
-        return False
-    planned = task.record["worktree"]
-    task.stage("worktree")
-    if Capability.WORKTREE in task.backend.capabilities:
-        label, base = task.subject.labels[0], task.record["fm_base"]
-        try:
-            made = task.backend.create_worktree(task.server, label, base, task.record)
-        except ControlError as error:
-            if not isinstance(error, RuntimeUnknown):
-                task.journal.put(stage="begin")  # it said no, so a worktree of this name is another's
-            raise
-        _record_runtimes_worktree(task, made)
-    else:
-        if provided := task.context.plugins.call("fm_provide_worktree", call=task):
-            task.rewrite({"worktree": str(provided)})
-        provision.create(task)
-    task.changed("made the worktree")
-    task.stage("setup")
-    provision.prepare(task)
-    return task.record["worktree"] != planned
-
-
-def _runtimes_worktree(task: Task) -> OwnedWorktree | None:
-    return task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
-
-
-def _record_runtimes_worktree(task: Task, made: OwnedWorktree) -> None:
-    from controlplane.programs import run as run_program
-
-    task.rewrite({"worktree": str(made.path), "fm_branch": None, **made.fields})
-    branch = run_program(["git", "-C", made.path, "symbolic-ref", "--short", "-q", "HEAD"], timeout=30)
-    task.rewrite({"fm_branch": branch.text.strip() or None})
-
-
 def _write_brief(task: Task, text: str) -> None:
     path = task.home.brief_path(task.task)
     if os.path.lexists(path) and "prompt" not in task.options:
@@ -225,55 +173,6 @@ def _write_brief(task: Task, text: str) -> None:
     if earlier:
         path.rename(earlier)
     brief.write_brief(path, text)
-
-
-def _undo_after(task: Task, failure: ControlError) -> None:
-    try:
-        if task.journal.get("draft"):
-            leftovers.retry(task)
-            _undo(task)
-    except (ControlError, OSError) as second:
-        failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
-        failure.next_step = f"run the same command again, or fm-teardown {task.task}"
-    else:
-        task.context.changes.clear()
-        failure.next_step = "remove the cause, then run the same command again"
-
-
-def _undo(task: Task) -> None:
-    from controlplane.verbs import teardown
-
-    stage = task.journal.get("stage")
-    task.journal.put(undoing=True)
-    was_asked = stage == "worktree" and Capability.WORKTREE in task.backend.capabilities
-    if was_asked and (made := _runtimes_worktree(task)):
-        _record_runtimes_worktree(task, made)
-    forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
-    try:
-        # An adopted worktree is the user's, and one that was only planned may be anybody's by now.
-        made_one = "fm_base" in task.record and stage != "begin"
-        workspace = teardown.workspace_of(task) if made_one else None
-        if workspace:
-            workspace.check()
-        facts = teardown.take_away(task, workspace, task.observe())
-    finally:
-        task.force = forced
-    if facts.get("restore"):
-        task.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
-    _undo_brief(task)
-    teardown.remove_state(task)
-
-
-def _undo_brief(task: Task) -> None:
-    if (written := task.journal.get("brief")) is None:
-        return
-    path = task.home.brief_path(task.task)
-    if not written["earlier"]:
-        files.remove(path)
-        if path.parent.is_dir() and not any(path.parent.iterdir()):
-            path.parent.rmdir()
-    elif os.path.lexists(written["earlier"]):
-        Path(written["earlier"]).replace(path)
 
 
 def _steps(task: Task, plan: Plan) -> list[str]:

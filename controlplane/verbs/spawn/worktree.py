@@ -1,0 +1,74 @@
+"""A new task's worktree, whether git, a plugin or the runtime makes it."""
+
+from __future__ import annotations
+
+import contextlib
+
+from controlplane.agents.room import start_if_stopped
+from controlplane.errors import ControlError, RuntimeUnknown
+from controlplane.hookspecs import Capability, OwnedWorktree
+from controlplane.task import Task
+from controlplane.worktrees import provision
+from controlplane.worktrees.git import Git
+
+
+def require_available(task: Task) -> None:
+    """Refuse if the runtime makes the worktree and cannot make this one."""
+    backend = task.backend
+    if Capability.WORKTREE not in backend.capabilities:
+        return
+    if "worktree" in task.options:
+        raise ControlError("unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one")
+    if task.dry_run and not backend.snapshot(task.server).running:
+        return
+    start_if_stopped(task)
+    if taken := _runtimes_worktree(task):
+        raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
+
+
+def make_worktree(task: Task) -> bool:
+    """Return whether it ended up elsewhere than planned."""
+    if "fm_base" not in task.record:
+        return False
+    planned = task.record["worktree"]
+    task.stage("worktree", worktree="asked for")
+    if Capability.WORKTREE in task.backend.capabilities:
+        label, base = task.subject.labels[0], task.record["fm_base"]
+        try:
+            made = task.backend.create_worktree(task.server, label, base, task.record)
+        except ControlError as error:
+            if not isinstance(error, RuntimeUnknown):
+                task.journal.put(worktree=None)  # it said no, so a worktree of this name is another's
+            raise
+        _record_runtimes_worktree(task, made)
+    else:
+        _record_provided_worktree(task)
+        provision.create(task)
+    task.changed("made the worktree")
+    task.stage("setup", worktree="made")
+    provision.prepare(task)
+    return task.record["worktree"] != planned
+
+
+def _record_provided_worktree(task: Task) -> None:
+    if provided := task.context.plugins.call("fm_provide_worktree", call=task):
+        task.rewrite({"worktree": str(provided)})
+
+
+def _runtimes_worktree(task: Task) -> OwnedWorktree | None:
+    return task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+
+
+def _record_runtimes_worktree(task: Task, made: OwnedWorktree) -> None:
+    task.rewrite({"worktree": str(made.path), "fm_branch": None, **made.fields})
+    branch = Git(made.path).attempt("symbolic-ref", "--short", "-q", "HEAD")
+    task.rewrite({"fm_branch": branch.text.strip() or None})
+
+
+def find_unrecorded_worktree(task: Task) -> None:
+    if Capability.WORKTREE not in task.backend.capabilities:
+        with contextlib.suppress(ControlError):  # a provider that fails again has handed nothing out
+            _record_provided_worktree(task)
+    elif made := _runtimes_worktree(task):
+        _record_runtimes_worktree(task, made)
+    task.journal.put(worktree="made")
