@@ -5,7 +5,7 @@ case $_fm_self in */*) _fm_checkout=${_fm_self%/*}/.. ;; *) _fm_checkout=.. ;; e
 
 # Run a function of the lab, on the first Python that is new enough.
 lab_python() {
-    for _fm_python in python3 python3.14 python3.13 python3.12 python3.11; do
+    for _fm_python in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do
         if "$_fm_python" -I -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
             _fm_entry=$1
             shift

@@ -16,7 +16,11 @@ from lab import demo
 from lab.containment import Uncontained, namespace_prefix
 from lab.setup import CHECKOUT, Lab
 
-CONTAINED = "import os, sys; from lab.containment import run_contained as run; sys.exit(run(sys.argv[1:], os.environ))"
+CONTAINED = """
+import os, sys
+from lab.containment import run_contained
+sys.exit(run_contained(sys.argv[1:], os.environ))
+"""
 
 
 @pytest.fixture

@@ -95,8 +95,11 @@ class ScreenBackend(sdk.Backend):
             raise RuntimeUnknown(f"screen opened no shell in session {label}")
         return pane
 
-    def send(self, server: str, pane: Pane, data: bytes) -> None:
+    def check_input(self, server: str, pane: Pane) -> None:
         self.read(server, pane)  # screen would drop keys for a missing window without a word
+
+    def send(self, server: str, pane: Pane, data: bytes) -> None:
+        self.check_input(server, pane)
         for start in range(0, len(data), _BYTES_PER_SEND):
             self._tell(server, pane, "stuff", data[start : start + _BYTES_PER_SEND])
 

@@ -92,8 +92,9 @@ class TestScreen(Conformance):
 
     def test_a_retitled_window_gets_no_keys(self, sandbox, runtime, agent):
         runtime.screen(sandbox.record("a1"), "-p", "0", "-X", "title", "notes")
-        result = sandbox.run("fm-control", "a1", "interrupt", env={"FM_CONTROL_RUNTIME_WAIT": "1"})
-        assert (result.status, "no window titled 'pane-" in result.stderr) == (1, True)
+        for verb in ("interrupt", "relaunch"):
+            result = sandbox.run("fm-control", "a1", verb, env={"FM_CONTROL_RUNTIME_WAIT": "2"})
+            assert (result.status, "no window titled 'pane-" in result.stderr) == (1, True)
         assert agent.untouched
 
     def test_a_screenrc_and_a_prompt_hook_do_no_harm(self, sandbox, runtime):
