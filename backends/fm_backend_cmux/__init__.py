@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -153,6 +154,16 @@ class CmuxBackend(Backend):
         if not isinstance(text := reply.get("text"), str):
             raise unreadable("surface.read_text", reply)
         return text
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        deadline = time.monotonic() + self.timeout
+        screens = {}
+        for pane in panes:
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            with contextlib.suppress(RuntimeUnknown):
+                screens[pane.id] = CmuxBackend(self.home, self.settings, left).read(server, pane)
+        return screens
 
     def close(self, server: str, pane: Pane) -> None:
         app = self._app(server)

@@ -79,7 +79,8 @@ class App:
         request = json.dumps({"id": 1, "method": method, "params": params})
         deadline = time.monotonic() + self._timeout
         while True:
-            line = ask_socket(self.socket, f"{request}\n".encode(), deadline - time.monotonic())
+            left = max(round(deadline - time.monotonic(), 2), 0.01)
+            line = ask_socket(self.socket, f"{request}\n".encode(), left)
             if line is None:
                 raise NotRunning(f"cmux is not listening at {self.socket}")
             if line.startswith(b"ERROR:"):

@@ -59,9 +59,11 @@ def _surfaces(pane: dict[str, Any]) -> Iterator[Surface]:
         raise RuntimeUnknown(f"cmux listed only some surfaces of pane {pane['id']}")
     for node in nodes:
         match node:
-            case {"type": str(kind), "cmux_process_pids": list(pids)} if all(type(n) is int for n in pids):
+            case {"type": str(kind)} if kind != "terminal":
+                yield Surface(node["id"], False, frozenset(), False)
+            case {"type": "terminal", "cmux_process_pids": list(pids)} if all(type(n) is int for n in pids):
                 shows_life = bool(pids or node.get("tty_process_pids") or node.get("root_pids"))
-                yield Surface(node["id"], kind == "terminal", frozenset(pids), shows_life)
+                yield Surface(node["id"], True, frozenset(pids), shows_life)
             case _:
                 raise unreadable("system.top", node)
 

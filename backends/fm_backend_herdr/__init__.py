@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shlex
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -117,6 +118,14 @@ class HerdrBackend(Backend):
 
     def read(self, server: str, pane: Pane) -> str:
         return self._session(server).screen(pane.id)
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        screens, deadline = {}, time.monotonic() + self.timeout
+        for pane in panes:
+            if (left := deadline - time.monotonic()) > 0:
+                with contextlib.suppress(RuntimeUnknown):
+                    screens[pane.id] = Session(server, left).screen(pane.id)
+        return screens
 
     def close(self, server: str, pane: Pane) -> None:
         before = read_layout(self._session(server))

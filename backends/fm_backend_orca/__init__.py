@@ -6,6 +6,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -139,6 +140,10 @@ class OrcaBackend(Backend):
             )
         return pane
 
+    def check_input(self, server: str, pane: Pane) -> None:
+        if self._orca(server).on_terminal("show", "terminal", pane.id).get("writable") is False:
+            raise RuntimeUnknown(f"Orca terminal {pane.id} does not take input now")
+
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         orca = self._orca(server)
         # Text and --enter in one call would be pasted as a prompt, by rules of Orca's own.
@@ -157,9 +162,24 @@ class OrcaBackend(Backend):
             if error.reason not in ("invalid_argument", "incompatible_runtime"):
                 raise
             reply = self._orca(server).on_terminal("read", "terminal", pane.id)  # older: the output stream
-        if not isinstance(lines := reply.get("tail"), list):
-            raise unexpected("terminal read", reply)
-        return "\n".join(map(str, [*lines, reply["draft"]] if reply.get("draft") else lines))
+        return _text(reply)
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        def screen(pane: Pane) -> str | None:
+            with contextlib.suppress(RuntimeUnknown):
+                if (left := deadline - time.monotonic()) > 0:
+                    # Not the stream that an older Orca gives: it still holds what has been painted over.
+                    orca = Orca(server, self.settings.get("command"), left)
+                    reply = orca.on_terminal("read", "terminal", pane.id, "--screen")
+                    return _text(reply) if reply.get("source") == "screen" else None
+            return None
+
+        deadline = time.monotonic() + self.timeout
+        with ThreadPoolExecutor(4) as pool:
+            screens = zip(panes, pool.map(screen, panes), strict=True)
+            return {pane.id: text for pane, text in screens if text is not None}
 
     def close(self, server: str, pane: Pane) -> None:
         try:
@@ -221,6 +241,12 @@ class OrcaBackend(Backend):
             case {"terminal": {"handle": str(handle), "worktreeId": echoed}} if echoed == worktree:
                 return handle
         raise unexpected("terminal create", reply)
+
+
+def _text(reply: Mapping[str, Any]) -> str:
+    if not isinstance(lines := reply.get("tail"), list):
+        raise unexpected("terminal read", reply)
+    return "\n".join(map(str, [*lines, reply["draft"]] if reply.get("draft") else lines))
 
 
 def _worktree_fields(server: str, worktree: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.sdk import ATOM, ControlError, Refusal
+from controlplane.sdk import ATOM, Refusal, RuntimeUnknown
 from fm_backend_orca.cli import Declined, Orca, unexpected
 
 WORKTREE_ID = rf"{ATOM}(::/[^\0-\x1f]*)?"
@@ -54,16 +54,12 @@ def create(orca: Orca, project: str, name: str, base: str) -> tuple[Worktree, st
     flags = [f"--repo=id:{repository}", f"--name={name}", f"--base-branch={base}", "--setup=skip"]
     reply = orca.call("worktree create", *flags, "--no-parent", timeout=_GIT_WAIT)
     worktree = _parse("worktree create", reply.get("worktree"))
-    if re.fullmatch("[0-9a-f]{40,64}", base) and worktree.head not in ("", base):
-        raise ControlError(
-            "worktree_failed",
-            f"Orca made {worktree.path} at commit {worktree.head}, not at {base}",
-            next_step="remove that worktree in Orca, and delete or rename the branch that it is on",
-        )
     if worktree.name != name:
         # Orca adds a number if a branch or a folder has the name. The folder keeps it; the label must not.
         renamed = orca.call("worktree set", f"--worktree=id:{worktree.id}", f"--display-name={name}")
         worktree = _parse("worktree set", renamed.get("worktree"))
+    if re.fullmatch("[0-9a-f]{40,64}", base) and worktree.head not in ("", base):
+        raise RuntimeUnknown(f"Orca made {worktree.path} at commit {worktree.head}, not at {base}")
     match reply:
         case {"startupTerminal": {"handle": str(handle)}}:
             return worktree, handle

@@ -300,13 +300,19 @@ def _job(shell: int, group: int) -> list[Json]:
 
 
 def main() -> int:
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "herdr")
     match sys.argv[1:]:
         case ["--version"]:
             print(f"herdr {VERSION}")
-            return 0
+        case ["session", "list", "--json"]:
+            sockets = {"default": config / "herdr.sock"} | {
+                p.parent.name: p for p in config.glob("*/*/*.sock")
+            }
+            rows = [{"name": k, "running": p.exists(), "socket_path": str(p)} for k, p in sockets.items()]
+            print(json.dumps({"sessions": rows}))
         case ["--session", name, "server"]:
-            folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "herdr")
-            folder = folder if name == "default" else folder / "sessions" / name
+            folder = config if name == "default" else config / "sessions" / name
             return Herdr(folder / "herdr.sock", folder / "session.json").serve()
-    print("the herdr double runs only `--version` and `--session NAME server`", file=sys.stderr)
-    return 2
+        case other:
+            sys.exit(f"the herdr double has no command {other}")
+    return 0

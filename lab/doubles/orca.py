@@ -158,11 +158,14 @@ class Orca(Server):
                 "worktreePath": tab.worktree.partition("::")[2],
                 "title": "Claude Code",
                 "connected": True,
-                "writable": True,
+                "writable": not self.quirks.get("unwritable"),
             }
             for tab in self.tabs
         ]
         return self._page("terminals", rows, limit)
+
+    def on_terminal_show(self, terminal: str | None = None) -> Json:
+        return {"terminal": self.on_terminal_list()["terminals"][self.tabs.index(self._tab(terminal))]}
 
     def on_terminal_send(self, terminal: str | None = None, text: str = "", enter: bool = False) -> Json:
         tab = self._tab(terminal)

@@ -72,6 +72,8 @@ def test_a_background_workspace_gets_a_shell_and_bytes_unchanged(backend, app, p
     assert psutil.Process(pane.pid).cwd() == str(sandbox.project)
     backend.send(app, pane, b"claude\r")
     sandbox.eventually(lambda: "stand-in agent ready" in backend.read(app, pane))
+    glanced = backend.glance(app, [pane._replace(id="closed"), pane])
+    assert [(key, "agent ready" in text) for key, text in glanced.items()] == [(pane.id, True)]
     data = "é \\n \x1b\x03\x15\t\r".encode()
     backend.send(app, pane, data)
     sandbox.eventually(lambda: sandbox.agents()[0].received == data)

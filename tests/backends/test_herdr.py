@@ -4,6 +4,7 @@ import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from controlplane.testing.conformance import Conformance
@@ -68,6 +69,13 @@ def test_a_legacy_secondmate_is_relaunched_and_bound_once(sandbox, runtime, seco
     assert sandbox.record("ops").text == healed.text
 
 
+def test_a_legacy_secondmate_heals_through_teardown(sandbox, runtime, secondmate):
+    assert "bound the legacy record of ops" in sandbox.ok("fm-teardown", "ops", "--force").stderr
+    assert not secondmate.alive
+    assert not (sandbox.home / "state/ops.meta").exists()
+    assert runtime.labels() == ["2ndmate-ops"]
+
+
 def test_a_legacy_secondmate_is_refused_until_its_label_is_back(sandbox, runtime, secondmate):
     record, stored = sandbox.record("ops"), sandbox.stored()
     runtime.relabel(record, "notes")
@@ -116,11 +124,13 @@ def stopped_with_a_conversation(sandbox, runtime):
 
 
 def test_a_restart_that_resumes_the_agent_yields_no_second_one(sandbox, runtime, stopped_with_a_conversation):
+    # The resumed agent may be stopped before it has written its own log.
+    (sandbox.root / "user/.bashrc").write_text('claude() { echo "$@" >>~/typed; command claude "$@"; }\n')
     sandbox.ok("fm-control", "a1", "relaunch", "--note", "Carry on.")
-    _, resumed, replacement = sandbox.agents(sandbox.worktree("a1"))
-    assert (resumed.start["argv"][1:], resumed.alive) == (["--resume", "c0ffee"], False)
+    assert (sandbox.root / "user/typed").read_text() == "--resume c0ffee\n"
+    replacement = sandbox.agent("a1")
     assert "Carry on." in replacement.start["argv"][-1]
-    assert sandbox.agent("a1").pid == replacement.pid
+    assert [job.pid for job in psutil.Process(replacement.pid).parent().children()] == [replacement.pid]
     assert sandbox.record("a1")["window"] == stopped_with_a_conversation["window"]
     assert runtime.labels() == ["fm-a1"]
 
@@ -128,8 +138,10 @@ def test_a_restart_that_resumes_the_agent_yields_no_second_one(sandbox, runtime,
 @pytest.mark.usefixtures("stopped_with_a_conversation")
 def test_an_abandoned_tab_that_comes_back_yields_no_second_agent(sandbox):
     sandbox.ok("fm-control", "a1", "rebind", "--abandon")
-    sandbox.run("fm-control", "a1", "relaunch")
-    assert sandbox.agent("a1").untouched
+    result = sandbox.run("fm-control", "a1", "relaunch")
+    [resumed] = sandbox.eventually(lambda: sandbox.agents(sandbox.worktree("a1"))[1:])
+    assert (result.status, f"pid {resumed.pid} " in result.stderr) == (1, True), result.stderr
+    assert (resumed.start["argv"][1], resumed.untouched) == ("--resume", True)
 
 
 def test_a_pane_moved_to_another_workspace_is_followed_only_if_pinned(sandbox, runtime):

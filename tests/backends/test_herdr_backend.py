@@ -96,6 +96,8 @@ def test_a_new_pane_is_proven_takes_bytes_unchanged_and_closes(backend, server, 
     assert (herdr.labels("workspaces"), herdr.labels()) == (["firstmate"], ["fm-a1"])
     backend.send(server, pane, b"claude\r")
     sandbox.eventually(lambda: "stand-in agent ready" in backend.read(server, pane))
+    glanced = backend.glance(server, [pane._replace(id="closed"), pane])
+    assert [(key, "agent ready" in text) for key, text in glanced.items()] == [(pane.id, True)]
     data = "é \\n \x1b\x03\x15\n\r".encode()
     backend.send(server, pane, data)
     sandbox.eventually(lambda: sandbox.agents()[0].received == data)

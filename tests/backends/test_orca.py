@@ -88,6 +88,23 @@ def test_a_failed_spawn_takes_its_suffixed_worktree_away(sandbox, runtime):
     assert sandbox.git(sandbox.project, "branch", "--list", "me/*") == "me/fm-a1"
 
 
+def test_a_worktree_that_orca_made_at_another_commit_is_taken_away(sandbox, runtime):
+    with runtime.rewriting("worktree.create", lambda result: result["worktree"].update(head="0" * 40)):
+        result = sandbox.run(
+            "fm-spawn", "a1", "--backend", "orca", "--harness", "claude", cwd=sandbox.project
+        )
+    assert (result.status, f"at commit {'0' * 40}" in result.stderr, names(runtime)) == (1, True, ["main"]), (
+        result.stderr
+    )
+
+
+def test_an_agent_is_not_stopped_for_a_relaunch_that_orca_would_not_type(sandbox, runtime):
+    agent = sandbox.spawn("a1", "--backend", "orca")
+    runtime.call("double.set", unwritable=True)
+    assert "does not take input" in sandbox.run("fm-control", "a1", "relaunch").stderr
+    assert agent.untouched
+
+
 def test_unlanded_commits_outlive_orcas_deletion_of_the_branch(sandbox, runtime):
     sandbox.spawn("a1", "--backend", "orca")
     sandbox.git(sandbox.worktree("a1"), "commit", "--allow-empty", "-m", "Work")

@@ -74,6 +74,10 @@ def test_the_startup_terminal_is_reused_and_takes_bytes_unchanged(backend, app, 
     assert psutil.Process(pane.pid).cwd() == record["worktree"]
     backend.send(app, pane, b"claude\r")
     sandbox.eventually(lambda: "stand-in agent ready" in backend.read(app, pane))
+    glanced = backend.glance(app, [pane._replace(id="closed"), pane])
+    assert [(key, "agent ready" in text) for key, text in glanced.items()] == (
+        [] if old else [(pane.id, True)]
+    )
     data = "--é \\n \x1b\x03\x15\n\r".encode()
     backend.send(app, pane, data)
     sandbox.eventually(lambda: sandbox.agents()[0].received == data)
