@@ -98,6 +98,15 @@ def test_a_worktree_that_orca_made_at_another_commit_is_taken_away(sandbox, runt
     )
 
 
+def test_a_failed_set_up_takes_the_worktree_away_with_its_startup_terminal(sandbox, runtime):
+    (sandbox.home / "config").mkdir()
+    (sandbox.home / "config/controlplane.toml").write_text(
+        f'[projects."{sandbox.project}"]\nsetup = "exit 9"\n'
+    )
+    result = sandbox.run("fm-spawn", "a1", "--backend", "orca", "--harness", "claude", cwd=sandbox.project)
+    assert (result.status, names(runtime), runtime.handles()) == (1, ["main"], []), result.stderr
+
+
 def test_an_agent_is_not_stopped_for_a_relaunch_that_orca_would_not_type(sandbox, runtime):
     agent = sandbox.spawn("a1", "--backend", "orca")
     runtime.call("double.set", unwritable=True)
