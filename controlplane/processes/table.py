@@ -71,11 +71,8 @@ class Process:
             path = os.readlink(f"/proc/{self.pid}/cwd")
         except OSError:
             return None
-        return (
-            path
-            if not path.endswith(" (deleted)") or os.path.isdir(path)
-            else path.removesuffix(" (deleted)")
-        )
+        removed = path.endswith(" (deleted)") and not os.path.isdir(path)
+        return path.removesuffix(" (deleted)") if removed else path
 
     @cached_property
     def exe(self) -> str | None:

@@ -52,9 +52,8 @@ class Home(NamedTuple):
         An agent that we launched falls back on its task's home, so that it can reach its own task.
         """
         named = os.environ.get("FM_HOME") or os.environ.get("FM_ROOT_OVERRIDE")
-        return cls.at(
-            Path(named) if named else _enclosing_home() or _tagged_home() or default_home(), os.environ
-        )
+        path = Path(named) if named else _enclosing_home() or _tagged_home() or default_home()
+        return cls.at(path, os.environ)
 
     def require(self) -> None:
         """Raise unless the home exists. The user's own home may be missing: it then has no tasks."""
@@ -121,6 +120,5 @@ def _tagged_home() -> Path | None:
     from controlplane.processes.tag import VARIABLE, Tag
 
     tag = Tag.parse(os.environ.get(VARIABLE))
-    return (
-        Path(tag.state).parent if tag and tag.state.endswith("/state") and os.path.isdir(tag.state) else None
-    )
+    state = Path(tag.state) if tag else None
+    return state.parent if state and state.name == "state" and os.path.isdir(state) else None

@@ -27,6 +27,9 @@ KILL_AT = """
 """
 
 
+pytestmark = pytest.mark.timeout(1200)
+
+
 def killed_at_each_step(sandbox, command, prepare, number=signal.SIGKILL, stride=1):
     """Yield each step at which `command(step)` was killed, until it runs to its end."""
     for step in itertools.count(1, stride):
@@ -44,6 +47,7 @@ def assert_tidy(sandbox, task):
     assert names == {f"{task}.meta", f"{task}.journal"}
     row = status(sandbox, task)
     assert (row["unfinished"], row["leftovers"]) == (None, [])
+    return row
 
 
 @pytest.mark.parametrize(
@@ -73,9 +77,8 @@ def test_relaunch(sandbox, tmux, number, stride, pane_gone):
         assert agent.start["argv"][-1].endswith(f"Note {step}.")
         assert agent.untouched
         assert (sandbox.home / "data/a1/brief.md").read_text().count(f"Note {step}.") == 1
-        assert status(sandbox)["pid"] == agent.pid
         assert tmux.panes() == [pane_of(sandbox)]
-        assert_tidy(sandbox, "a1")
+        assert assert_tidy(sandbox, "a1")["pid"] == agent.pid
 
 
 def test_exit(sandbox, tmux):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
-from pathlib import Path
 
 from controlplane.agents import brief, leftovers
 from controlplane.agents.membership import require_no_other_agent
 from controlplane.agents.plan import Plan, plan_launch
 from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
-from controlplane.agents.room import place_for_launch, require_room, start_if_stopped, wake_runtime
+from controlplane.agents.room import place_for_launch, require_room, wake_runtime
 from controlplane.agents.start import launch
 from controlplane.agents.stop import stop_processes
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
-from controlplane.errors import ControlError, RuntimeUnknown, as_control_error
-from controlplane.hookspecs import Capability, Choice, OwnedWorktree, Pane
+from controlplane.errors import ControlError
+from controlplane.hookspecs import Capability, Choice, Pane
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.processes.table import Process
 from controlplane.store import files
