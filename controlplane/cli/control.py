@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from controlplane.cli.parsing import Parser, check_task_id, require_text, split_dashed_task
+from controlplane.cli.parsing import Parser, check_task_id, note_text, split_dashed_task
 from controlplane.cli.running import run_command
 
 if TYPE_CHECKING:
@@ -29,10 +29,6 @@ VERBS = {
 _READ_ONLY = ("status", "attach", "peek")
 
 
-class _NoteFile(str):
-    """The name of a file that holds the note."""
-
-
 def build_parser() -> Parser:
     verbs = "\n".join(f"  {verb:<11}{summary}" for verb, (summary, _) in VERBS.items())
     parser = Parser("fm-control", usage="fm-control <task> <verb> [options]", description=f"verbs:\n{verbs}")
@@ -42,25 +38,9 @@ def build_parser() -> Parser:
     parser.add_argument("--force", action="store_true", help="kill an agent that ignores SIGTERM")
     parser.add_argument("--abandon", action="store_true", help="drop an endpoint that cannot be proven")
     parser.add_launch_options()
-    add_note_options(parser)
+    parser.add_note_options()
+    parser.add_host()
     return parser
-
-
-def add_note_options(parser: Parser) -> None:
-    parser.add_argument("--note", metavar="TEXT", help="a progress note for the new agent")
-    parser.add_argument(
-        "--note-file", dest="note", type=_NoteFile, metavar="FILE", help="the same, from a file"
-    )
-    parser.add_argument("--resume", action="store_true", help="carry on the task's own conversation")
-
-
-def note_text(parser: Parser, note: str | None) -> str | None:
-    if isinstance(note, _NoteFile):
-        from controlplane.agents.brief import NOTE_LIMIT, read_given_file
-
-        return read_given_file(note, "--note-file", NOTE_LIMIT)
-    require_text(parser, "--note", note)
-    return note
 
 
 def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
@@ -79,8 +59,19 @@ def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
         parser.error(f"unexpected argument '{words[2]}'")
     options = _options_for(parser, verb, arguments)
     check_task_id(parser, task, status=1)
+    host, as_json = parser.one_host(arguments), "json" in arguments
+    if verb == "attach" and as_json:
+        options["dry_run"] = True
 
     def work(context: Context) -> Outcome:
+        if host is not None:
+            from controlplane.fleet import relay
+
+            if verb == "attach":
+                return relay.attach(context, host, task, **options)
+            words = [verb, *parser.spell(arguments, without=["note"])]
+            text = ("--note-file", options.get("note"))
+            return relay.run(context, host, "fm-control", task, words, as_json=as_json, text=text)
         if verb in _READ_ONLY:
             from importlib import import_module
 

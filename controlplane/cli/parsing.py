@@ -28,21 +28,66 @@ class Parser(argparse.ArgumentParser):
     def add_dry_run(self) -> None:
         self.add_argument("--dry-run", action="store_true", help="list the steps and change nothing")
 
+    def add_host(self, meaning: str = "run this on that host, through ssh") -> None:
+        self.add_argument("--host", action="append", metavar="NAME", help=meaning)
+
     def add_launch_options(self) -> None:
         self.add_argument("--harness", metavar="H", help="the agent program, such as claude or codex")
-        self.add_argument("--model", metavar="M", help="its model, or 'default'")
+        self.add_model_options()
+
+    def add_note_options(self) -> None:
+        self.add_argument("--note", metavar="TEXT", help="a progress note for the new agent")
+        self.add_argument(
+            "--note-file",
+            dest="note",
+            type=_NoteFile,
+            metavar="FILE",
+            help="the same, from a file (- for stdin)",
+        )
+        self.add_argument("--resume", action="store_true", help="carry on the task's own conversation")
+
+    def add_model_options(self) -> None:
+        self.add_argument("--model", metavar="M", help="the agent's model, or 'default'")
         self.add_argument("--effort", metavar="E", help=", ".join(EFFORTS))
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         arguments, unknown = self.parse_known_intermixed_args(self._with_values_joined(argv))
         if unknown:
-            self.error(f"unexpected argument '{unknown[0]}'")
+            raise self.misuse(
+                f"unexpected argument '{unknown[0]}'", self.bad_option_status, self._nearest(unknown[0])
+            )
         for name, value in vars(arguments).items():
             if value == "" and name in ("harness", "model", "effort", "backend", "base", "worktree", "brief"):
                 self.error(f"--{name} requires a non-empty value")
         if getattr(arguments, "effort", None) not in (None, *EFFORTS):
             self.error(f"--effort must be one of {', '.join(EFFORTS)}")
         return arguments
+
+    @property
+    def options(self) -> dict[str, argparse.Action]:
+        """Each long option, by its spelling."""
+        return {name: action for action in self._actions for name in action.option_strings if name[1] == "-"}
+
+    def spell(self, arguments: argparse.Namespace, *, without: Sequence[str] = ()) -> list[str]:
+        """The options in `arguments` as words again, for the same command on another host."""
+        words = []
+        for name, action in self.options.items():
+            value = getattr(arguments, action.dest, None)
+            if value is not None and value is not False and action.dest not in ("host", "json", *without):
+                words.append(name if value is True else f"{name}={value}")
+        return words
+
+    def one_host(self, arguments: argparse.Namespace) -> str | None:
+        hosts: list[str] = arguments.host or []
+        if len(set(hosts)) > 1:
+            self.error("a task lives on one host, so --host can be given only once")
+        return hosts[0] if hosts else None
+
+    def _nearest(self, word: str) -> list[str]:
+        from controlplane.text import suggestion
+
+        offer = suggestion(word.partition("=")[0], self.options) if word.startswith("--") else ""
+        return [offer.removeprefix("; ")] if offer else []
 
     def error(self, message: str) -> NoReturn:
         raise self.misuse(message, self.bad_option_status)
@@ -69,6 +114,10 @@ class Parser(argparse.ArgumentParser):
                 word = f"{word}={value}"
             joined.append(word)
         return joined
+
+
+class _NoteFile(str):
+    """The name of a file that holds the note."""
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -104,3 +153,29 @@ def require_text(parser: Parser, option: str, value: str | None) -> None:
         (value or "").encode("utf-8")
     except UnicodeEncodeError:
         parser.error(f"{option} is not valid UTF-8")
+
+
+def note_text(parser: Parser, note: str | None) -> str | None:
+    if isinstance(note, _NoteFile):
+        from controlplane.agents.brief import NOTE_LIMIT
+
+        return given_text(note, "--note-file", NOTE_LIMIT)
+    require_text(parser, "--note", note)
+    return note
+
+
+def given_text(name: str, option: str, limit: int) -> str:
+    """The text of the file that an option names; `-` is standard input."""
+    from controlplane.agents.brief import read_given_file
+    from controlplane.text import decode
+
+    if name != "-":
+        return read_given_file(name, option, limit)
+    try:
+        with open(0, "rb", closefd=False) as stdin:
+            data = stdin.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"it is larger than the limit of {limit} bytes")
+        return decode(data).rstrip("\n")
+    except (OSError, ValueError) as error:
+        raise ControlError("bad_file", f"{option} cannot be read from standard input: {error}") from None

@@ -71,7 +71,9 @@ def _print(lines: Sequence[str], data: Mapping[str, Any], status: int, as_json: 
 
 def _report(error: ControlError, changes: Sequence[str], as_json: bool) -> int:
     done = f"Done before it stopped at stage '{error.stage}': {'; '.join(changes)}."
-    lines = [f"{error.prefix}: {error.message}", *error.details, done if changes else "Nothing was changed."]
+    lines = [f"{error.prefix}: {error.message}", *error.details]
+    if error.code != "outcome_unknown":
+        lines.append(done if changes else "Nothing was changed.")
     _write(sys.stderr, [*lines, f"Next: {error.next_step}"] if error.next_step else lines)
     if as_json:
         _print([], {"error": describe_error(error), "changes": changes}, error.exit_code, as_json)
@@ -89,10 +91,6 @@ def describe_error(error: ControlError) -> dict[str, Any]:
 
 
 def _write(stream: Any, lines: Sequence[str]) -> None:
-    from controlplane.text import printable
+    from controlplane.cli.terminal import write_lines
 
-    # The reader may be gone: a closed pipe, or the very pane that a teardown has closed.
-    with contextlib.suppress(OSError, AttributeError):
-        stream.reconfigure(errors="backslashreplace")
-        stream.write("".join(f"{printable(line)}\n" for line in lines))
-        stream.flush()
+    write_lines(stream, lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from controlplane.cli.parsing import Parser, check_task_id, require_text, split_dashed_task
+from controlplane.cli.parsing import Parser, check_task_id, given_text, require_text, split_dashed_task
 from controlplane.cli.running import run_command
 from controlplane.errors import USAGE
 
@@ -38,7 +38,7 @@ def build_parser() -> Parser:
     parser.add_dry_run()
     instructions = parser.add_mutually_exclusive_group()
     instructions.add_argument("--prompt", metavar="TEXT", help="the agent's instructions")
-    instructions.add_argument("--brief", metavar="FILE", help="the same, from a file")
+    instructions.add_argument("--brief", metavar="FILE", help="the same, from a file (- for stdin)")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--base", metavar="REF", help="where the branch starts (default: the default branch)")
     start.add_argument("--worktree", metavar="PATH", help="adopt this linked worktree instead of making one")
@@ -48,6 +48,7 @@ def build_parser() -> Parser:
     parser.add_launch_options()
     parser.add_argument("--scout", action="store_true", help="the task yields a report, not commits")
     parser.add_argument("--unattended", action="store_true", help="turn the agent's permission prompts off")
+    parser.add_host()
     return parser
 
 
@@ -59,14 +60,24 @@ def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
         parser.error("a task id is needed: fm-spawn <task> [<project>]")
     check_task_id(parser, task, USAGE)
     require_text(parser, "--prompt", arguments.prompt)
+    host = parser.one_host(arguments)
 
     def work(context: Context) -> Outcome:
-        from controlplane.agents.brief import BRIEF_LIMIT, read_given_file
+        from controlplane.agents.brief import BRIEF_LIMIT
         from controlplane.verbs import perform
 
         options = {name: getattr(arguments, name) for name in _OPTIONS}
         if arguments.brief:
-            options["prompt"] = read_given_file(arguments.brief, "--brief", BRIEF_LIMIT)
+            options["prompt"] = given_text(arguments.brief, "--brief", BRIEF_LIMIT)
+        if host is not None:
+            from controlplane.fleet import relay
+
+            words = [
+                *filter(None, [arguments.project]),
+                *parser.spell(arguments, without=["prompt", "brief"]),
+            ]
+            text = ("--brief", options["prompt"])
+            return relay.run(context, host, "fm-spawn", task, words, as_json="json" in arguments, text=text)
         return perform(context, "spawn", task, dry_run=arguments.dry_run, **options)
 
     return work

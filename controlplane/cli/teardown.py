@@ -29,6 +29,7 @@ def build_parser() -> Parser:
     parser.add_argument(
         "--legacy-record", action="store_true", help="accept a firstmate record with no spawn_gen"
     )
+    parser.add_host()
     return parser
 
 
@@ -40,11 +41,17 @@ def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
         if (task := dashed or arguments.task) is None:
             parser.error("a task id is needed: fm-teardown <task>")
         check_task_id(parser, task, USAGE, capped=False)
+        host = parser.one_host(arguments)
     except ControlError as error:
         error.message, error.details = "invalid teardown request", [error.message, *error.details]
         raise
 
     def work(context: Context) -> Outcome:
+        if host is not None:
+            from controlplane.fleet import relay
+
+            words = parser.spell(arguments)
+            return relay.run(context, host, "fm-teardown", task, words, as_json="json" in arguments)
         from controlplane.verbs import perform
 
         options = {name: getattr(arguments, name) for name in ("dry_run", "force", "legacy_record")}

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 def run(context: Context, task: str, *, dry_run: bool) -> Outcome:
-    """With no terminal to hand over, it prints the command instead."""
     context.home.require()
     with Task(context, "attach", task, dry_run=True) as looker:
         looker.resolve()
@@ -29,8 +28,16 @@ def run(context: Context, task: str, *, dry_run: bool) -> Outcome:
                 "no_endpoint", message, next_step=f"fm-control {task} relaunch", stage="observe"
             )
         command = list(looker.backend.attach_command(looker.server, seen.where.pane))
+    return hand_over(context, task, command, dry_run=dry_run)
+
+
+def hand_over(context: Context, task: str, command: list[str], *, dry_run: bool) -> Outcome:
+    """Give the terminal to `command`. With no terminal to give, print the command instead."""
     if not dry_run and os.isatty(0) and os.isatty(1):
         context.release()
         sys.stdout.flush()
-        os.execvp(command[0], command)
+        try:
+            os.execvp(command[0], command)
+        except OSError as error:
+            raise ControlError("program_missing", f"cannot run {command[0]}: {error.strerror}") from None
     return Outcome([shlex.join(command)], {"task": task, "command": command})

@@ -1,0 +1,164 @@
+"""What is wrong with each task, read from a survey. Nothing here changes anything."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.agents import leftovers
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.resolve import prove
+from controlplane.endpoints.subject import PANE_PINS, Subject
+from controlplane.errors import RuntimeUnknown, Unproven
+from controlplane.fleet import rebuild
+from controlplane.fleet.entries import Entry
+from controlplane.fleet.rows import intent_of
+from controlplane.fleet.survey import Survey
+from controlplane.processes.census import inside
+from controlplane.processes.table import Process, pid_of
+from controlplane.store.journal import Journal
+
+#: The fix of each finding that `--fix` can repair.
+AUTOMATIC = "fm-fleet doctor --fix"
+_LOOK_AGAIN = "fm-fleet doctor"
+
+
+class Finding(NamedTuple):
+    """`fix` is a command that can be run as it stands."""
+
+    code: str
+    task: str | None
+    message: str
+    fix: str
+    path: str | None = None
+
+
+def about_task(survey: Survey, entry: Entry) -> Iterator[Finding]:
+    if entry.subject is None:
+        yield from _about_unusable_record(survey, entry)
+    elif not survey.is_busy(entry.task):  # halfway through a verb, much looks wrong that is not
+        seen = survey.seen[entry.task]
+        yield from _about_record(survey, entry, entry.subject)
+        yield from about_journal(entry.task, entry.subject.journal)
+        yield from _about_endpoint(survey, entry, seen)
+        yield from _about_agents(entry.subject, seen)
+
+
+def control(task: str, words: str) -> str:
+    return f"fm-control {named(task)} {words}"
+
+
+def named(task: str) -> str:
+    return f"-- {task}" if task.startswith("--") else task
+
+
+def kill(processes: list[Process]) -> str:
+    return f"kill {' '.join(str(process.pid) for process in processes)}"
+
+
+def _edit(path: object) -> str:
+    return f"${{EDITOR:-vi}} {shlex.quote(str(path))}"
+
+
+def _about_unusable_record(survey: Survey, entry: Entry) -> Iterator[Finding]:
+    problem = entry.problem
+    if problem is None or problem.code == "identity_changed":
+        return
+    agents = survey.agents_of(entry)
+    agent = f"its agent is alive: {agents[0]}" if agents else "no agent with its tag is running"
+    message, fix = f"{problem.message}; {agent}", _edit(entry.path)
+    if entry.damaged and agents:
+        try:
+            rebuild.propose(survey, entry)
+            message, fix = f"{message}, and its tag and label prove whose it is", AUTOMATIC
+        except Unproven as error:
+            message += f"; the record cannot be rebuilt from it: {error}"
+    elif entry.damaged:
+        if untagged := rebuild.agents_in_salvaged_worktree(survey, entry):
+            message = f"{problem.message}; an agent is alive in its worktree: {untagged[0]}"
+        elif "--abandon" in (entry.way_out or ""):
+            fix = control(entry.task, "rebind --abandon")
+    elif problem.errno:
+        fix = f"chmod u+rw {shlex.quote(str(problem.path))}"
+    else:
+        fix = (
+            "pip install --upgrade fm-controlplane" if problem.code == "newer_format" else "fm-fleet plugins"
+        )
+    yield Finding(problem.code, entry.task, message, fix, problem.path)
+
+
+def _about_record(survey: Survey, entry: Entry, subject: Subject) -> Iterator[Finding]:
+    task, record, path = entry.task, entry.record, str(entry.path)
+    if entry.state == "unbound":
+        message, fix = "the record is from before bindings, and its label is proven", AUTOMATIC
+        try:
+            if isinstance(snapshot := survey.snapshot_of(entry), RuntimeUnknown):
+                raise snapshot
+            assert snapshot is not None
+            prove(subject, snapshot, survey.census)
+        except (Unproven, RuntimeUnknown) as error:
+            message = f"the record has no binding, and its label is not proven: {error}"
+            fix = control(task, "rebind --abandon" if isinstance(error, Unproven) else "rebind")
+        yield Finding("binding_missing", task, message, fix, path)
+    for key in ("fm_agent", *PANE_PINS):
+        if record.get(key) and pid_of(record[key]) is None:
+            message = f"{key}={record[key][:40]} in the record cannot name a process; delete that line"
+            yield Finding("pin_invalid", task, message, _edit(path), path)
+    if not os.path.isdir(subject.worktree) and subject.journal.unfinished != "teardown":
+        message = f"its worktree {record['worktree']} is missing"
+        yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
+
+
+def about_journal(task: str, journal: Journal, *, has_record: bool = True) -> Iterator[Finding]:
+    path, verb, things = str(journal.path), journal.unfinished, leftovers.describe(journal)
+    if journal.damage:
+        message = f"{path} is ignored: {journal.damage}"
+        yield Finding("journal_invalid", task, message, f"rm {shlex.quote(path)}", path)
+    if not (verb or things):
+        return
+    told = [f"{verb} stopped at stage '{journal.get('stage')}'" if verb else "a cleanup is pending"]
+    told += [failure["message"] for failure in [journal.get("failure")] if failure]
+    told += [f"left over: {thing}" for thing in things]
+    if verb == "teardown" or not has_record or journal.get("undoing"):
+        fix = f"fm-teardown {named(task)}"
+    else:
+        fix = control(task, "relaunch" if verb == "spawn" else verb or "rebind")
+    yield Finding("unfinished_transaction", task, "; ".join(told), fix, path)
+
+
+def _about_endpoint(survey: Survey, entry: Entry, seen: Observation) -> Iterator[Finding]:
+    task, why = entry.task, seen.where.why
+    if seen.endpoint == "unknown":
+        unseen = survey.diagnostic_of(entry)
+        assert unseen
+        if unseen.code == "runtime_unreachable":
+            message = f"{entry.backend_name} cannot be asked, so wake or restart it: {unseen.message}"
+            yield Finding(unseen.code, task, message, control(task, "status"))
+        else:
+            fix = control(task, "exit") if seen.agents else _LOOK_AGAIN
+            yield Finding(unseen.code, task, unseen.message, fix)
+        return
+    # A task that was stopped on purpose needs no pane until it is relaunched.
+    parked = intent_of(entry) == "stopped" and seen.agent == "stopped"
+    if seen.endpoint != "present" and not parked:
+        message = f"its endpoint is {seen.endpoint}: {why}"
+        step = "rebind --abandon" if entry.state == "unbound" else "relaunch --resume"
+        yield Finding(f"endpoint_{seen.endpoint}", task, message, control(task, step))
+
+
+def _about_agents(subject: Subject, seen: Observation) -> Iterator[Finding]:
+    task, worktree = subject.task, subject.record["worktree"]
+    everyone = [*seen.agents, *seen.others]
+    for agent in everyone:
+        if agent.cwd and not inside(agent.cwd, subject.worktree) and os.path.isdir(subject.worktree):
+            whose = "its agent" if agent in seen.agents else "an agent on its pane"
+            fix = control(task, "relaunch --resume") if agent in seen.agents else kill([agent])
+            message = f"{whose}, {agent}, works in {agent.cwd}, not in {worktree}"
+            yield Finding("agent_outside_worktree", task, message, fix, agent.cwd)
+    extra = [*seen.agents[1:], *(each for each in seen.others if inside(each.cwd, subject.worktree))]
+    if extra:
+        beside = f"beside its own, {seen.agents[0]}" if seen.agents else "and is not proven to be the task's"
+        message = f"{', '.join(map(str, extra))} works in {worktree} {beside}"
+        yield Finding("duplicate_agent", task, message, kill(extra), worktree)

@@ -1,0 +1,193 @@
+"""What is wrong with the home as a whole: things that no task owns, or that two do."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from controlplane.endpoints.observe import root_of
+from controlplane.errors import ControlError
+from controlplane.fleet.findings import AUTOMATIC, Finding, about_journal, control, kill, named
+from controlplane.fleet.plugins import describe_plugins
+from controlplane.fleet.survey import Server, Survey
+from controlplane.hookspecs import Capability, Pane, Snapshot
+from controlplane.store import locks
+from controlplane.store.home import Home, is_task_id
+from controlplane.store.journal import Journal
+from controlplane.store.record import Record
+from controlplane.worktrees import layout, ownership, pool, provision
+
+_LOCK = re.compile(r"\.(?:(?:control|meta|spawn)-(.+)|task-set)\.lock")
+
+
+def about_home(survey: Survey) -> Iterator[Finding]:
+    home = survey.context.home
+    names = sorted(os.listdir(home.state)) if home.state.is_dir() else []
+    journals = [name.removesuffix(".journal") for name in names if name.endswith(".journal")]
+    # A spawn or a teardown that is under way, or was cut short, has a journal and perhaps no record.
+    halfway = {
+        task: journal
+        for task in journals
+        if is_task_id(task) and not os.path.lexists(home.record_path(task))
+        if (journal := _any_journal(home, task)) and journal.unfinished
+    }
+    for task, journal in halfway.items():
+        if not survey.is_busy(task):
+            yield from about_journal(task, journal, has_record=False)
+    known = {*home.tasks(), *(entry.task for entry in survey.entries), *halfway}
+    claims = ownership.claims(home)
+    yield from _processes(survey, known)
+    yield from _endpoints(survey, known)
+    yield from _worktrees(survey, known, claims)
+    yield from _shared_worktrees(claims)
+    yield from _locks(home, names)
+    yield from _plugins(survey)
+
+
+def _any_journal(home: Home, task: str) -> Journal | None:
+    with contextlib.suppress(ControlError, OSError):
+        return Journal(home.journal_path(task), None)
+    return None
+
+
+def _processes(survey: Survey, known: set[str]) -> Iterator[Finding]:
+    census = survey.census
+    subjects = {entry.task: entry.subject for entry in survey.entries}
+    for task, processes in survey.tagged.items():
+        seen, subject = survey.seen.get(task), subjects.get(task)
+        if survey.is_busy(task) or (task in known and seen is None):
+            continue
+        ours = subject and subject.tag and subject.tag.instance
+        family = census.family(seen.agents) if seen else []
+        own = [each for each in processes if (tag := census.tag_of(each)) and tag.instance == ours]
+        if own and seen and not seen.agents:
+            names = ", ".join(map(str, census.topmost(own)))
+            yield Finding(
+                "orphan_process", task, f"its agent has ended and left {names}", control(task, "exit")
+            )
+        if strays := [each for each in processes if each not in own and each not in family]:
+            names = ", ".join(map(str, census.topmost(strays)))
+            cause = "an earlier task with this id" if task in known else "this task, which has no record"
+            yield Finding("orphan_process", task, f"{names} was started by {cause}", kill(strays))
+
+
+def _endpoints(survey: Survey, known: set[str]) -> Iterator[Finding]:
+    home = survey.context.home
+    taken = {
+        (Server.of(entry.subject), pane.container)
+        for entry in survey.entries
+        if (seen := survey.seen.get(entry.task)) and (pane := seen.where.pane)
+    }
+    scopes = {
+        (Server.of(entry.subject), entry.subject.address.scope)
+        for entry in survey.entries
+        if entry.subject and entry.subject.address
+    }
+    for server, snapshot in survey.snapshots.items():
+        for pane in snapshot.panes if isinstance(snapshot, Snapshot) else ():
+            scoped = server.backend.scoped_labels and pane.label.startswith(home.scoped_label(""))
+            task = pane.label.removeprefix(home.scoped_label("") if scoped else "fm-")
+            if (
+                task == pane.label
+                or task in known
+                or not is_task_id(task)
+                or (server, pane.container) in taken
+            ):
+                continue
+            ours = _is_this_homes(survey, task, pane)
+            if ours is None and not scoped:
+                # A bare label may be any home's. It is worth a look only among this home's own panes.
+                ours = (server, pane.scope) in scopes and not _may_be_anothers(server, home, task, pane)
+            if ours is not False:
+                taken.add((server, pane.container))
+                yield _orphan_endpoint(server, task, pane)
+
+
+def _is_this_homes(survey: Survey, task: str, pane: Pane) -> bool | None:
+    """What the tags and the worktrees of a pane's processes say. None if they say nothing."""
+    census, home = survey.census, survey.context.home
+    root = root_of(pane, census)
+    for process in reversed(census.on_terminal(root)) if root else ():
+        if (tag := census.tag_of(process)) and tag.task == task:
+            return tag.names(home, task)
+        if process.cwd and (owner := _marked(Path(process.cwd))).get("task") == task:
+            return _names(owner, home)
+    return None
+
+
+def _may_be_anothers(server: Server, home: Home, task: str, pane: Pane) -> bool:
+    if server.backend.scoped_labels and re.match(r"fm-(firstmate|2ndmate-.+)-[0-9a-f]{8}-", pane.label):
+        return True
+    return any(claim.task == task for claim in ownership.other_claims(home, ""))
+
+
+def _orphan_endpoint(server: Server, task: str, pane: Pane) -> Finding:
+    backend = server.backend
+    message = f"{backend.name} pane {pane.id} is labelled {pane.label}, and no such task is on record"
+    attachable = Capability.ATTACH in backend.capabilities
+    fix = shlex.join(backend.attach_command(server.name, pane)) if attachable else "fm-fleet doctor"
+    return Finding("orphan_endpoint", task, f"{message}; look at it, and close it yourself", fix)
+
+
+def _marked(worktree: Path) -> Record | dict[str, str]:
+    with contextlib.suppress(ControlError, OSError):
+        if directory := layout.git_dir(worktree):
+            return Record.read(directory / ownership.MARK)
+    return {}
+
+
+def _names(owner: Record | dict[str, str], home: Home) -> bool:
+    return "home" in owner and layout.same_place(layout.physical(owner["home"]), layout.physical(home.path))
+
+
+def _worktrees(survey: Survey, known: set[str], claims: dict[Path, list[str]]) -> Iterator[Finding]:
+    home, config = survey.context.home, survey.context.config
+    projects = {entry.record["project"] for entry in survey.entries if entry.subject}
+    folders = {provision.place_for(home, config, "_", Path(each)).parent for each in (os.devnull, *projects)}
+    repositories = filter(None, (layout.repository(Path(project)) for project in projects))
+    places = {place for common in repositories for place in layout.registrations(common)}
+    for folder in filter(os.path.isdir, folders):
+        places.update(map(layout.physical, folder.iterdir()))
+    unusable = {entry.task for entry in survey.entries if not entry.subject}
+    unrecorded = known - {entry.task for entry in survey.entries}
+    for place in sorted(places - set(claims)):
+        owner = _marked(place)
+        # A folder with no mark is ours only where nobody else would have put a worktree.
+        unmarked = place.is_relative_to(layout.physical(home.path)) and place.parent in folders
+        ours = _names(owner, home) if owner else unmarked and os.path.isfile(place / ".git")
+        task = owner.get("task") or place.name
+        if ours and task not in (unusable | unrecorded) and not pool.find_slot(place):
+            fresh = task if is_task_id(task) and task not in known else "adopted"
+            fix = f"fm-spawn {named(fresh)} --worktree {shlex.quote(str(place))}"
+            message = f"no record names the worktree {place}; adopt it, or use git worktree remove"
+            yield Finding("orphan_worktree", task, message, fix, str(place))
+
+
+def _shared_worktrees(claims: dict[Path, list[str]]) -> Iterator[Finding]:
+    for place, tasks in claims.items():
+        if len(tasks) > 1:
+            owner = pool.read_owner(place)
+            rightful = owner.task if owner else _marked(place).get("task")
+            extra = [task for task in tasks if task != rightful][-1]
+            message = (
+                f"tasks {' and '.join(tasks)} name one worktree, {place}; a teardown leaves it to the rest"
+            )
+            yield Finding("worktree_shared", extra, message, f"fm-teardown {named(extra)}", str(place))
+
+
+def _locks(home: Home, names: list[str]) -> Iterator[Finding]:
+    for name in names:
+        if (match := _LOCK.fullmatch(name)) and locks.is_stale(path := home.state / name):
+            yield Finding("stale_lock", match[1], f"nobody is behind the lock {path}", AUTOMATIC, str(path))
+
+
+def _plugins(survey: Survey) -> Iterator[Finding]:
+    for plugin in describe_plugins(survey.context):
+        if plugin["error"]:
+            message = f"{plugin['error']}; repair it, or list '{plugin['name']}' under disabled_plugins"
+            fix = shlex.join(["pip", "install", "--upgrade", plugin["package"] or plugin["name"]])
+            yield Finding("plugin_broken", None, message, fix)

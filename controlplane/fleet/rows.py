@@ -1,0 +1,113 @@
+"""A survey as data: the JSON of `fm-fleet status`, of which `fm-control <task> status` is one row."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from controlplane.agents import leftovers
+from controlplane.fleet.activity import activities
+from controlplane.fleet.entries import Diagnostic, Entry
+from controlplane.fleet.survey import Survey, in_parallel
+from controlplane.processes.table import HAS_PROCFS, Process, read_process
+
+Row = dict[str, Any]
+_GIT_AT_ONCE = 4
+
+
+def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
+    doing, diagnostics, rows = activities(survey), survey.diagnostics, []
+    for entry in survey.entries:
+        row, agents = _row(survey, entry), survey.agents_of(entry)
+        if agents:
+            row |= {"activity": doing.get(entry.task, "unknown"), **_vitals(survey, agents)}
+            if lost := _lost(entry.task, agents[0]):
+                diagnostics.append(lost)
+                row |= {"agent": "unknown", "activity": "unknown", "pid": None, "memory": None}
+                row["diagnostic"] = row["diagnostic"] or lost._asdict()
+        rows.append(row)
+    if unlanded:
+        risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
+        rows = [{**row, "unlanded": risk} for row, risk in zip(rows, risks.values(), strict=True)]
+    return {
+        "complete": not diagnostics,
+        "tasks": rows,
+        "diagnostics": [diagnostic._asdict() for diagnostic in diagnostics],
+    }
+
+
+def intent_of(entry: Entry) -> str:
+    """Whether the task is meant to be `running`, or was `stopped` on purpose."""
+    return str((entry.journal and entry.journal.get("intent")) or "running")
+
+
+def _row(survey: Survey, entry: Entry) -> Row:
+    seen, journal = survey.seen.get(entry.task), entry.journal
+    diagnostic = survey.diagnostic_of(entry)
+    address = entry.subject.address if entry.subject else None
+    return {
+        "task": entry.task,
+        "backend": entry.backend_name,
+        "harness": entry.record.get("harness"),
+        "record": entry.state,
+        "endpoint": seen.endpoint if seen else "unknown",
+        "agent": survey.agent_state(entry),
+        "pid": None,
+        "activity": "unknown",
+        "age": _seconds_since(entry.listed_as.st_mtime) if entry.listed_as else None,
+        "memory": None,
+        "intent": intent_of(entry) if journal else None,
+        "target": address.target if address else None,
+        "worktree": entry.record.get("worktree"),
+        "reason": (seen.where.why or None) if seen else _placement(entry),
+        "other_agents": [process.pid for process in seen.others] if seen else [],
+        "busy": bool(journal and journal.unfinished and survey.is_busy(entry.task)),
+        "unfinished": journal.unfinished if journal else None,
+        "failure": journal.get("failure") if journal else None,
+        "leftovers": leftovers.describe(journal) if journal else [],
+        "worker": journal.get("worker") if journal else None,
+        "diagnostic": diagnostic._asdict() if diagnostic else None,
+    }
+
+
+def _placement(entry: Entry) -> str | None:
+    return f"it runs on {entry.record['remote_host']}" if entry.state == "remote" else None
+
+
+def _vitals(survey: Survey, agents: Sequence[Process]) -> Row:
+    sizes = [process.detail("memory_info") for process in survey.census.family(agents)]
+    started = agents[0].started_at
+    return {
+        "pid": agents[0].pid,
+        "age": _seconds_since(started) if started else None,
+        "memory": sum(size.rss for size in sizes if size) or None,
+    }
+
+
+def _seconds_since(moment: float) -> int:
+    return max(int(time.time() - moment), 0)
+
+
+def _lost(task: str, agent: Process) -> Diagnostic | None:
+    """Whether what was just read of this agent may be nobody's, or another process's."""
+    if agent.again():
+        return None
+    path = f"/proc/{agent.pid}" if HAS_PROCFS else None
+    if successor := read_process(agent.pid):
+        return Diagnostic("identity_changed", task, f"{agent} became {successor} during the scan", path)
+    return Diagnostic("process_vanished", task, f"{agent} ended during the scan", path, errno.ESRCH)
+
+
+def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
+    from controlplane.task import Task
+    from controlplane.worktrees.landed import at_risk
+
+    if entry.subject is None:
+        return None
+    call = Task(survey.context, "status", entry.task, dry_run=True)
+    call.record, call.journal, call.subject = entry.record, entry.subject.journal, entry.subject
+    wired = [path for paths in survey.context.plugins.call("fm_wired_files", call=call) for path in paths]
+    risk = at_risk(entry.record, wired)
+    return None if risk is None else risk._asdict()
