@@ -101,15 +101,12 @@ class ZellijBackend(Backend):
             if self._driver(server):
                 return
             self._require_supported_release()
-            # This resurrects a session that has ended. Its panes come back with other ids, and with
-            # their commands held, not run.
-            started = place.run("attach", "--create-background", "--", place.session, patience=START_PATIENCE)
-            if (driver := self._driver(server, starting=True)) is None:
-                raise RuntimeUnknown(f"cannot start {place}: {started.complaint}")
-            limit = self.timeout * START_PATIENCE
-            if not wait_for(driver.restored, limit):
-                driver.rows()  # whose error may name the cause
-                raise RuntimeUnknown(f"{place} has not opened its tabs within {limit:g} s")
+            try:
+                self._start(server)
+            except RuntimeUnknown:
+                if self._driver(server):
+                    raise
+                self._start(server)  # any client that calls on a server too early can bring it down
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
         self.start(server, record)
@@ -136,6 +133,18 @@ class ZellijBackend(Backend):
     def release(self) -> None:
         while self._drivers:
             self._drivers.popitem()[1].release()
+
+    def _start(self, server: str) -> None:
+        place = self._server(server)
+        # This resurrects a session that has ended. Its panes come back with other ids, and with
+        # their commands held, not run.
+        started = place.run("attach", "--create-background", "--", place.session, patience=START_PATIENCE)
+        if (driver := self._driver(server, starting=True)) is None:
+            raise RuntimeUnknown(f"cannot start {place}: {started.complaint}")
+        limit = self.timeout * START_PATIENCE
+        if not wait_for(driver.restored, limit):
+            driver.rows()  # whose error may name the cause
+            raise RuntimeUnknown(f"{place} has not opened its tabs within {limit:g} s")
 
     def _new_session(self, folder: str) -> str:
         chosen = os.environ.get("FM_ZELLIJ_SESSION") or self.settings.get("session")

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from controlplane.sdk import Pane, RuntimeUnknown, wait_for
 from fm_backend_zellij.processes import is_root, pane_roots
-from fm_backend_zellij.server import Server
+from fm_backend_zellij.server import START_PATIENCE, Server
 
 
 class Row(NamedTuple):
@@ -73,6 +73,10 @@ class Driver(ABC):
     def _open_tab(self, label: str, directory: Path) -> Callable[[], None] | None:
         """Ask for a tab, once: a second request could make a second tab. Return its undoing, if any."""
 
+    def _patient_rows(self) -> list[Row]:
+        """The rows, while a tab is opening."""
+        return self.rows()
+
     def _keeping_focus(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
@@ -81,7 +85,7 @@ class Driver(ABC):
             raise RuntimeUnknown(f"the processes of {self.server} cannot be seen from here")
 
         def labelled() -> list[Row]:
-            return [row for row in self.rows() if row.pane.label == label]
+            return [row for row in self._patient_rows() if row.pane.label == label]
 
         older = {row.pane.id for row in labelled()} if label in self.tab_names() else set()
         with self._keeping_focus():
@@ -89,7 +93,8 @@ class Driver(ABC):
                 known = self._root_pids()
                 undo = self._open_tab(label, directory)
                 born = wait_for(lambda: self._root_pids() - known, self.timeout)
-            rows = wait_for(lambda: [row for row in labelled() if row.pane.id not in older], self.timeout)
+            limit = self.timeout * (START_PATIENCE if born else 1)
+            rows = wait_for(lambda: [row for row in labelled() if row.pane.id not in older], limit)
         if not rows:
             if undo:
                 undo()

@@ -14,7 +14,7 @@ from fm_backend_zellij.driver import Driver, Row, with_pids
 from fm_backend_zellij.metadata import Metadata, metadata_path, read_metadata
 from fm_backend_zellij.private_client import PrivateClient
 from fm_backend_zellij.processes import environment_of, hang_up, pane_roots
-from fm_backend_zellij.server import Server, peer_pid
+from fm_backend_zellij.server import START_PATIENCE, Server, peer_pid
 
 _SMALLEST_SCREEN = (48, 160)
 _LARGEST_DUMP = 1 << 18
@@ -97,6 +97,10 @@ class SocketDriver(Driver):
         if pane.pid:
             hang_up(pane.pid, self.pid)
 
+    def _patient_rows(self) -> list[Row]:
+        # The file can stand still while the server compiles a new tab's plugins.
+        return self._state(patience=START_PATIENCE).rows
+
     def _open_tab(self, label: str, directory: Path) -> None:
         take_focus = False
         self._client.act({"NewTab": [None, [], None, None, label, take_focus, str(directory)]})
@@ -106,10 +110,11 @@ class SocketDriver(Driver):
         # A killed server leaves its file behind, with pane ids that now mean something else.
         return state if state and state.written >= self._started else None
 
-    def _state(self, newer_than: int = -1) -> Metadata:
+    def _state(self, newer_than: int = -1, patience: int = 1) -> Metadata:
         """The metadata, once it agrees with the live tab names and the server's processes."""
         first = _modified(self._file)
         tried = newer_than
+        limit = self.timeout * patience
 
         def agreed() -> Metadata | None:
             nonlocal tried
@@ -120,14 +125,14 @@ class SocketDriver(Driver):
             tried = state.written
             return _reconcile(state, self.tab_names(), pane_roots(self.pid), fresh=state.written != first)
 
-        if state := wait_for(agreed, self.timeout, longest_pause=0.01):
+        if state := wait_for(agreed, limit, longest_pause=0.01):
             return state
         self.tab_names()  # a hung server is the likelier cause
         if _modified(self._file) < self._started:
             raise RuntimeUnknown(
                 f"{self.server} has not written {self._file}; is disable_session_metadata set?"
             )
-        raise RuntimeUnknown(f"{self._file} is unreadable, or has lagged behind for {self.timeout:g} s")
+        raise RuntimeUnknown(f"{self._file} is unreadable, or has lagged behind for {limit:g} s")
 
     @contextlib.contextmanager
     def _visiting(self, pane: Pane, state: Metadata) -> Iterator[None]:
