@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 
+from controlplane.agents.daemon import daemon_turns
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError
-from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.harness import KEYS, Harness, shows
 from controlplane.hookspecs import Capability, Pane
 from controlplane.processes.table import Process
 from controlplane.processes.terminal import Terminal
@@ -26,6 +27,10 @@ def press_interrupt(task: Task, seen: Observation, agent: Process, harness: Harn
     pane = seen.where.pane
     assert pane
     readers = [process for process in seen.census.family([agent]) if process.group == agent.group]
+    if shows(harness.popup, screen) and can_press(task, KEYS["escape"]):
+        _press(task, pane, agent, readers, KEYS["escape"])
+        wait_for(lambda: not shows(harness.popup, task.screen(pane) or ""), task.context.limits.settle_wait)
+        screen = task.screen(pane) or ""
     for position, key in enumerate(harness.interrupt_keys):
         if position:
             time.sleep(harness.interrupt_gap)  # sent together, they would read as one escape sequence
@@ -42,30 +47,42 @@ def press_interrupt(task: Task, seen: Observation, agent: Process, harness: Harn
 
 def end_turn_that_would_outlive(task: Task, seen: Observation) -> bool:
     """Interrupt an agent whose turn runs in a shared daemon. Return whether a key was sent."""
+    pressed = False
     for agent in seen.agents:
         family = seen.census.family([agent])
         harness = next(filter(None, map(seen.census.harness_of, family)), None)
         if not harness or not harness.standalone_flag or harness.standalone_flag in agent.argv:
             continue
-        if not seen.census.serves(harness):
-            continue
-        try:
-            if not (
-                seen.where.pane and agent.in_foreground and can_press(task, b"".join(harness.interrupt_keys))
-            ):
-                raise ControlError("unsupported", "its pane cannot take keys now")
-            screen = task.screen(seen.where.pane) or ""
-            if not harness.dialog_on(screen):
-                press_interrupt(task, seen, agent, harness, screen)
-                return True
-        except ControlError as error:
-            doubt = f"a turn of {agent} may go on in the shared {harness.name} daemon: {error.message}"
-            if task.verb != "exit" and not task.force:
-                raise ControlError(
-                    "turn_may_outlive", doubt, next_step="bring it to the foreground, or add --force"
-                ) from error
-            task.warn(doubt)
-    return False
+        if seen.census.serves(harness):
+            pressed |= _end_turn_in_daemon(task, seen, agent, harness)
+    return pressed
+
+
+def _end_turn_in_daemon(task: Task, seen: Observation, agent: Process, harness: Harness) -> bool:
+    pressed = False
+    try:
+        if not (
+            seen.where.pane and agent.in_foreground and can_press(task, b"".join(harness.interrupt_keys))
+        ):
+            raise ControlError("unsupported", "its pane cannot take keys now")
+        screen = task.screen(seen.where.pane) or ""
+        if not harness.dialog_on(screen):
+            pressed = True
+            press_interrupt(task, seen, agent, harness, screen)
+        if not wait_for(
+            lambda: not daemon_turns(task, seen.census, harness), task.context.limits.settle_wait
+        ):
+            raise ControlError("turn_in_daemon", "it was not seen to end")
+    except ControlError as error:
+        doubt = f"a turn of {agent} may go on in the shared {harness.name} daemon: {error.message}"
+        if task.verb != "exit" and not task.force:
+            raise ControlError(
+                "turn_may_outlive",
+                doubt,
+                next_step="bring it to the foreground and end its turn, or add --force",
+            ) from error
+        task.warn(doubt)
+    return pressed
 
 
 def _press(task: Task, pane: Pane, agent: Process, readers: list[Process], key: bytes) -> None:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import Launcher
 from controlplane.errors import ControlError
 from controlplane.harnesses.command import Command, build_command, require_program
+from controlplane.harnesses.conversation import NothingToResume, own_conversation
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Capability, Choice, Launch
 from controlplane.processes.table import Process
@@ -23,6 +25,10 @@ from controlplane.text import printable
 # Linux allows 128 KiB in one argument, and macOS counts the environment against its total.
 _LARGEST_ARGUMENT = 100_000
 _LARGEST_COMMAND = 200_000
+# A terminal's input queue takes this much whole, even where the program is slow to read.
+_LONGEST_TYPED = 900
+# Or a dialog, a banner or a spinner that the last agent left would be read as this one's.
+_CLEAR_SCREEN = "printf '\\033[H\\033[2J'\n"
 
 
 class Plan(NamedTuple):
@@ -34,7 +40,8 @@ class Plan(NamedTuple):
 
     def script(self, task: Task) -> str:
         environment = {**self.command.environment, VARIABLE: str(self.tag)}
-        return self.launcher(task).script(task.record["worktree"], environment, self.command.argv)
+        script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv)
+        return _CLEAR_SCREEN + script
 
     def launcher(self, task: Task) -> Launcher:
         return Launcher(task.home.launch_folder(task.task), self.tag.launch)
@@ -57,7 +64,8 @@ class Plan(NamedTuple):
 
     def describe(self) -> str:
         words = (word if len(word) <= 60 else f"{word[:57]}..." for word in self.command.argv)
-        return f"launch {' '.join(map(repr, words))}"
+        typing = ", and type its prompt" if self.command.typed else ""
+        return f"launch {' '.join(map(repr, words))}{typing}"
 
 
 def recorded_model(record: Record) -> str | None:
@@ -77,18 +85,21 @@ def plan_launch(
         raise ControlError("bad_value", f"the model '{choice.model}' would be read as an option")
     search_paths = [None, *filter(None, (process.variable("PATH") for process in nearby))]
     program = require_program(harness, search_paths)
-    if len(os.fsencode(prompt)) > _LARGEST_ARGUMENT:
-        task.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
-        note = "" if choice.notes_in_brief else task.options.get("note", "")
-        prompt = f"Read the brief at {choice.brief} and follow it exactly.\n\n{note}"
-    if resume_with and len(os.fsencode(resume_with)) > _LARGEST_ARGUMENT:
-        resume_with = f"Read the last progress note in {choice.brief} and carry on."
+    if not any(map(task.context.harnesses.matcher.match, nearby)):
+        require_no_daemon_turn(task, harness)
+    resumed_id = None if resume_with is None else _own_conversation(task, harness, nearby)
+    if resumed_id and resume_with:
+        prompt = _resuming_prompt(harness, choice, resume_with)
+    else:
+        prompt = _opening_prompt(task, harness, choice, prompt)
 
     launch = Launch(harness=harness.name, program=program, prompt=prompt.strip("\n"))
     task.context.plugins.call("fm_plan_launch", call=task, launch=launch)
     # A task that firstmate started has no such key, and keeps firstmate's flags.
     unattended = task.record.get("fm_unattended", "yes") == "yes"
-    command = build_command(task, harness, choice, launch, unattended=unattended, resume_with=resume_with)
+    command = build_command(task, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
+    if command.typed:
+        _require_typable(task, harness, command.typed)
     sizes = [len(os.fsencode(word)) for word in command.argv]
     if max(sizes) > _LARGEST_ARGUMENT + 4096 or sum(sizes) > _LARGEST_COMMAND:
         raise ControlError(
@@ -105,3 +116,43 @@ def plan_launch(
     task.record.changed(plan.fields())
     files.require_real_folder(task.home.launch_folder(task.task))
     return plan
+
+
+def _own_conversation(task: Task, harness: Harness, nearby: Sequence[Process]) -> str | None:
+    def variable(name: str) -> str | None:
+        values = (harness.environment.get(name), *(each.variable(name) for each in nearby), os.getenv(name))
+        return next(filter(None, values), None)
+
+    try:
+        return own_conversation(task.record, harness, variable)
+    except NothingToResume as cause:
+        task.warn(f"nothing to resume for task {task.task}: {cause}; it starts fresh, with the whole brief")
+        return None
+
+
+def _opening_prompt(task: Task, harness: Harness, choice: Choice, brief: str) -> str:
+    if not brief.strip():
+        return ""
+    if harness.prompt:
+        if len(os.fsencode(brief)) <= _LARGEST_ARGUMENT:
+            return brief
+        task.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
+    note = "" if choice.notes_in_brief else task.options.get("note", "")
+    return f"Read the brief at {choice.brief} and follow it exactly.\n\n{note}"
+
+
+def _resuming_prompt(harness: Harness, choice: Choice, notice: str) -> str:
+    typed = harness.resume_types_prompt or not harness.prompt
+    if len(os.fsencode(notice)) > (_LONGEST_TYPED if typed else _LARGEST_ARGUMENT) and choice.notes_in_brief:
+        return f"Read the last progress note in {choice.brief} and carry on."
+    return notice
+
+
+def _require_typable(task: Task, harness: Harness, prompt: str) -> None:
+    task.require(Capability.READ)
+    if len(os.fsencode(prompt)) > _LARGEST_ARGUMENT:
+        raise ControlError("launch_too_large", f"the prompt is too large to be typed into {harness.name}")
+    if "\n" in prompt and b"\x1b" in task.backend.unsendable:
+        raise ControlError(
+            "unsupported", f"{task.backend.name} cannot paste the prompt that {harness.name} must have typed"
+        )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import time
 
 from controlplane.agents import leftovers
+from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.plan import Plan
+from controlplane.agents.settling import dialog_at_start
 from controlplane.agents.shell import PaneShell
 from controlplane.endpoints.panes import Place
 from controlplane.errors import ControlError, as_control_error
-from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.harness import Harness, shows
 from controlplane.hookspecs import Pane
 from controlplane.processes.table import Process, own_lineage
 from controlplane.processes.terminal import Terminal
@@ -24,13 +25,15 @@ _SCREEN_LINES = 12
 
 def launch(task: Task, plan: Plan, place: Place) -> Process:
     """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
+    require_no_daemon_turn(task, plan.harness)
     shell = PaneShell(task, place.pane, place.root)
     if not place.fresh:
         shell.require_free(())
         shell.clear_line()
     try:
         started = {"launch": plan.tag.launch, "root": place.root.pin, "after": own_lineage()[0].pin}
-        task.stage("launch", launching=started)
+        typing = {"launch": plan.tag.launch, "text": plan.command.typed} if plan.command.typed else None
+        task.stage("launch", launching=started, typing=typing)
         task.context.plugins.call("fm_wire_launch", call=task, launch=plan.launch)
         task.rewrite({**place.fields, **plan.fields()})
         task.publish()
@@ -66,7 +69,10 @@ def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None
             details=_last_lines(task, pane),
         )
     up_at = time.monotonic()
-    dialog = harness.dialog_on(task.screen(pane) or "") if harness.dialogs else None
+    if (task.journal.get("typing") or {}).get("launch") == task.record.get("spawn_gen", ""):
+        dialog = _type_prompt(task, harness, pane, agent)
+    else:
+        dialog = dialog_at_start(task, harness, pane, agent) if harness.dialogs else None
     if wait_for(lambda: agent.again() is None, max(up_at + _MUST_STAY_UP - time.monotonic(), 0)):
         raise _died(task, pane, harness)
     task.changed("started an agent")
@@ -76,11 +82,30 @@ def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None
         )
 
 
+def _type_prompt(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:
+    """Return the dialog that kept the prompt from being typed, if one did."""
+    from controlplane.agents.typed import DialogShown, Typist
+
+    dialog = None
+    try:
+        Typist(task, harness, pane, agent).deliver()
+    except DialogShown as shown:
+        dialog = str(shown)
+        task.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
+    except ControlError as failure:
+        if agent.again() is None:
+            raise _died(task, pane, harness) from failure
+        failure.details += _last_lines(task, pane)
+        raise
+    task.journal.put(typing=None)
+    return dialog
+
+
 def _is_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> bool:
     if harness.up == "raw":
         shown = bool(Terminal(agent.tty).is_raw)
     else:
-        shown = harness.up == "alive" or re.search(harness.up, task.screen(pane) or "") is not None
+        shown = harness.up == "alive" or shows(harness.up, task.screen(pane) or "")
     # Read again: had it just ended or been suspended, the raw terminal would be the shell's doing.
     now = agent.again()
     return shown and now is not None and now.in_foreground and not now.suspended

@@ -1,10 +1,15 @@
 """The harnesses that need no configuration."""
 
+# ruff: noqa: RUF001  (the patterns hold the glyphs that these programs draw)
+
 from controlplane.harnesses.harness import Harness
 
 _MODEL = ("--model", "{model}")
 _UP_TO_XHIGH = ("low", "medium", "high", "xhigh")
 _UP_TO_MAX = (*_UP_TO_XHIGH, "max")
+_ESC_TO_INTERRUPT = r"(^ *|[·•(] ?)esc to interrupt"
+
+# A dialog is known by a line of its own or by its choices, so that a brief which quotes it is not one.
 
 _CLAUDE = Harness(
     "claude",
@@ -15,7 +20,21 @@ _CLAUDE = Harness(
     model=_MODEL,
     effort=["--effort", "{effort}"],
     efforts=_UP_TO_MAX,
-    working=r"esc to interrupt",
+    new_conversation=["--session-id", "{conversation}"],
+    resume=["--resume", "{conversation}"],
+    history="claude",
+    # With a draft in the box, nothing on the screen tells a turn from none.
+    ready=r'^─.*\n❯\s*(Try ".*)?\n─',
+    working=rf"{_ESC_TO_INTERRUPT}|^\S \w+… +\(\d+[smh]",
+    popup=r"^ +❯ /\S+.*  \S(.*\n)+─.*\n❯\s/",
+    blocked=[r"Do you want to .*\?[\s│]*❯ 1\. Yes", r"(?i)^ *enter to select · .*esc to cancel"],
+    dialogs={
+        "folder trust": r"^[ │❯]*(\d\. )?Yes, I trust this \w+[ │]*$|^[ │]*Do you trust the files in",
+        "bypass permissions": r"^[ │❯]*(\d\. )?Yes, I accept[ │]*$",
+        "API key": r"^[ │]*Do you want to use this API key\?",
+        "first-run set-up": r"^ *(Choose the text style that looks best|Select login method:)",
+        "background work": r"^[ │]*Background work is running[ │]*$",
+    },
 )
 
 _CODEX = Harness(
@@ -28,7 +47,18 @@ _CODEX = Harness(
     model=_MODEL,
     effort=["-c", 'model_reasoning_effort="{effort}"'],
     efforts=_UP_TO_XHIGH,
-    working=r"esc to interrupt",
+    resume=["resume", "{conversation}"],
+    history="codex",
+    # Its box is there before the trust dialog; the footer comes after it.
+    ready=r"^  (\S.* · [/~]|.*\d% context left)",
+    working=_ESC_TO_INTERRUPT,
+    popup=r"^› /\S+  +\S(.*\n)+› /\S* *$",
+    blocked=[r"^› 1\. Yes, proceed"],
+    dialogs={
+        "folder trust": r"^[ ›]*1\. Trust and continue *$|^ *Do you trust the contents of this directory\?",
+        "sign-in": r"^[ ›>]*1\. Sign in with ChatGPT",
+        "update": r"^[ ›]*1\. Update now",
+    },
 )
 
 _OPENCODE = Harness(
@@ -38,8 +68,14 @@ _OPENCODE = Harness(
     unattended_environment={"OPENCODE_CONFIG_CONTENT": '{"permission":{"*":"allow"}}'},
     model=_MODEL,
     prompt=["--prompt", "{prompt}"],
+    resume=["--session", "{conversation}"],
+    resume_types_prompt=True,
+    history="opencode",
     interrupt=["escape", "escape"],
-    working=r"esc (again to )?interrupt",
+    ready=r"^ *╹▀+(.*\n)+.*ctrl\+p commands",
+    working=r"(^| ) esc (again to )?interrupt",
+    popup=r"^ *┃ /\S+  +\S.*┃",
+    blocked=[r"^ *┃ +Allow once +Allow always +Reject"],
 )
 
 _PI = Harness(
@@ -49,20 +85,39 @@ _PI = Harness(
     names_by_prefix=False,
     model=_MODEL,
     effort=["--thinking", "{effort}"],
-    efforts=_UP_TO_MAX,
-    working=r"Working\.\.\.",
+    efforts=_UP_TO_XHIGH,
+    resume=["--session", "{conversation}"],
+    history="pi",
+    ready=r"^─{8}.*\n[/~].*\n.*[%?]/\d",
+    working=r"^ *\S? *Working\.\.\.",
+    popup=r"^/\S* *\n─+\n(.*\n)*→ \S",
+    dialogs={"folder trust": r"^ *Trust project folder\?"},
 )
 
-_PI_SIGNED = _PI._replace(name="pi-signed", programs=["pi-signed"], packages=["pi-launcher", "Pi"])
+_PI_SIGNED = _PI._replace(
+    name="pi-signed", programs=["pi-signed"], packages=["pi-launcher", "Pi"], efforts=_UP_TO_MAX
+)
 
 _GEMINI = Harness(
     "gemini",
     programs=["gemini"],
     packages=["@google/gemini-cli/bundle/gemini.js", "@google/gemini-cli/dist/index.js"],
     unattended=["--yolo"],
+    # Not --skip-trust, which older versions refuse.
+    unattended_environment={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
     model=_MODEL,
     prompt=["--prompt-interactive", "{prompt}"],
-    working=r"esc to cancel",
+    resume=["--resume", "{conversation}"],
+    resume_types_prompt=True,
+    history="gemini",
+    ready=r"^[ │]*[>*] +Type your message",
+    working=r"\(esc to cancel, \d",
+    popup=r"^ [>*] /\S* *\n([▀─].*\n)? +[\w:-]+  +\S",
+    blocked=[r"^[ │●]*1\. (Yes, a|A)llow once"],
+    dialogs={
+        "folder trust": r"^[ │]*Do you trust (the files in )?this folder\?",
+        "sign-in": r"^[ │]*(How would you like to authenticate|Enter Gemini API Key)",
+    },
 )
 
 _GROK = Harness(
@@ -74,7 +129,7 @@ _GROK = Harness(
     efforts=["low", "medium", "high"],
     interrupt=["ctrl-c"],
     working=r"Ctrl\+c:cancel",
-    dialogs={"project picker": r"Run Grok Build in a project directory\?"},
+    dialogs={"project picker": r"^\W*Run Grok Build in a project directory\?"},
 )
 
 _KIMI = Harness(
@@ -83,7 +138,7 @@ _KIMI = Harness(
     unattended=["--auto"],
     model=_MODEL,
     prompt=[],
-    ready=r"Welcome to Kimi Code!|^ *│ > +│ *$",
+    ready=r"Welcome to Kimi Code!|^[ │]*>[ │]*$",
     working=r"^ *[🌑-🌘] +· ",
 )
 
@@ -96,7 +151,7 @@ _CURSOR = Harness(
     model=_MODEL,
     ready=r"^ *→ (Plan, search, build anything|Add a follow-up)",
     working=r"ctrl\+c to stop",
-    dialogs={"folder trust": r"Workspace Trust Required"},
+    dialogs={"folder trust": r"^\W*Workspace Trust Required"},
 )
 
 _MUSE = Harness(
@@ -109,7 +164,7 @@ _MUSE = Harness(
     effort_names={"max": "ultra"},
     # Escape puts the cancelled prompt back in the box.
     interrupt=["escape", "ctrl-u"],
-    dialogs={"folder trust": r"Do you trust this workspace\?"},
+    dialogs={"folder trust": r"^\W*Do you trust this workspace\?"},
 )
 
 BUILT_IN = (_CLAUDE, _CODEX, _OPENCODE, _PI, _PI_SIGNED, _GEMINI, _GROK, _KIMI, _CURSOR, _MUSE)

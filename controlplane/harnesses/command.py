@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.errors import ControlError
+from controlplane.harnesses import conversation
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Call, Choice, Launch
+from controlplane.programs import ProgramError
 
 
 class Command(NamedTuple):
@@ -19,6 +21,7 @@ class Command(NamedTuple):
     environment: Mapping[str, str | None]
     fields: Mapping[str, str | None]  # for the record
     resumed: bool = False
+    typed: str = ""  # the prompt, if it has to be typed
 
 
 def find_program(harness: Harness, search_paths: Sequence[str | None] = (None,)) -> Path | None:
@@ -41,16 +44,42 @@ def require_program(harness: Harness, search_paths: Sequence[str | None]) -> Pat
 
 
 def build_command(
-    call: Call, harness: Harness, choice: Choice, launch: Launch, *, unattended: bool, resume_with: str | None
+    call: Call, harness: Harness, choice: Choice, launch: Launch, *, unattended: bool, resumed_id: str | None
 ) -> Command:
-    """`resume_with` is the prompt for the task's own last conversation, or None to start a new one."""
-    arguments = _filled(harness.arguments, "worktree", call.record["worktree"])
-    argv = [str(launch.program), *arguments, *(harness.unattended if unattended else ())]
-    argv += [*_model_and_effort(call, harness, choice), *launch.arguments]
-    if launch.prompt:
+    """`resumed_id` names the task's own last conversation, or is None to start a new one."""
+    argv = [str(launch.program), *_filled(harness.arguments, "worktree", call.record["worktree"])]
+    if resumed_id:
+        argv += _filled(harness.resume, "conversation", resumed_id)
+    if harness.standalone_flag and harness.standalone_flag not in (*argv, *launch.arguments):
+        argv += _standalone_flag(call, harness, launch.program)
+    argv += [*(harness.unattended if unattended else ()), *_model_and_effort(call, harness, choice)]
+    argv += launch.arguments
+
+    fields: dict[str, str | None] = {conversation.ID: resumed_id}
+    if not resumed_id:
+        fields[conversation.START] = conversation.start_of(harness, launch.prompt)
+        if harness.new_conversation:
+            fields[conversation.ID] = new_id = conversation.new_id()
+            argv += _filled(harness.new_conversation, "conversation", new_id)
+
+    typed = not harness.prompt or bool(resumed_id and harness.resume_types_prompt)
+    if launch.prompt and not typed:
         argv += _filled(harness.prompt, "prompt", _as_text(launch.prompt))
     environment = {**harness.environment, **(harness.unattended_environment if unattended else {})}
-    return Command(argv, {**environment, **launch.environment}, {})
+    return Command(
+        argv, {**environment, **launch.environment}, fields, bool(resumed_id), launch.prompt if typed else ""
+    )
+
+
+def _standalone_flag(call: Call, harness: Harness, program: Path) -> list[str]:
+    from controlplane.harnesses.probe import has_flag
+
+    flag = harness.standalone_flag
+    try:
+        return [flag] if has_flag(call, program, flag) else []
+    except ProgramError as error:
+        call.warn(f"{harness.name} starts without {flag}, and may use its shared daemon: {error.message}")
+        return []
 
 
 def _model_and_effort(call: Call, harness: Harness, choice: Choice) -> list[str]:

@@ -28,16 +28,27 @@ _SHAPE: dict[str, object] = {
     "effort_names": {"*": str},
     "prompt": [str],
     "up": str,
+    "new_conversation": [str],
+    "resume": [str],
+    "resume_types_prompt": bool,
+    "history": str,
     "interrupt": [str],
     "interrupt_gap": float,
     "ready": str,
     "working": str,
+    "popup": str,
     "blocked": [str],
     "dialogs": {"*": str},
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 # The placeholder that each of these lists must hold, unless it is empty.
-_PLACEHOLDERS = {"model": "{model}", "effort": "{effort}", "prompt": "{prompt}"}
+_PLACEHOLDERS = {
+    "model": "{model}",
+    "effort": "{effort}",
+    "prompt": "{prompt}",
+    "new_conversation": "{conversation}",
+    "resume": "{conversation}",
+}
 _LONGEST_GAP = 10
 
 Fault = tuple[str, str]  # a key, and what is wrong with it
@@ -111,14 +122,21 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
                 yield key, f"has '{word}', which is not one of {', '.join(choices)}"
     if not 0 <= harness.interrupt_gap <= _LONGEST_GAP:
         yield "interrupt_gap", f"must be from 0 to {_LONGEST_GAP} seconds"
-    if not harness.prompt and not harness.ready:
+    if (not harness.prompt or harness.resume_types_prompt) and not harness.ready:
         yield "ready", "must say when a prompt may be typed"
+    if harness.resume and not (harness.new_conversation or harness.history):
+        yield "resume", "needs new_conversation or history, to know the task's own conversation"
+    if harness.history:
+        from controlplane.harnesses.history import READERS
+
+        if harness.history not in READERS:
+            yield "history", f"must be one of {', '.join(READERS)}"
 
 
 def _screen_faults(harness: Harness) -> Iterator[Fault]:
     patterns = {
         "up": harness.up,
-        **{key: pattern for key in ("ready", "working") if (pattern := getattr(harness, key))},
+        **{key: pattern for key in ("ready", "working", "popup") if (pattern := getattr(harness, key))},
         **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},
         **{f"dialogs.{name}": pattern for name, pattern in harness.dialogs.items()},
     }

@@ -44,6 +44,14 @@ class Harness(NamedTuple):
     #: What shows that it is up: "raw" (it took the terminal), "alive", or a pattern on the screen.
     up: str = "raw"
 
+    #: Arguments that start a conversation under an id of our choosing.
+    new_conversation: Sequence[str] = ()
+    resume: Sequence[str] = ()
+    #: Whether a resumed conversation loses a prompt that is given as an argument.
+    resume_types_prompt: bool = False
+    #: Whose format its saved conversations have: a key of `history.READERS`.
+    history: str = ""
+
     interrupt: Sequence[str] = ("escape",)
     interrupt_gap: float = 0.2
 
@@ -51,6 +59,8 @@ class Harness(NamedTuple):
     ready: str = ""
     #: A pattern on the screen while a turn runs.
     working: str = ""
+    #: A pattern on the screen while a list of completions is open, which takes one Escape for itself.
+    popup: str = ""
     #: Patterns of questions that hold up a turn, and that an interrupt may dismiss.
     blocked: Sequence[str] = ()
     #: Patterns, by name, of dialogs that we report and never answer.

@@ -1,0 +1,42 @@
+"""Turns that run in a harness's shared daemon, where no signal of ours may go."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from controlplane.errors import Refusal
+from controlplane.harnesses.harness import Harness
+from controlplane.processes.census import Census
+from controlplane.task import Task
+
+
+def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
+    """The conversations in the task's worktree that a daemon holds open in the middle of a turn."""
+    if harness.history != "codex" or not census.serves(harness):
+        return []
+    from controlplane.harnesses.history import running_codex_turn
+
+    worktree, matcher = os.path.realpath(task.record["worktree"]), task.context.harnesses.matcher
+    daemons = [each for each in census.table if (match := matcher.match(each)) and match.is_daemon]
+    held = {file.path for daemon in daemons for file in daemon.detail("open_files") or ()}
+    return sorted(filter(None, (running_codex_turn(Path(path), worktree) for path in held)))
+
+
+def require_no_daemon_turn(task: Task, next_harness: Harness) -> None:
+    """Refuse to launch beside a turn that has outlived its agent."""
+    last = task.context.harnesses.family(task.record.get("harness", ""))
+    for harness in (next_harness, last):
+        if harness and harness.daemon_commands:
+            if turns := daemon_turns(task, task.context.census(), harness):
+                raise turn_goes_on(task, harness, turns[0])
+            return
+
+
+def turn_goes_on(task: Task, harness: Harness, conversation: str) -> Refusal:
+    rejoin = " ".join((harness.programs[0], *harness.resume)).replace("{conversation}", conversation)
+    return Refusal(
+        "turn_in_daemon",
+        f"a turn still runs in {task.record['worktree']}, in the shared {harness.name} daemon",
+        next_step=f"wait for it, or run `{rejoin}` there, press Escape and quit; then run this command again",
+    )

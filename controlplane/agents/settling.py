@@ -1,0 +1,61 @@
+"""Watching an agent that has taken the terminal until it has finished starting."""
+
+from __future__ import annotations
+
+import time
+
+from controlplane.harnesses.harness import Harness
+from controlplane.hookspecs import Pane
+from controlplane.processes.table import Process, children_of
+from controlplane.task import Task
+from controlplane.waiting import wait_for
+
+_SHORTEST_CALM = 0.06
+_CALM_WHEN_READY = 0.25
+_LONGEST_CALM = 1
+# An idle program's timers and spinners take less of a processor than this.
+_IDLE_SHARE = 0.2
+
+
+class Calm:
+    """For how long an agent, and the program under it if it is a wrapper, has been doing next to nothing."""
+
+    def __init__(self, agent: Process) -> None:
+        self._agent = agent
+        self._since = time.monotonic()
+        self._used = self._look()[0]
+
+    def lasted(self, longest: float = _CALM_WHEN_READY) -> bool:
+        """A program that needed long to get here must be calm for longer, up to `longest` seconds."""
+        used, asleep = self._look()
+        now, needed = time.monotonic(), min(max(used, _SHORTEST_CALM), longest)
+        # On a busy machine a program gets little time, but is seen waiting for more.
+        if not asleep or abs(used - self._used) > _IDLE_SHARE * max(needed, now - self._since):
+            self._since, self._used = now, used
+        return now - self._since >= needed
+
+    def _look(self) -> tuple[float, bool]:
+        processes = list(filter(None, [self._agent.again()]))
+        for process in processes:
+            processes += [child for child in children_of(process) if child.group == process.group]
+        used = sum(sum((process.detail("cpu_times") or ())[:2]) for process in processes)
+        return used, all(process.asleep for process in processes)
+
+
+def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:
+    """The dialog that it comes to rest at. Programs take the terminal, and even paint a box, before one."""
+    calm, dialog = Calm(agent), None
+
+    def settled() -> bool:
+        nonlocal dialog
+        wait_for(calm.lasted, _SHORTEST_CALM * 2)
+        if (screen := task.screen(pane)) is None or agent.again() is None:
+            return True
+        if (dialog := harness.dialog_on(screen)) or harness.is_working(screen):
+            return True
+        # The launcher cleared the screen, so a blank one means that its first paint is still to come.
+        longest = _CALM_WHEN_READY if harness.is_ready(screen) else _LONGEST_CALM
+        return bool(screen.strip()) and calm.lasted(longest)
+
+    wait_for(settled, task.context.limits.settle_wait)
+    return dialog

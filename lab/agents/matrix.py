@@ -1,0 +1,59 @@
+"""The contained half of `fm-lab agents`. With no arguments it only checks its containment."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+from controlplane.sdk import ControlError
+from lab.agents.containment import require_contained
+from lab.agents.programs import PROGRAMS, Program
+from lab.agents.scenarios import Scenario, scenarios_for
+from lab.agents.trial import Failed, new_trial
+
+
+def run_matrix(installed: Path, programs: list[str], scenarios: list[str]) -> int:
+    if not os.access(installed / "node_modules/.bin", os.R_OK | os.X_OK):
+        raise ControlError("unreadable", f"an unprivileged user cannot read {installed}; pass another --dir")
+    results = []
+    for program in map(PROGRAMS.__getitem__, programs):
+        for name, scenario in scenarios_for(program).items():
+            if name in scenarios:
+                started = time.monotonic()
+                results.append(failure := _run(program, scenario, installed))
+                label = f"{program.name} {program.installed_version(installed)} {name}"
+                print(f"{'FAILED' if failure else 'ok':<7}{label:<32}{time.monotonic() - started:4.0f} s")
+                print(*(f"    {line}\n" for line in failure.splitlines() if line.strip()), sep="", end="")
+    print(f"{results.count('')} of {len(results)} scenarios passed")
+    return 0 if results and not any(results) else 1
+
+
+def _run(program: Program, scenario: Scenario, installed: Path) -> str:
+    """What went wrong, with the last screen; or nothing."""
+    with new_trial(program, installed) as trial:
+        try:
+            scenario(trial)
+        except (Failed, AssertionError) as failure:
+            with contextlib.suppress(AssertionError, OSError):
+                return f"{failure}\nits screen:\n{trial.screen()}"
+            return str(failure) or repr(failure)
+    return ""
+
+
+def _main(arguments: list[str]) -> int:
+    try:
+        require_contained()
+        if not arguments:
+            return 0
+        installed, programs, scenarios = arguments
+        return run_matrix(Path(installed), programs.split(","), scenarios.split(","))
+    except ControlError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(_main(sys.argv[1:]))

@@ -1,0 +1,93 @@
+"""A model server on loopback that answers, streams for ever or calls a tool, and keeps what it was sent."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import select
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Literal
+
+from lab.agents.dialects import dialect_of
+
+ANSWER = "The mock has answered."
+_STREAM_PAUSE = 0.3
+
+Reply = Literal["answer", "stream", "tool"]
+
+
+@dataclass(eq=False)
+class Turn:
+    """One request of an agent's conversation. It holds the whole history."""
+
+    path: str
+    body: str
+    open: bool = True
+    endless: bool = False
+
+
+class MockModel(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, tool_command: str) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.tool_command = tool_command
+        #: How turns are met. A tool is called once; after that they are answered.
+        self.reply: Reply = "answer"
+        self.turns: list[Turn] = []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def streaming(self) -> list[Turn]:
+        return [turn for turn in self.turns if turn.open]
+
+    def turn_with(self, text: str) -> Turn | None:
+        """The first turn that held this text."""
+        return next((turn for turn in self.turns if json.dumps(text)[1:-1] in turn.body), None)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: MockModel
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if (dialect := dialect_of(self.path)) is None:
+            self.send_error(404)
+            return
+        request, mock = json.loads(body), self.server
+        turn, reply = Turn(self.path, json.dumps(request)), "answer"
+        # A request without tools only asks for a title or a summary.
+        if request.get("tools"):
+            reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
+            mock.turns.append(turn)
+        turn.endless = reply == "stream"
+        pieces = self._thoughts(turn) if turn.endless else [ANSWER]
+        with contextlib.suppress(OSError):
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            for event in dialect(pieces, mock.tool_command if reply == "tool" else None):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            if "/chat/" in self.path:
+                self.wfile.write(b"data: [DONE]\n\n")
+        turn.open = False
+
+    def _thoughts(self, turn: Turn) -> Iterator[str]:
+        # No two pieces are alike, or an agent would see a loop and end the turn itself.
+        for number in itertools.takewhile(lambda _: turn.endless, itertools.count()):
+            yield f"Thought {number}.\n"
+            if select.select([self.connection], [], [], _STREAM_PAUSE)[0]:
+                raise ConnectionResetError
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

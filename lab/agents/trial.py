@@ -1,0 +1,132 @@
+"""One throwaway machine with real agents on its PATH, a private tmux server and the mock model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from controlplane.harnesses.builtin import BUILT_IN
+from controlplane.harnesses.harness import Harness
+from controlplane.sdk import wait_for
+from controlplane.testing import Result, Sandbox
+from lab.agents.mock import MockModel, Reply, Turn
+from lab.agents.programs import PROGRAMS, Program, Site
+from lab.runtimes.tmux import RealTmux
+
+T = TypeVar("T")
+TASK = "t"
+_TOOL = ["sleep", "987"]
+_PATIENCE = 180
+
+
+class Failed(Exception):
+    """A scenario saw something else than it must."""
+
+
+def require(condition: object, claim: str) -> None:
+    if not condition:
+        raise Failed(f"not true: {claim}")
+
+
+def eventually(evidence: Callable[[], T | None], claim: str, timeout: float = _PATIENCE) -> T:
+    if result := wait_for(evidence, timeout, longest_pause=0.25):
+        return result
+    raise Failed(f"not true after {timeout:g} s: {claim}")
+
+
+class Trial:
+    def __init__(self, sandbox: Sandbox, mock: MockModel, program: Program) -> None:
+        self.sandbox = sandbox
+        self.mock = mock
+        self.program = program
+        self.tmux = RealTmux(sandbox)
+
+    def set_up(self, *, trusted: bool) -> None:
+        """Write every program's settings. Do it before the first pane opens, which fixes the environment."""
+        sandbox = self.sandbox
+        folders = [sandbox.project, sandbox.root] if trusted else []
+        for program in PROGRAMS.values():
+            sandbox.env.update(program.set_up(Site(Path(sandbox.env["HOME"]), self.mock.url, folders)))
+
+    def run(self, *argv: str | Path) -> Result:
+        result = self.sandbox.run(*argv, cwd=self.sandbox.project)
+        require(not result.status, f"{' '.join(map(str, argv))} succeeds\n{result.stdout}{result.stderr}")
+        return result
+
+    def spawn(self, prompt: str, *options: str | Path, task: str = TASK, unattended: bool = True) -> Result:
+        chosen = ["--backend", "tmux", "--harness", self.program.name, "--model", self.program.model]
+        flags = ["--unattended"] if unattended else []
+        return self.run("fm-spawn", task, *chosen, *flags, f"--prompt={prompt}", *options)
+
+    def control(self, *arguments: str, task: str = TASK) -> Result:
+        return self.run("fm-control", task, *arguments)
+
+    def screen(self, task: str = TASK) -> str:
+        return self.tmux.screen(self.sandbox.record(task)["tmux_pane_id"])
+
+    def type(self, text: str, task: str = TASK) -> None:
+        self.tmux.type(self.sandbox.record(task)["tmux_pane_id"], text)
+
+    def processes(self, task: str = TASK) -> list[psutil.Process]:
+        """Whatever works in the task's worktree, apart from its shell. This does not use the product."""
+        record = self.sandbox.record(task)
+        shell = int(self.tmux.show(record["tmux_pane_id"], "pane_pid"))
+        there = (each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == record["worktree"])
+        return [process for process in there if process.pid != shell]
+
+    def harness(self) -> Harness:
+        return next(each for each in BUILT_IN if each.name == self.sandbox.record(TASK)["harness"])
+
+    def await_activity(self, wanted: str) -> None:
+        eventually(lambda: self.harness().activity(self.screen()) == wanted, f"the screen reads as {wanted}")
+
+    def await_turn(self, text: str) -> Turn:
+        return eventually(lambda: self.mock.turn_with(text), f"the model is sent '{text}'")
+
+    def draft(self, text: str) -> None:
+        """Type into the box as a person would."""
+        self.type(text)
+        eventually(lambda: text in self.screen(), f"the box shows '{text}'")
+
+    def say(self, text: str, reply: Reply) -> None:
+        self.mock.reply = reply
+        self.draft(text)
+
+        def submitted() -> Turn | None:
+            # An Enter that follows the text closely is taken for part of a paste.
+            self.type("\r")
+            return wait_for(lambda: self.mock.turn_with(text), 3)
+
+        eventually(submitted, f"the model is sent '{text}'")
+
+    def configure(self, toml: str) -> None:
+        (self.sandbox.home / "config").mkdir(exist_ok=True)
+        (self.sandbox.home / "config/controlplane.toml").write_text(toml)
+
+    def tool_runs(self) -> bool:
+        return any(process.info["cmdline"] == _TOOL for process in psutil.process_iter(["cmdline"]))
+
+
+@contextlib.contextmanager
+def new_trial(program: Program, installed: Path) -> Iterator[Trial]:
+    with MockModel(f"touch made-by-the-tool && {' '.join(_TOOL)}") as mock, Sandbox() as sandbox:
+        for name in PROGRAMS:
+            (sandbox.bin / name).unlink(missing_ok=True)
+            (sandbox.bin / name).symlink_to(installed / "node_modules/.bin" / name)
+        # The installed commands name an interpreter that this user may be unable to run.
+        paths = os.environ["PYTHONPATH"].split(os.pathsep)
+        for name in ("spawn", "control", "teardown", "fleet"):
+            sandbox.install_program(
+                f"fm-{name}",
+                f"#!{sys.executable}\nimport sys\nsys.path[:0] = {paths}\n"
+                f"from controlplane.cli.{name} import main\nsys.exit(main())\n",
+            )
+        trial = Trial(sandbox, mock, program)
+        trial.set_up(trusted=True)
+        yield trial
