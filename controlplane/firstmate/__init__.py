@@ -25,11 +25,12 @@ def fm_admit() -> None:
 
 @hookimpl
 def fm_delegate(call: Call) -> int | None:
-    if call.verb != "teardown" or not call.record.get("remote_host"):
+    record = call.record
+    if call.verb != "teardown" or not (record.get("remote_host") or record.get("kind") == "secondmate"):
         return None
-    from controlplane.firstmate.remote import retire
+    from controlplane.firstmate import remote
 
-    return retire(call)
+    return remote.retire(call) if record.get("remote_host") or remote.is_far_side(call) else None
 
 
 @hookimpl

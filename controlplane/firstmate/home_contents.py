@@ -42,7 +42,9 @@ def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
     tracked = Git(place).fields("ls-files", "-z") if layout.git_dir(place) else []
     left_out = {".git", *tracked, *(str(each.relative_to(place)) for each in projects)}
     paths = [path for path in tree.leaves(place, [""], left_out) if not _is_lock(path)]
-    tree.copy(place, kept, paths, link=True)
+    # firstmate distrusts a state file with a second link, and its sweep is still to come.
+    tree.copy(place, kept, [path for path in paths if path.startswith("state/")])
+    tree.copy(place, kept, [path for path in paths if not path.startswith("state/")], link=True)
     moved = {place: kept}
     for clone in projects:
         if _holds_anything(clone, caches):

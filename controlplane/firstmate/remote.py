@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from pathlib import Path
 
 from controlplane import programs
 from controlplane.errors import Refusal
@@ -17,8 +18,15 @@ _WAIT = 900
 _OUTCOME_UNKNOWN = 255
 
 
+def is_far_side(call: Call) -> bool:
+    """On its own host, a remote secondmate's record lies inside the home that is to go."""
+    place = call.record.get("home")
+    return bool(place) and call.home.state.resolve() == Path(place or "/", "state/parent-route").resolve()
+
+
 def retire(call: Call) -> int:
-    subject = f"task {call.task} is a remotely placed secondmate on {call.record['remote_host']}"
+    host = call.record.get("remote_host") or "this host"
+    subject = f"task {call.task} is a remotely placed secondmate on {host}"
     if call.record.get("kind") != "secondmate":
         raise Refusal(
             "record_invalid",

@@ -42,8 +42,8 @@ class Retirement:
     @property
     def owned(self) -> bool:
         """While a task of the secondmate works inside the home, the agent there is that task's."""
-        inside = (claim.path for claim in self._claims("worktree") if self._is_descendant(claim))
-        return self._present and not any(path.is_relative_to(self._place) for path in inside)
+        inside = (claim for claim in self._claims("worktree") if claim.path.is_relative_to(self._place))
+        return self._present and not any(map(self._is_descendant, inside))
 
     def check(self) -> None:
         call, place = self._call, self._place

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shutil
 from pathlib import Path
 
-from controlplane.errors import Refusal
+from controlplane.errors import ControlError, Refusal
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
 from controlplane.store.home import Home
@@ -61,9 +62,9 @@ def hold_project_lock(call: Call) -> None:
 
 def _topmost(home: Home) -> Home:
     seen = [home]
-    while (record := seen[-1].path / checkout.PARENT_RECORD).is_file():
-        parent = Record.read(record).exact("parent_home")
-        if not parent or Home.at(Path(parent)) in seen or not Path(parent, "state").is_dir():
-            break
-        seen.append(Home.at(Path(parent)))
+    with contextlib.suppress(OSError, ControlError):
+        while parent := Record.read(seen[-1].path / checkout.PARENT_RECORD).exact("parent_home"):
+            if (above := Home.at(Path(parent))) in seen or not above.state.is_dir():
+                break
+            seen.append(above)
     return seen[-1]

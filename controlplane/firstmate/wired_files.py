@@ -77,7 +77,7 @@ def _is_wiring(root: Path, name: str) -> bool:
     if os.path.realpath(root / name) != str(root / name):
         return False
     if name in POINTERS.values():
-        return re.fullmatch(r"(token=\S*\s*)?", text) is not None
+        return len(text.split()) <= 1
     return _has_only_our_hooks(text) if name == CLAUDE else _REPORTS.search(text) is not None
 
 
@@ -86,9 +86,9 @@ def _has_only_our_hooks(text: str) -> bool:
 
     try:
         settings = json.loads(text)
-        groups = [group for event in settings["hooks"].values() for group in event]
+        groups = [group for event in settings.get("hooks", {}).values() for group in event]
         commands = [hook["command"] for group in groups for hook in group["hooks"]]
-        return len(settings) == 1 and bool(commands) and all(map(_REPORTS.search, commands))
+        return settings.keys() <= {"hooks"} and all(map(_REPORTS.search, commands))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 

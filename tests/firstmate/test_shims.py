@@ -1,0 +1,92 @@
+"""Shims put our commands behind firstmate's names, unseen by git, and come out without a trace."""
+
+import pytest
+
+NAMES = ("fm-control.sh", "fm-teardown.sh")
+
+
+@pytest.fixture
+def upstream(sandbox, supervisor):
+    """The repository that the home is a clone of."""
+    place = sandbox.make_project(sandbox.root / "upstream")
+    for name in NAMES:
+        supervisor.script(name, "echo original", place)
+    supervisor.write(place / ".gitignore", "state/\ndata/\nworktrees/\n.fm-secondmate-home\n")
+    sandbox.git(place, "add", ".")
+    sandbox.git(place, "commit", "-qm", "Add the scripts")
+    supervisor.state.rmdir()
+    sandbox.git(sandbox.root, "clone", "-q", place, sandbox.home)
+    supervisor.state.mkdir()
+    return place
+
+
+def states(sandbox):
+    return {shim["state"] for shim in sandbox.ok("fm-fleet", "shims", "status", "--json").json["shims"]}
+
+
+def contents(home):
+    paths = [*home.glob("bin/*"), home / ".git/config", *home.glob(".git/info/*"), *home.glob(".git/fm-*")]
+    return {path: (path.read_bytes(), path.stat().st_mode) for path in paths}
+
+
+def test_removal_restores_the_checkout_exactly_even_an_edit_made_meanwhile(sandbox, upstream):
+    before, script = contents(sandbox.home), sandbox.home / "bin/fm-control.sh"
+    sandbox.ok("fm-fleet", "shims", "install", "--dry-run")
+    assert contents(sandbox.home) == before
+    for _ in range(2):
+        sandbox.ok("fm-fleet", "shims", "install")
+    assert states(sandbox) == {"installed"}
+    assert sandbox.git(sandbox.home, "status", "--porcelain") == ""
+    assert (
+        f"no task 'x' in {sandbox.home}/state" in sandbox.run(script, "x", "exit", env={"FM_HOME": ""}).stderr
+    )
+    assert sandbox.ok(script, env={"FM_SHIM_BYPASS": "1"}).stdout == "original\n"
+    sandbox.ok("fm-fleet", "shims", "remove")
+    assert contents(sandbox.home) == before
+    assert sandbox.git(sandbox.home, "status", "--porcelain") == ""
+
+    sandbox.ok("fm-fleet", "shims", "install")
+    with script.open("a") as file:
+        file.write("# mine\n")
+    sandbox.ok("fm-fleet", "shims", "remove")
+    assert script.read_text() == "#!/bin/sh\necho original\n# mine\n"
+    assert sandbox.git(sandbox.home, "diff", "--name-only") == "bin/fm-control.sh"
+
+
+def test_an_update_of_a_shimmed_script_reaches_every_home_and_keeps_the_shim(sandbox, supervisor, upstream):
+    mate, crew = sandbox.root / "a mate's home", sandbox.root / "crew"
+    sandbox.git(sandbox.home, "worktree", "add", "-q", "--detach", mate)
+    supervisor.write(mate / ".fm-secondmate-home", "ops\n")
+    (mate / "state").mkdir()
+    supervisor.write(
+        "data/secondmates.md", f"- ops - x (home: {mate}; scope: y; projects: ; added 2026-01-01)\n"
+    )
+    sandbox.ok("fm-fleet", "shims", "install")
+    supervisor.script("fm-teardown.sh", "echo newer", upstream)
+    sandbox.git(upstream, "commit", "-qam", "Change teardown")
+    sandbox.git(sandbox.home, "fetch", "-q")
+    for home in (sandbox.home, mate):
+        sandbox.git(home, "merge", "--ff-only", "origin/main")
+        assert sandbox.git(home, "status", "--porcelain") == ""
+        assert (
+            f"{home}/state/x.meta"
+            in sandbox.run(home / "bin/fm-teardown.sh", "x", env={"FM_HOME": ""}).stderr
+        )
+    sandbox.git(sandbox.home, "worktree", "add", "-q", "--detach", crew)
+    assert sandbox.ok(crew / "bin/fm-teardown.sh").stdout == "newer\n"
+    sandbox.ok("fm-fleet", "shims", "remove")
+    assert sandbox.ok(mate / "bin/fm-teardown.sh").stdout == "newer\n"
+
+
+def test_removal_lists_the_tasks_that_firstmate_could_not_finish(sandbox, upstream):
+    plain = sandbox.root / "plain"
+    sandbox.git(sandbox.project, "worktree", "add", "-q", plain)
+    sandbox.spawn("t", "--worktree", plain)
+    last = sandbox.ok("fm-fleet", "shims", "remove").stdout.splitlines()[-1]
+    assert last.startswith("firstmate could not finish task t of ")
+    assert last.endswith("is not from treehouse")
+
+
+def test_a_home_with_no_checkout_has_nothing_to_shim(sandbox):
+    refused = sandbox.run("fm-fleet", "shims", "install")
+    assert (refused.status, "is no firstmate checkout" in refused.stderr) == (1, True)
