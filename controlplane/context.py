@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from controlplane.processes.tag import VARIABLE, Tag
-from controlplane.store.config import Limits, load_config
+from controlplane.store.config import FILE_NAME, Limits, check_shape, load_config
 from controlplane.store.home import Home
 from controlplane.text import printable
 
@@ -56,6 +56,8 @@ class Context:
         if name not in self._backends:
             settings = self.config.get("plugins", {}).get(name, {})
             backend = self.plugins.backend_class(name)
+            shape = dict(backend.setting_types)
+            check_shape(settings, shape, self.home.config / FILE_NAME, f"plugins.{name}")
             self._backends[name] = backend(self.home, settings, self.limits.runtime_wait)
         return self._backends[name]
 

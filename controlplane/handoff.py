@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from controlplane.endpoints.subject import own_tag
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.outcome import Outcome
-from controlplane.processes.census import inside
+from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process, own_lineage
 from controlplane.task import Task
 
@@ -29,7 +29,7 @@ def caller_belongs_to(task: Task) -> bool:
         return True
     pins = [record.get("fm_agent"), record.get("fm_pane")] if own_tag(task.home, task.task, record) else []
     pins += (task.journal.get("sighting") or {}).get("pane", [])[2:3]
-    worktree = os.path.realpath(record.get("worktree") or os.devnull)
+    worktree = canonical(record.get("worktree") or os.devnull)
 
     def may_end(process: Process) -> bool:
         if process.pin in pins:

@@ -101,6 +101,8 @@ class Backend:
     unsendable: ClassVar[bytes] = b""
     #: If the caller seems to be inside several runtimes, the highest is taken for the innermost.
     nesting: ClassVar[int] = 0
+    #: The keys of its `[plugins.<name>]` table, and their types. Any other key is reported as a typo.
+    setting_types: ClassVar[Mapping[str, type]] = {}
 
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
         """Make no runtime call here. `settings` is the `[plugins.<name>]` table of the configuration."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import pluggy
 
-from controlplane.errors import ControlError, Refusal
+from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import CONTRACT, Backend, Hooks
 from controlplane.text import suggestion
 
@@ -91,26 +91,43 @@ class Registry:
 
     def call(self, hook: str, **arguments: object) -> Any:
         """Call a hook. A plugin that crashes in it refuses, since it may have been a gate."""
-        caller = getattr(self._loaded[0].hook, hook)
-        try:
-            return caller(**arguments)
-        except (ControlError, OSError):
-            raise
-        except (Exception, SystemExit) as error:
-            import traceback
+        return _guarded(getattr(self._loaded[0].hook, hook), arguments)
 
-            running = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
-            names = [
-                implementation.plugin_name
-                for implementation in caller.get_hookimpls()
-                if getattr(implementation.function, "__code__", None) in running
-            ]
-            culprit = f"plugin '{names[0]}'" if names else "a plugin"
-            raise Refusal(
-                "plugin_broken",
-                f"{culprit} failed in {hook}: {type(error).__name__}: {error}",
-                next_step="repair that plugin, or list it under disabled_plugins in config/controlplane.toml",
-            ) from error
+    def results(self, hook: str, **arguments: object) -> list[tuple[str, Any]]:
+        """As `call`, with each plugin's name beside its result."""
+        manager = self._loaded[0]
+        plugins = {each.plugin_name: each.plugin for each in getattr(manager.hook, hook).get_hookimpls()}
+        return [
+            (name, result)
+            for name, plugin in sorted(plugins.items())
+            for result in _guarded(
+                manager.subset_hook_caller(hook, manager.get_plugins() - {plugin}), arguments
+            )
+        ]
+
+
+def _guarded(caller: pluggy.HookCaller, arguments: Mapping[str, object]) -> Any:
+    try:
+        return caller(**arguments)
+    except ControlError:
+        raise
+    except (Exception, SystemExit) as error:
+        import traceback
+
+        running = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+        names = [
+            implementation.plugin_name
+            for implementation in caller.get_hookimpls()
+            if getattr(implementation.function, "__code__", None) in running
+        ]
+        failed = f"plugin '{names[0] if names else '?'}' failed in {caller.name}"
+        if isinstance(error, OSError):
+            raise ControlError("io_error", f"{failed}: {as_control_error(error).message}") from error
+        raise Refusal(
+            "plugin_broken",
+            f"{failed}: {type(error).__name__}: {error}",
+            next_step="repair that plugin, or list it under disabled_plugins in config/controlplane.toml",
+        ) from error
 
 
 def _new_manager() -> pluggy.PluginManager:

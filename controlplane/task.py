@@ -13,6 +13,7 @@ from controlplane.endpoints.resolve import read_record, resolve
 from controlplane.endpoints.subject import Sighting, Subject
 from controlplane.errors import ControlError, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Backend, Capability, Pane, Snapshot
+from controlplane.paths import canonical
 from controlplane.store import locks
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
@@ -88,7 +89,7 @@ class Task:
     def strangers(self, directory: Path) -> Sequence[str]:
         from controlplane.agents.membership import strangers_in
 
-        return [str(each) for each in strangers_in(os.path.realpath(directory), self, self.observe())]
+        return [str(each) for each in strangers_in(canonical(directory), self, self.observe())]
 
     # Locks and the record.
 

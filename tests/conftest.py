@@ -6,8 +6,6 @@ import pytest
 from controlplane.testing import Sandbox
 from lab.runtimes.tmux import RealTmux
 
-pytest.register_assert_rewrite("controlplane.testing.conformance")
-
 
 @pytest.fixture(scope="session")
 def need():

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 from controlplane.sdk import (
     Address,
@@ -54,6 +55,7 @@ class TmuxBackend(Backend):
     opaque_ids = False
     endpoint_keys = ("tmux_window_id", "tmux_pane_id")
     nesting = 40
+    setting_types = MappingProxyType({"session": str})
 
     def runtime_version(self) -> str | None:
         try:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from controlplane.errors import Refusal
 from controlplane.harnesses.harness import Harness
+from controlplane.paths import canonical
 from controlplane.processes.census import Census
 from controlplane.task import Task
 
@@ -17,7 +17,7 @@ def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
         return []
     from controlplane.harnesses.history import running_codex_turn
 
-    worktree, matcher = os.path.realpath(task.record["worktree"]), task.context.harnesses.matcher
+    worktree, matcher = canonical(task.record["worktree"]), task.context.harnesses.matcher
     daemons = [each for each in census.table if (match := matcher.match(each)) and match.is_daemon]
     held = {file.path for daemon in daemons for file in daemon.detail("open_files") or ()}
     return sorted(filter(None, (running_codex_turn(Path(path), worktree) for path in held)))

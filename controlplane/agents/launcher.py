@@ -17,6 +17,7 @@ from controlplane.errors import ControlError
 from controlplane.store import files
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_LONGEST_LINE = 1000  # macOS cuts a terminal's line at 1024 bytes
 
 
 class Launcher:
@@ -32,6 +33,10 @@ class Launcher:
         for name in environment:
             if not _VARIABLE_NAME.fullmatch(name):
                 raise ControlError("bad_value", f"{name!r} cannot be the name of an environment variable")
+        if len(self.line) > _LONGEST_LINE:
+            raise ControlError(
+                "launch_too_large", f"the path {self.path.parent} is too long to type into a shell"
+            )
         own_path = shlex.quote(str(self.path))
         lines = [
             # From here on, a terminal out of canonical mode is the agent's own doing.

@@ -9,7 +9,8 @@ from controlplane.endpoints.proof import label_is_unique
 from controlplane.endpoints.subject import Subject
 from controlplane.errors import RuntimeUnknown
 from controlplane.hookspecs import Pane, Snapshot
-from controlplane.processes.census import Census, inside
+from controlplane.paths import inside
+from controlplane.processes.census import Census
 from controlplane.processes.table import Process
 
 EndpointState = Literal["present", "gone", "foreign", "unknown"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from controlplane.endpoints.observe import root_of, works_there
@@ -29,7 +30,11 @@ def read_record(home: Home, task: str, verb: str) -> Record:
     """Missing (`no_task`), invalid and unreadable are three different errors."""
     path = home.record_path(task)
     try:
-        return Record.read(path)
+        record = Record.read(path)
+        # On a disk that ignores case, as macOS's does, this may be the record of another task.
+        if os.path.lexists(home.record_path(task.swapcase())) and task not in home.tasks():
+            raise FileNotFoundError
+        return record
     except FileNotFoundError:
         raise _no_task(home, task, verb) from None
     except BadFile as error:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from controlplane.paths import canonical
 from controlplane.processes.tag import Tag
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
@@ -53,7 +53,7 @@ class Subject:
 
     @cached_property
     def worktree(self) -> str:
-        return os.path.realpath(self.record["worktree"])
+        return canonical(self.record["worktree"])
 
     @cached_property
     def labels(self) -> list[str]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from controlplane.paths import inside
 from controlplane.processes.matcher import Match, Matcher
 from controlplane.processes.table import Process, ProcessTable
 from controlplane.processes.tag import VARIABLE, Tag
@@ -135,11 +136,6 @@ class Census:
             return True
         sockets = process.detail("net_connections", "unix")
         return sockets is None or any(socket.laddr for socket in sockets)
-
-
-def inside(path: str | None, directory: str) -> bool:
-    """Whether `path` is `directory` or lies below it. Both are resolved already."""
-    return path is not None and (path == directory or path.startswith(directory.rstrip("/") + "/"))
 
 
 def _runs_as_us(process: Process) -> bool:

@@ -52,7 +52,7 @@ class Process:
 
     @property
     def asleep(self) -> bool:
-        return self.state in "SI"
+        return self.state in "SI?"
 
     @cached_property
     def is_mine(self) -> bool:
@@ -190,10 +190,12 @@ def read_process(pid: int) -> Process | None:
     """One process, without a pass over the rest. A zombie is gone."""
     if not 0 < pid <= _LARGEST_PID:
         return None
-    if not HAS_PROCFS:
-        return next(_scan_ps("-p", str(pid)), None)
     try:
-        return _read_stat(pid)
+        if HAS_PROCFS:
+            return _read_stat(pid)
+        with contextlib.suppress(PermissionError):
+            os.kill(pid, 0)  # ps takes a pid beyond the system's range for an error
+        return next(_scan_ps("-p", str(pid)), None)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
 
@@ -274,24 +276,38 @@ def _tty_path(device: int) -> str | None:
 
 
 def _scan_ps(*selection: str) -> Iterator[Process]:
+    import shutil
+
     from controlplane.programs import run
 
-    columns = [
-        word for name in ("pid", "ppid", "pgid", "tpgid", "state", "tty") for word in ("-o", f"{name}=")
-    ]
-    listing = run(["ps", *selection, *columns], timeout=10)
+    columns = "-o pid= -o ppid= -o pgid= -o tpgid= -o tty= -o state="
+    # On macOS only the system's own ps is entitled to read a process's state.
+    listing = run([shutil.which("ps", path=os.defpath) or "ps", *selection, *columns.split()], timeout=10)
     if listing.stderr or (listing.status and selection == ("-A",)):
         raise ControlError("scan_incomplete", f"cannot list processes: {listing.complaint}")
     for row in listing.text.splitlines():
-        pid, parent, group, foreground, state, tty = row.split()
         try:
-            session = os.getsid(int(pid))
+            *numbers, tty, state = [*row.split(), "?"][:6]
+            pid, parent, group, foreground = map(int, numbers)
+        except ValueError:
+            raise ControlError("scan_incomplete", f"ps printed a row that cannot be read: {row!r}") from None
+        try:
+            session = os.getsid(pid)
         except OSError:
             session = 0
         path = None if tty.startswith("?") else f"/dev/{tty}"
-        process = Process(int(pid), int(parent), int(group), session, path, int(foreground), state[0])
-        # macOS stamps the start once, from the wall clock, so it also tells boots apart.
-        if process.pid and state[0] != "Z" and process.started_at:
+        process = Process(pid, parent, group, session, path, foreground, state[0])
+        if pid and state[0] != "Z" and (start := _start_stamp(process)):
             process.name = process.detail("name") or ""
-            process.pin = f"{pid}:{process.started_at:.6f}"
+            process.pin = f"{pid}:{start:.6f}"
             yield process
+
+
+def _start_stamp(process: Process) -> float:
+    """macOS stamps the start once, from the wall clock, so the stamp also tells boots apart."""
+    import psutil
+
+    # psutil's public call moves the stamp when the clock is set. Its own identity check uses this one.
+    with contextlib.suppress(psutil.Error, OSError):
+        return float(process._handle._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
+    return 0

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
+from controlplane.paths import canonical
 from controlplane.store.home import Home
 
 VARIABLE = "FM_TASK_TAG"
@@ -18,7 +18,7 @@ class Tag(NamedTuple):
 
     @classmethod
     def new(cls, home: Home, task: str, instance: str, launch: str) -> Tag:
-        return cls(task, instance, launch, os.path.realpath(home.state))
+        return cls(task, instance, launch, canonical(home.state))
 
     @classmethod
     def parse(cls, text: str | None) -> Tag | None:
@@ -29,4 +29,4 @@ class Tag(NamedTuple):
         return ":".join(self)
 
     def names(self, home: Home, task: str) -> bool:
-        return self.task == task and self.state == os.path.realpath(home.state)
+        return self.task == task and self.state == canonical(home.state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
 from pathlib import Path
@@ -65,7 +66,7 @@ def write_private(path: Path, content: str | bytes, *, durable: bool = True) -> 
             file.write(data)
             file.flush()
             if durable:
-                os.fsync(file.fileno())
+                _sync(file.fileno())
         os.replace(scratch, path)
     except OSError as error:
         with contextlib.suppress(OSError):
@@ -100,6 +101,14 @@ def require_real_folder(path: Path) -> None:
 
 def _scratch(path: Path) -> Path:
     return path.with_name(f".{path.name}.new")
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    # On macOS that reaches the drive's cache and no further.
+    if (to_the_platter := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, to_the_platter)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import psutil
 
+from controlplane.paths import inside
 from controlplane.store.record import Record
 from controlplane.waiting import wait_for
 
@@ -120,7 +121,12 @@ class Sandbox:
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if pid != os.getpid() and process.environ().get(_MARK) == str(self.root):
+                # macOS hides the environment of its own programs, so there the directory has to tell.
+                environment = process.environ()
+                ours = environment.get(_MARK) == str(self.root)
+                if pid != os.getpid() and (
+                    ours or (not environment and inside(process.cwd(), str(self.root)))
+                ):
                     process.kill()
                     found = True
         return not found

@@ -16,6 +16,7 @@ from controlplane.endpoints.panes import close_pane, require_known
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome, dry_run
+from controlplane.paths import canonical
 from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.store.journal import Journal
@@ -127,7 +128,7 @@ def _runtime_has_the_worktree(task: Task) -> bool:
     if Capability.WORKTREE not in task.backend.capabilities:
         return False
     found = task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
-    if found and os.path.realpath(found.path) != task.subject.worktree:
+    if found and canonical(found.path) != task.subject.worktree:
         raise Refusal(
             "worktree_mismatch",
             f"{task.backend.name} has the worktree of task {task.task} at {found.path}, "

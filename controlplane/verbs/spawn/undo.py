@@ -11,7 +11,7 @@ from controlplane.store import files
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
 from controlplane.task import Task
-from controlplane.verbs.spawn.worktree import find_unrecorded_worktree
+from controlplane.verbs.spawn.worktree import record_what_was_made
 
 
 def undo_killed_spawn(task: Task, journal: Journal) -> None:
@@ -39,8 +39,7 @@ def undo(task: Task) -> None:
     from controlplane.verbs import teardown
 
     task.journal.put(undoing=True)
-    if task.journal.get("worktree") == "asked for":
-        find_unrecorded_worktree(task)
+    record_what_was_made(task)
     forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
     try:
         # An adopted worktree is the user's, and one that was only planned may be anybody's by now.

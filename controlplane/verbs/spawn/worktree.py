@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from controlplane.agents.room import start_if_stopped
+from controlplane.endpoints.panes import recover_created_pane
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Capability, OwnedWorktree
 from controlplane.task import Task
@@ -65,10 +66,17 @@ def _record_runtimes_worktree(task: Task, made: OwnedWorktree) -> None:
     task.rewrite({"fm_branch": branch.text.strip() or None})
 
 
-def find_unrecorded_worktree(task: Task) -> None:
-    if Capability.WORKTREE not in task.backend.capabilities:
-        with contextlib.suppress(ControlError):  # a provider that fails again has handed nothing out
-            _record_provided_worktree(task)
-    elif made := _runtimes_worktree(task):
-        _record_runtimes_worktree(task, made)
-    task.journal.put(worktree="made")
+def record_what_was_made(task: Task) -> None:
+    """Put into the record whatever an unfinished `make_worktree` brought about, so that it can be undone."""
+    by_runtime = Capability.WORKTREE in task.backend.capabilities
+    if task.journal.get("worktree") == "asked for":
+        if not by_runtime:
+            with contextlib.suppress(ControlError):  # a provider that fails again has handed nothing out
+                _record_provided_worktree(task)
+        elif made := _runtimes_worktree(task):
+            _record_runtimes_worktree(task, made)
+        task.journal.put(worktree="made")
+    if by_runtime and task.journal.get("worktree") and task.subject.address is None:
+        # A runtime may open a terminal of its own accord in a worktree that it makes.
+        task.journal.put(creating={"server": task.server, "label": task.subject.labels[0], "before": []})
+        recover_created_pane(task)
