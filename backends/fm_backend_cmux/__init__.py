@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 
 from controlplane.sdk import (
     Address,
@@ -52,6 +53,7 @@ class CmuxBackend(Backend):
     scoped_labels = True
     endpoint_keys = ("cmux_workspace_id", "cmux_surface_id")
     unsendable = b"\0\b\n"  # cmux turns the last two into the Delete and Return keys
+    setting_types = MappingProxyType({"command": str})
     nesting = 10
 
     def runtime_version(self) -> str | None:

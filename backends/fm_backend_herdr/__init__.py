@@ -9,6 +9,7 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 from controlplane.sdk import (
     Address,
@@ -38,6 +39,7 @@ class HerdrBackend(Backend):
     title = "Herdr"
     capabilities = frozenset(Capability) - {Capability.WORKTREE}
     endpoint_keys = ("herdr_workspace_id", "herdr_tab_id", "herdr_pane_id")
+    setting_types = MappingProxyType({"session": str, "workspace": str})
     nesting = 20
 
     def runtime_version(self) -> str | None:

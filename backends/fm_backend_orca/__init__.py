@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from controlplane.sdk import (
@@ -44,6 +45,7 @@ class OrcaBackend(Backend):
     opaque_ids = False
     endpoint_keys = ("terminal",)
     unsendable = b"\0"  # the text is an argument
+    setting_types = MappingProxyType({"command": str})
     nesting = 10
 
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:

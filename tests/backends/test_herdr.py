@@ -175,3 +175,12 @@ def test_spawn_picks_the_herdr_that_it_runs_inside(sandbox, runtime):
     del sandbox.env["HERDR_SESSION"]
     sandbox.spawn("a1")
     assert sandbox.record("a1")["window"] == f"personal:{own['workspace_id']}:p2"
+
+
+def test_settings_choose_the_session_and_the_workspace(sandbox, runtime):
+    (sandbox.home / "config").mkdir()
+    settings = '[plugins.herdr]\nsession = "personal"\nworkspace = "crew"\n'
+    (sandbox.home / "config/controlplane.toml").write_text(settings)
+    sandbox.env["HERDR_SESSION"] = "other"
+    sandbox.spawn("a1", "--backend", "herdr")
+    assert runtime.labels("workspaces") == ["crew"]
