@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -117,6 +119,16 @@ class ZellijBackend(Backend):
 
     def read(self, server: str, pane: Pane) -> str:
         return self._running(server).read(pane)
+
+    def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
+        deadline = time.monotonic() + self.timeout
+        screens = {}
+        with contextlib.suppress(RuntimeUnknown):
+            driver = self._running(server)
+            for pane in panes:
+                if driver.reads_unnoticed and time.monotonic() < deadline:
+                    screens[pane.id] = driver.read(pane)
+        return screens
 
     def close(self, server: str, pane: Pane) -> None:
         if driver := self._driver(server):

@@ -33,6 +33,7 @@ _TAB = {"tab_id": int, "name": str, "active": bool}
 
 class CliDriver(Driver):
     tab_ids = True
+    reads_unnoticed = True
 
     def __init__(self, server: Server, socket_path: Path, connection: socket.socket) -> None:
         with connection:

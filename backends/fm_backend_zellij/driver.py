@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from controlplane.sdk import Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.processes import is_root, pane_roots
+from fm_backend_zellij.processes import is_root, pane_roots, started_at, works_in
 from fm_backend_zellij.server import START_PATIENCE, Server
+
+_ONE_LAYOUT = 0.5  # seconds within which the processes of one layout start
 
 
 class Row(NamedTuple):
@@ -33,6 +35,7 @@ class Driver(ABC):
     """One running server."""
 
     tab_ids: ClassVar[bool]
+    reads_unnoticed: ClassVar[bool]
 
     def __init__(self, server: Server, socket_path: Path, pid: int) -> None:
         self.server = server
@@ -87,17 +90,29 @@ class Driver(ABC):
         def labelled() -> list[Row]:
             return [row for row in self._patient_rows() if row.pane.label == label]
 
-        older = {row.pane.id for row in labelled()} if label in self.tab_names() else set()
+        namesakes = self.tab_names().count(label)
+        older = {row.pane.id for row in labelled()} if namesakes else set()
+
+        def our_tab() -> list[Row]:
+            rows = [row for row in labelled() if row.pane.id not in older]
+            tabs = {row.pane.container for row in rows}
+            if len(tabs) > 1 or (tabs and self.tab_names().count(label) != namesakes + 1):
+                # Somebody else has just used this label too. Only the directory tells the tabs apart.
+                tabs = {row.pane.container for row in rows if works_in(row.pane.pid, directory)}
+            return [row for row in rows if {row.pane.container} == tabs]
+
         with self._keeping_focus():
             with self.server.turn():
                 known = self._root_pids()
                 undo = self._open_tab(label, directory)
                 born = wait_for(lambda: self._root_pids() - known, self.timeout)
             limit = self.timeout * (START_PATIENCE if born else 1)
-            rows = wait_for(lambda: [row for row in labelled() if row.pane.id not in older], limit)
+            rows = wait_for(our_tab, limit)
         if not rows:
             if undo:
                 undo()
+            if self.tab_names().count(label) > namesakes + (0 if undo else 1):
+                raise RuntimeUnknown(f"another tab {label} opened in {self.server} at the same moment")
             raise RuntimeUnknown(
                 f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
             )
@@ -105,6 +120,9 @@ class Driver(ABC):
 
     def _only_shell(self, rows: list[Row], born: set[int]) -> Pane:
         """Keep one shell of a new tab. The session's layout may have put more panes there."""
+        # A later pane is a person's split.
+        opened = min((started_at(row.pane.pid) for row in rows if row.pane.pid), default=0)
+        rows = [row for row in rows if not row.pane.pid or started_at(row.pane.pid) <= opened + _ONE_LAYOUT]
         shell = next((row.pane for row in rows if not row.runs_command), None)
         for row in rows:
             if row.pane is not shell:

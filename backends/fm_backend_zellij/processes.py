@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import signal
 from collections.abc import Mapping
+from pathlib import Path
 
 import psutil
 
@@ -39,6 +41,21 @@ def is_root(pid: int | None, server: int) -> bool:
         return process.ppid() == server and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, OSError):
         return False
+
+
+def works_in(pid: int | None, directory: Path) -> bool:
+    try:
+        return pid is not None and os.path.samefile(psutil.Process(pid).cwd(), directory)
+    except (psutil.Error, OSError):
+        return False
+
+
+def started_at(pid: int) -> float:
+    """Infinite once the process has gone."""
+    try:
+        return psutil.Process(pid).create_time()
+    except (psutil.Error, OSError):
+        return math.inf
 
 
 def hang_up(pid: int, server: int) -> None:

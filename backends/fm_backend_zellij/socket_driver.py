@@ -23,6 +23,7 @@ _ATTACH_TRIES = 4
 
 class SocketDriver(Driver):
     tab_ids = False
+    reads_unnoticed = False
 
     def __init__(self, server: Server, socket_path: Path, connection: socket.socket) -> None:
         super().__init__(server, socket_path, peer_pid(connection))

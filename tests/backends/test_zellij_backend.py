@@ -158,6 +158,7 @@ def test_a_pane_from_creation_to_close(bench):
     assert bench.delivers(pane, agent, b"\x1b")
     assert bench.delivers(pane, agent, "-x \x03\x15\x1bOP\x1b[200~ é ✓ \0".encode() + b"long" * 1500 + b"end")
     bench.sandbox.eventually(lambda: "longend" in bench.call("read", pane).replace("\n", ""))
+    assert list(bench.call("glance", [pane])) == ([pane.id] if snapshot.container_ids else [])
     bench.call("close", pane)
     bench.sandbox.eventually(lambda: not agent.alive)
     assert [each.label for each in bench.panes()] == ["Tab #1"]
@@ -353,3 +354,20 @@ def test_a_zellij_that_writes_no_metadata_is_unknown_and_says_why(real):
     real.sandbox.eventually(real.zellij.shells)
     with pytest.raises(RuntimeUnknown, match="disable_session_metadata"):
         real.call("snapshot", timeout=2)
+
+
+def test_a_strangers_tab_that_takes_the_label_meanwhile_is_left_alone(bench, monkeypatch):
+    backend = bench.backend()
+    backend.start(bench.server, NO_RECORD)
+    driver = backend._running(bench.server)
+    open_tab = driver._open_tab
+
+    def after_a_stranger(label, directory):
+        bench.zellij.add_decoy(NO_RECORD, label)
+        return open_tab(label, directory)
+
+    monkeypatch.setattr(driver, "_open_tab", after_a_stranger)
+    pane = backend.create(bench.server, "fm-a1", bench.sandbox.project, NO_RECORD)
+    backend.release()
+    assert psutil.Process(pane.pid).cwd() == str(bench.sandbox.project)
+    assert [each.label for each in bench.panes()] == ["Tab #1", "fm-a1", "fm-a1"]
