@@ -27,6 +27,7 @@ TEST_PROGRAMS = {
     **dict.fromkeys(("ssh", "ssh-keygen", "sshd"), "openssh"),
 }
 
+_WRAPPERS = {"sshd": CHECKOUT / "lab/setup_sshd.sh"}
 _STAMP = "ready"  # bin/launch.sh reads it too
 _STEP_SECONDS = 1200
 
@@ -86,7 +87,7 @@ class Lab:
                 self._step("conda-forge", *fetch, package, prefix, self.folder / "runtimes/.cache")
                 (prefix / "links").mkdir()
                 for link in links:
-                    link.symlink_to(prefix / "bin" / link.name)
+                    link.symlink_to(_WRAPPERS.get(link.name) or prefix / "bin" / link.name)
         return prefix / "links"
 
     @contextlib.contextmanager
