@@ -33,6 +33,7 @@ OPERATIONS = {
     "REVERT_HEAD": "a revert",
     "sequencer": "a cherry-pick or revert",
 }
+_LARGE_INDEX = 256 * 1024
 _STATUS = (
     "status",
     "--porcelain=v2",
@@ -93,12 +94,18 @@ def survey(root: Path, git_dir: Path, git: Git, caches: Sequence[str], wired: Co
     """Look at a checkout, writing nothing in it or in its repository."""
     found = Survey(git_dir)
     git = hidden.clear_sighted(git, git_dir)
+    status = _start_status(git, git_dir)
     index = b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout
     gitlinks = _read_index(found, index, root)
     found.walk = tree.Walk(root)
     found.walk.require_removable()
-    with hidden.without_flags(git, git_dir, found.concealed) as seeing:
-        ignored = _read_status(found, seeing.fields(*_STATUS), wired)
+    if found.concealed:
+        with hidden.scratch_index(git, git_dir) as unflagged:
+            hidden.clear_flags(unflagged, found.concealed)
+            entries = unflagged.fields(*_STATUS)
+    else:
+        entries = status()
+    ignored = _read_status(found, entries, wired)
     known = {*found.edited, *found.deleted}
     found.edited += [path for path in hidden.behind_filters(git, index) if path not in known]
     is_source = cache(lambda folder: os.fsencode(f"\t{folder}/") in index)
@@ -119,6 +126,16 @@ def survey_index(git_dir: Path) -> Survey:
         found.staged = git.fields(*compare, found.head, "--") if found.head else git.fields("ls-files", "-z")
     _add_submodules(found, git_dir, git_dir, [], ())
     return found
+
+
+def _start_status(git: Git, git_dir: Path) -> Callable[[], list[str]]:
+    """In a large checkout, `git status` runs beside our own look at the index and the folders."""
+    index = git_dir / "index"
+    if not index.exists() or index.stat().st_size < _LARGE_INDEX:
+        return lambda: git.fields(*_STATUS)
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(1).submit(git.fields, *_STATUS).result
 
 
 def _read_index(found: Survey, index: bytes, root: Path) -> list[str]:

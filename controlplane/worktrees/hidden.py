@@ -43,18 +43,8 @@ def scratch_index(git: Git, git_dir: Path | None) -> Iterator[Git]:
         yield git.using(_WHOLE_INDEX, GIT_INDEX_FILE=f"{folder}/index")
 
 
-@contextlib.contextmanager
-def without_flags(git: Git, git_dir: Path, paths: Sequence[str]) -> Iterator[Git]:
-    """`git` as if `paths` were marked neither assume-unchanged nor skip-worktree."""
-    if not paths:
-        yield git
-        return
-    with scratch_index(git, git_dir) as scratch:
-        clear_flags(scratch, paths)
-        yield scratch
-
-
 def clear_flags(git: Git, paths: Sequence[str]) -> None:
+    """Mark `paths` as neither assume-unchanged nor skip-worktree."""
     for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
         git.run("update-index", flag, "-z", "--stdin", stdin=nul_joined(paths))
 

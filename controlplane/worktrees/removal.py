@@ -113,6 +113,11 @@ def survey_remains(
         for path in _written_since(worktree, begun)
         if not (rescued and tree.is_copied(worktree, rescued, path))
     ]
+    # Should another rescue be needed, it holds these again: HEAD may have moved away from the first.
+    if rescued:
+        found.ignored = [
+            path for path in tree.leaves(rescued, [""]) if tree.is_copied(worktree, rescued, path)
+        ]
     if now is None:
         found.nested = new
         return found
@@ -120,7 +125,7 @@ def survey_remains(
     found.edited = _among(new, now.edited)
     found.nested = _among(new, [*now.nested, *(now.untracked if rules_gone else ())])
     found.untracked = [] if rules_gone else _among(new, now.untracked)
-    found.ignored = _among(new, [*now.ignored, *(now.submodules if now.keep_submodules else ())])
+    found.ignored += _among(new, [*now.ignored, *(now.submodules if now.keep_submodules else ())])
     return found
 
 

@@ -134,7 +134,7 @@ class GitWorkspace:
         call, root, git_dir = self._call, site.worktree, site.git_dir
         self._looked_at = time.time_ns()
         wired = {os.path.normpath(path) for path in self._wired()}
-        usable = git_dir if site.present and (root / ".git").is_file() else None
+        usable = git_dir if site.present and (root / ".git").exists() else None
         git = Git(root) if usable else Git.inside(git_dir) if git_dir else Git(site.project)
         git.config = self._config = self._config or git.config
         found = None

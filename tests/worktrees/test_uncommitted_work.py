@@ -239,3 +239,13 @@ def test_only_the_exact_wired_files_are_exempt(bench):
     git_dir = layout.git_dir(bench.worktree)
     found = dirty.survey(bench.worktree, git_dir, Git(bench.worktree), (), [".claude/settings.local.json"])
     assert found.risks() == ["untracked: .claude/settings.json"]
+
+
+@pytest.mark.parametrize("flag", ["--no-assume-unchanged", "--assume-unchanged"])
+def test_a_large_checkout_is_looked_at_as_closely(sandbox, flag):
+    project = sandbox.project
+    for number in range(1200):
+        (project / f"{number:0200}").touch()
+    script = f"git add .; git commit -qm Many; git update-index {flag} README; echo more >>README"
+    sandbox.ok("sh", "-ec", script, cwd=project)
+    assert dirty.survey(project, project / ".git", Git(project), ()).risks() == ["modified: README"]
