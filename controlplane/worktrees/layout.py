@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from controlplane.paths import canonical
 from controlplane.store import files
 
 
 def physical(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
+    return Path(canonical(os.fspath(path)))
 
 
 def same_place(one: Path, other: Path) -> bool:

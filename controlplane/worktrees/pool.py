@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
+from controlplane.store.config import seconds
 from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.waiting import wait_for
@@ -18,7 +19,6 @@ from controlplane.worktrees.git import LOCAL_WAIT, plain_environment
 
 OWNER_FILE = ".fm-slot-owner"
 _STATE_FILE = "treehouse-state.json"
-_LOCK_RETRY_WAIT = 3
 
 
 class Owner(NamedTuple):
@@ -128,7 +128,7 @@ def give_back(project: Path, worktree: Path, slot: Slot) -> None:
     """
     condition = [f"--if-lease-id={slot.lease_id}"] if slot.leased and slot.lease_id else []
     directory = layout.git_dir(worktree)
-    if directory and not wait_for(lambda: not (directory / "index.lock").exists(), _LOCK_RETRY_WAIT):
+    if directory and not wait_for(lambda: not (directory / "index.lock").exists(), _lock_patience()):
         _remove_stale_lock(directory / "index.lock")
     done = _treehouse(project, "return", "--force", *condition, slot.path)
     after = find_slot(worktree)
@@ -140,11 +140,25 @@ def give_back(project: Path, worktree: Path, slot: Slot) -> None:
         )
 
 
+def _lock_patience() -> float:
+    """How long to wait for git's index lock, from firstmate's variables. A bad value means the default."""
+
+    def number(variable: str, default: float) -> float:
+        try:
+            return seconds(variable, default)
+        except ControlError:
+            return default
+
+    pause = number(
+        "FM_TREEHOUSE_RETURN_LOCK_RETRY_WAIT_SECS", number("FM_STALE_WORKTREE_LOCK_RETRY_WAIT_SECS", 1)
+    )
+    return number("FM_TREEHOUSE_RETURN_LOCK_RETRIES", 3) * pause
+
+
 def _remove_stale_lock(lock: Path) -> None:
     import time
 
     from controlplane.processes.table import ProcessTable
-    from controlplane.store.config import seconds
 
     if time.time() - lock.stat().st_mtime < seconds("FM_STALE_WORKTREE_LOCK_AGE_SECS", 30):
         return

@@ -120,7 +120,7 @@ def test_a_return_is_not_repeated_after_a_kill(slot):
 
 def test_a_stale_index_lock_does_not_keep_the_slot(slot):
     slot.sh("touch -t 200101010000 $(git rev-parse --git-path index.lock)")
-    slot.teardown()
+    slot.teardown(env={"FM_TREEHOUSE_RETURN_LOCK_RETRIES": "0"})
     assert not pool.find_slot(slot.worktree).leased
 
 
