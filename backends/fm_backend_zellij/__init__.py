@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from controlplane.sdk import (
@@ -45,6 +46,7 @@ class ZellijBackend(Backend):
     scoped_labels = True
     endpoint_keys = ("zellij_tab_id", "zellij_pane_id")
     nesting = 30
+    setting_types = MappingProxyType({"session": str})
 
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
         super().__init__(home, settings, timeout)
@@ -161,7 +163,7 @@ class ZellijBackend(Backend):
     def _new_session(self, folder: str) -> str:
         chosen = os.environ.get("FM_ZELLIJ_SESSION") or self.settings.get("session")
         if chosen is not None:
-            if not isinstance(chosen, str) or not re.fullmatch(_SESSION, chosen):
+            if not re.fullmatch(_SESSION, chosen):
                 raise ControlError(
                     "bad_config",
                     f"the zellij session {chosen!r} (FM_ZELLIJ_SESSION, or 'plugins.zellij.session') "
