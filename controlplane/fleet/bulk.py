@@ -89,7 +89,7 @@ class _Batch:
             self._launch_failures, self._launches_work = self._launch_failures + 1, False
         elif result["outcome"] == "done" and self._launch_failures < _MOST_LAUNCH_FAILURES:
             self._launch_failures, self._launches_work = 0, True
-        if "resume" in self._options and self._options["resume"] and result["data"]:
+        if self._options.get("resume") and not self._arguments.dry_run and result["data"]:
             result["fresh"] = result["data"].get("resumed") is False
         self.results.append(result)
         if "json" not in self._arguments:

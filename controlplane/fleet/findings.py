@@ -16,7 +16,7 @@ from controlplane.fleet import rebuild
 from controlplane.fleet.entries import Entry
 from controlplane.fleet.rows import intent_of
 from controlplane.fleet.survey import Survey
-from controlplane.processes.census import inside
+from controlplane.paths import inside
 from controlplane.processes.table import Process, pid_of
 from controlplane.store.journal import Journal
 
@@ -158,7 +158,9 @@ def _about_agents(subject: Subject, seen: Observation) -> Iterator[Finding]:
             message = f"{whose}, {agent}, works in {agent.cwd}, not in {worktree}"
             yield Finding("agent_outside_worktree", task, message, fix, agent.cwd)
     extra = [*seen.agents[1:], *(each for each in seen.others if inside(each.cwd, subject.worktree))]
-    if extra:
-        beside = f"beside its own, {seen.agents[0]}" if seen.agents else "and is not proven to be the task's"
+    # While the runtime is silent, a lone agent that nothing pins may well be the task's own.
+    if extra and (len(everyone) > 1 or seen.where.state != "unknown"):
+        unproven = "and is not proven to be the task's; if it is, give its pane the task's label back"
+        beside = f"beside its own, {seen.agents[0]}" if seen.agents else unproven
         message = f"{', '.join(map(str, extra))} works in {worktree} {beside}"
         yield Finding("duplicate_agent", task, message, kill(extra), worktree)

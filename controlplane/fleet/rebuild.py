@@ -16,7 +16,7 @@ from controlplane.errors import ControlError, Unproven
 from controlplane.fleet.entries import Entry
 from controlplane.fleet.survey import Server, Survey
 from controlplane.hookspecs import Pane, Snapshot
-from controlplane.processes.census import inside
+from controlplane.paths import inside
 from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.store.journal import Journal

@@ -48,7 +48,7 @@ def select(context: Context, arguments: argparse.Namespace) -> Selection:
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
     unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
     tasks = [*(entry.task for entry in chosen), *unlisted]
-    callers = {entry.task for entry in chosen if _is_callers(context, entry)}
+    callers = {entry.task for entry in chosen if _is_callers(context, arguments.command, entry.task)}
     unseen = [each for each in survey.diagnostics if each.task not in tasks]
     return Selection(sorted(tasks, key=callers.__contains__), skipped, callers, [*plan, *unlisted], unseen)
 
@@ -101,10 +101,10 @@ def _reason_to_leave(survey: Survey, entry: Entry, command: str) -> str | None:
     return "it was stopped on purpose" if intent_of(entry) == "stopped" else None
 
 
-def _is_callers(context: Context, entry: Entry) -> bool:
-    call = Task(context, "select", entry.task, dry_run=True)
-    call.record = entry.record
+def _is_callers(context: Context, verb: str, task: str) -> bool:
+    call = Task(context, verb, task, dry_run=True)
     try:
+        call.load()
         return caller_belongs_to(call)
-    except ControlError:
-        return True
+    except (ControlError, OSError):
+        return False  # its verb will refuse, and so stop nothing

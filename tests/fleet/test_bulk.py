@@ -76,12 +76,10 @@ def test_repeated_launch_failures_spare_the_remaining_agents(sandbox, tmux):
 
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_leaves_every_task_resumable(sandbox, tmux, console, presses):
-    first, second = sandbox.spawn("a"), sandbox.spawn("b")
-    sandbox.ok("fm-control", "a", "exit")
     sandbox.behave(ignore_term=True)
-    sandbox.ok("fm-control", "a", "relaunch")
-    first = sandbox.agent("a")
+    first = sandbox.spawn("a")
     sandbox.behave()
+    second = sandbox.spawn("b")
     running = console("fm-fleet", "relaunch", "--all", "--jobs", "1")
     sandbox.eventually(lambda: first.events("signal"))
     running.expect("relaunch 0/2: a")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from controlplane.store import locks
-from lab.runtimes.herdr import HerdrDouble
+from lab.runtimes.herdr import DoubleHerdr
 
 
 @pytest.fixture
@@ -78,8 +78,9 @@ def test_a_lost_or_foreign_pane_is_found_and_the_fix_works(sandbox, tmux, doctor
     assert doctor() == {}
 
 
-def test_a_hung_runtime_is_no_lost_pane(sandbox, tmux, doctor):
+def test_a_hung_runtime_is_no_lost_pane_and_its_agent_no_duplicate(sandbox, tmux, doctor):
     sandbox.spawn("a")
+    sandbox.make_legacy("a", bound=True)  # so that only its pane can show whose the agent is
     with tmux.hung(sandbox.record("a")):
         assert set(doctor(env={"FM_CONTROL_RUNTIME_WAIT": "1"})) == {("runtime_unreachable", "a")}
 
@@ -201,19 +202,18 @@ def test_an_absurd_pid_is_a_finding(sandbox, tmux, doctor, rows):
 
 
 def test_fix_binds_the_legacy_records_that_are_proven_and_no_other(sandbox, doctor):
-    herdr = HerdrDouble(sandbox)
-    with herdr:
-        for task in ("proven", "renamed"):
-            sandbox.spawn(task, "--backend", "herdr")
-            sandbox.make_legacy(task)
-        herdr.relabel(sandbox.record("renamed"), "something-else")
-        assert doctor()["binding_missing", "proven"]["fix"] == "fm-fleet doctor --fix"
+    herdr = DoubleHerdr(sandbox)
+    for task in ("proven", "renamed"):
+        sandbox.spawn(task, "--backend", "herdr")
+        sandbox.make_legacy(task)
+    herdr.relabel(sandbox.record("renamed"), "something-else")
+    assert doctor()["binding_missing", "proven"]["fix"] == "fm-fleet doctor --fix"
 
-        left = doctor("--fix")
+    left = doctor("--fix")
 
-        assert {task for _, task in left} == {"renamed"}
-        assert sandbox.record("proven")["endpoint_task_id"] == "proven"
-        assert "endpoint_task_id" not in sandbox.record("renamed")
+    assert {task for _, task in left} == {"renamed"}
+    assert sandbox.record("proven")["endpoint_task_id"] == "proven"
+    assert "endpoint_task_id" not in sandbox.record("renamed")
 
 
 @pytest.mark.parametrize("kind", ["a bad line", "empty", "cut short", "noise"])

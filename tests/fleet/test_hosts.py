@@ -6,6 +6,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 import sysconfig
 
 import psutil
@@ -43,12 +44,12 @@ class Sshd:
             f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\nGlobalKnownHostsFile /dev/null\n"
         )
         sandbox.install_program("ssh", f'#!/bin/sh\nexec {need("ssh")} -F {folder}/config "$@"\n')
-        if os.geteuid() == 0 and os.path.isdir("/run"):
-            os.makedirs("/run/sshd", exist_ok=True)  # as root, Debian's sshd does not start without it
-        program = shutil.which("sshd", path="/usr/sbin") or need("sshd")
-        self.process = subprocess.Popen(
-            [program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"], env=sandbox.env
-        )
+        command = [shutil.which("sshd", path="/usr/sbin") or need("sshd"), "-D", "-E", folder / "log"]
+        if sys.platform == "linux" and os.geteuid() == 0 and not os.path.isdir("/run/sshd"):
+            # As root, sshd needs that folder; it gets one that only it can see.
+            private_run = 'mount -t tmpfs -o mode=755 none /run && mkdir /run/sshd && exec "$@"'
+            command = [need("unshare"), "--mount", "sh", "-c", private_run, "sh", *command]
+        self.process = subprocess.Popen([*command, "-f", folder / "sshd_config"], env=sandbox.env)
         sandbox.eventually(lambda: (folder / "log").exists() and "listening" in (folder / "log").read_text())
 
     @staticmethod

@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 
@@ -10,6 +11,7 @@ HARNESS = """
 [harnesses.helper]
 programs = ["helper"]
 working = "thinking"
+ready = "agent ready"
 dialogs = { permission = "Allow this" }
 """
 
@@ -91,7 +93,7 @@ def test_unlanded_work_is_counted_only_when_asked_for(sandbox, tmux, rows):
 
 
 def test_colour_is_for_a_terminal_that_wants_it(sandbox, console, idle_record):
-    idle_record("a")
+    os.utime(idle_record("a"), (0, time.time() - 90_000))
     coloured, plain = console("fm-fleet"), console("fm-fleet", env={"NO_COLOR": "1"})
     assert (coloured.wait(), plain.wait()) == (0, 0)
     assert "\x1b[" in coloured.output
@@ -100,7 +102,7 @@ def test_colour_is_for_a_terminal_that_wants_it(sandbox, console, idle_record):
 
 def test_control_characters_in_a_record_never_reach_the_terminal(console, idle_record):
     idle_record("a", harness="\x1b]0;x\x07\x9b")
-    idle_record("b", backend="\x1b]0;y\x07")
+    idle_record("b", worktree="/\x1b]0;y\x07")
     for argv in (["fm-fleet"], ["fm-fleet", "doctor"], ["fm-control", "a", "status"]):
         shown = console(*argv, columns=200)
         shown.wait()
