@@ -8,6 +8,7 @@ from controlplane.errors import Refusal
 from controlplane.harnesses.harness import Harness
 from controlplane.paths import canonical
 from controlplane.processes.census import Census
+from controlplane.processes.table import Process
 from controlplane.task import Task
 
 
@@ -23,8 +24,13 @@ def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
     return sorted(filter(None, (running_codex_turn(Path(path), worktree) for path in held)))
 
 
-def require_no_daemon_turn(task: Task, next_harness: Harness) -> None:
-    """Refuse to launch beside a turn that has outlived its agent."""
+def may_use_daemon(task: Task, agent: Process) -> bool:
+    match = task.context.harnesses.matcher.match(agent)
+    return bool(match and (flag := match.harness.standalone_flag) and flag not in agent.argv)
+
+
+def require_no_daemon_turn(task: Task, next_harness: Harness | None = None) -> None:
+    """Refuse while a turn that has outlived its agent works in the task's worktree."""
     last = task.context.harnesses.family(task.record.get("harness", ""))
     for harness in (next_harness, last):
         if harness and harness.daemon_commands:
@@ -38,5 +44,5 @@ def turn_goes_on(task: Task, harness: Harness, conversation: str) -> Refusal:
     return Refusal(
         "turn_in_daemon",
         f"a turn still runs in {task.record['worktree']}, in the shared {harness.name} daemon",
-        next_step=f"wait for it, or run `{rejoin}` there, press Escape and quit; then run this command again",
+        next_step=f"wait, or end it with Escape in its agent or in `{rejoin}`; then run this command again",
     )

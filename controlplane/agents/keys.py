@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from controlplane.agents.daemon import daemon_turns
+from controlplane.agents.daemon import daemon_turns, turn_goes_on
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import KEYS, Harness, shows
@@ -69,19 +69,20 @@ def _end_turn_in_daemon(task: Task, seen: Observation, agent: Process, harness: 
         if not harness.dialog_on(screen):
             pressed = True
             press_interrupt(task, seen, agent, harness, screen)
-        if not wait_for(
-            lambda: not daemon_turns(task, seen.census, harness), task.context.limits.settle_wait
-        ):
-            raise ControlError("turn_in_daemon", "it was not seen to end")
     except ControlError as error:
         doubt = f"a turn of {agent} may go on in the shared {harness.name} daemon: {error.message}"
         if task.verb != "exit" and not task.force:
             raise ControlError(
-                "turn_may_outlive",
-                doubt,
-                next_step="bring it to the foreground and end its turn, or add --force",
+                "turn_may_outlive", doubt, next_step="bring it to the foreground, or add --force"
             ) from error
         task.warn(doubt)
+    if pressed:
+        wait_for(lambda: not daemon_turns(task, seen.census, harness), task.context.limits.settle_wait)
+    for conversation in daemon_turns(task, seen.census, harness):
+        refusal = turn_goes_on(task, harness, conversation)
+        if task.verb != "exit" and not (task.verb == "teardown" and task.force):
+            raise refusal
+        task.warn(refusal.message)
     return pressed
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from controlplane.agents.daemon import require_no_daemon_turn
+from controlplane.agents.daemon import may_use_daemon, require_no_daemon_turn
 from controlplane.agents.launcher import Launcher
 from controlplane.errors import ControlError
 from controlplane.harnesses.command import Command, build_command, require_program
@@ -85,7 +85,8 @@ def plan_launch(
         raise ControlError("bad_value", f"the model '{choice.model}' would be read as an option")
     search_paths = [None, *filter(None, (process.variable("PATH") for process in nearby))]
     program = require_program(harness, search_paths)
-    if not any(map(task.context.harnesses.matcher.match, nearby)):
+    # A turn that still has its agent is interrupted by the stop.
+    if not any(may_use_daemon(task, process) for process in nearby):
         require_no_daemon_turn(task, harness)
     resumed_id = None if resume_with is None else _own_conversation(task, harness, nearby)
     if resumed_id and resume_with:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
 from controlplane.agents import leftovers
@@ -96,6 +97,9 @@ def _type_prompt(task: Task, harness: Harness, pane: Pane, agent: Process) -> st
         if agent.again() is None:
             raise _died(task, pane, harness) from failure
         failure.details += _last_lines(task, pane)
+        # Also in a rerun, so that the next one starts anew and does not find this agent again.
+        with contextlib.suppress(ControlError, OSError):
+            leftovers.abort_launch(task)
         raise
     task.journal.put(typing=None)
     return dialog

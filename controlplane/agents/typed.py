@@ -35,6 +35,11 @@ class Typist:
         """Type and submit the journal's prompt, or raise `DialogShown`."""
         task = self._task
         pending = task.journal.get("typing")
+        if pending.get("entered"):
+            # A killed command was about to press Enter, or had. One more does nothing to an empty box.
+            if self._harness.activity(self._screen()) != "blocked":
+                self._send(b"\r")
+            return
         # Where a killed command got as far as noting the screen, a changed one shows that it typed too.
         if pending.get("before") in (None, _digest(self._screen())):
             if not self._settles(self._harness.is_ready, task.context.limits.launch_wait):
@@ -44,12 +49,15 @@ class Typist:
             self._send(_keys_for(pending["text"]))
         if not self._settles(lambda screen: _digest(screen) != pending["before"]):
             raise self._undelivered("did not show what was typed")
+        task.stage("prompt", typing={**pending, "entered": True})
         # A program that is still busy with the text may swallow an Enter.
         if not any(self._submits() for _ in range(_ENTER_PRESSES)):
             raise self._undelivered("did not react to Enter")
 
     def _submits(self) -> bool:
         before = self._screen()
+        if self._harness.activity(before) == "blocked":
+            raise self._undelivered("asks a question that Enter would answer")
         self._send(b"\r")
         try:
             return wait_for(lambda: self._screen() != before, self._task.context.limits.settle_wait)

@@ -112,6 +112,11 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
     for key, placeholder in _PLACEHOLDERS.items():
         if (words := getattr(harness, key)) and not any(placeholder in word for word in words):
             yield key, f"must hold {placeholder}, or be empty"
+    for key in ("arguments", "unattended", *_PLACEHOLDERS):
+        allowed = "{worktree}" if key == "arguments" else _PLACEHOLDERS.get(key)
+        for used in re.findall(r"(?<!\$)\{[a-z]+\}", " ".join(getattr(harness, key))):
+            if used != allowed:
+                yield key, f"has {used}, which is not filled in there"
     for key in ("environment", "unattended_environment"):
         for variable in getattr(harness, key):
             if not (variable.isascii() and variable.isidentifier()):

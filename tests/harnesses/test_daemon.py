@@ -1,0 +1,54 @@
+"""A double of the codex daemon: like the real one, it holds the file of a conversation open."""
+
+import json
+import subprocess
+
+import pytest
+
+
+class Daemon:
+    def __init__(self, sandbox):
+        self.rollout = sandbox.root / "rollout-1.jsonl"
+        self.add(payload={"id": "c1", "cwd": str(sandbox.worktree("t"))})
+        self.add(type="event_msg", payload={"type": "task_started"})
+        with self.rollout.open() as held:
+            self.process = subprocess.Popen(
+                [sandbox.bin / "codex", "app-server"], env=sandbox.env, stdin=held, cwd="/"
+            )
+        sandbox.eventually(lambda: len(sandbox.agents()) == 2)
+
+    def add(self, **entry):
+        with self.rollout.open("a") as file:
+            print(json.dumps(entry), file=file)
+
+
+@pytest.fixture
+def daemon(sandbox, spawn):
+    spawn("codex")
+    sandbox.env["FM_CONTROL_SETTLE_WAIT"] = "1"
+    daemon = Daemon(sandbox)
+    yield daemon
+    assert daemon.process.poll() is None
+    daemon.process.kill()
+    daemon.process.wait()
+
+
+def test_an_agent_whose_turn_does_not_end_is_not_replaced(sandbox, daemon):
+    agent = sandbox.agent("t")
+    assert (
+        sandbox.run("fm-control", "t", "relaunch", "--force", "--json").json["error"]["code"]
+        == "turn_in_daemon"
+    )
+    assert (agent.alive, agent.received) == (True, b"\x1b")
+
+
+def test_no_harness_is_launched_beside_a_turn_that_outlived_its_agent(sandbox, daemon):
+    relaunch = ("fm-control", "t", "relaunch", "--harness", "claude", "--force")
+    assert "warning: a turn still runs" in sandbox.ok("fm-control", "t", "exit").stderr
+    refused = sandbox.run(*relaunch)
+    assert refused.status == 1
+    assert "codex resume c1" in refused.stderr
+    assert len(sandbox.agents()) == 2
+
+    daemon.add(type="event_msg", payload={"type": "turn_aborted"})
+    sandbox.ok(*relaunch)
