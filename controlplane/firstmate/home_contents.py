@@ -47,10 +47,13 @@ def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
     tree.copy(place, kept, [path for path in paths if not path.startswith("state/")], link=True)
     moved = {place: kept}
     for clone in projects:
-        if _holds_anything(clone, caches):
-            folder = kept / clone.relative_to(place)
-            clones.rescue(clone, folder, caches)
-            moved = {clone: folder / "files", **moved}
+        folder = kept / clone.relative_to(place)
+        try:
+            if _holds_anything(clone, caches):
+                clones.rescue(clone, folder, caches)
+        except ControlError:  # git cannot read it, so every file is kept
+            tree.copy(clone, folder / "files", tree.leaves(clone, [""]), link=True)
+        moved = {clone: folder / "files", **moved}
     _follow_moves(Home.at(kept), moved)
 
 

@@ -21,6 +21,10 @@ _END = (
     r"home:(?P<home>[^;)]*);\s*scope:\s*\S.*;\s*projects:(?P<projects>[^;)]*);\s*added\s+\d{4}-\d\d-\d\d\)\s*"
 )
 _FORMS = (re.compile(_START + _END, re.ASCII), re.compile(_START + _REMOTE + _END, re.ASCII))
+_MALFORMED = (
+    "it is not a secondmate's entry, which has an ASCII id and plain spaces: "
+    "- <id> - <summary> (home: <path>; scope: <text>; projects: <list>; added <YYYY-MM-DD>)"
+)
 _ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
@@ -40,9 +44,9 @@ def parse(text: str) -> list[Entry]:
     """Raise `ValueError`, naming the line, unless every item is sound and they agree with each other."""
     entries: list[Entry] = []
     for number, line in enumerate(text.split("\n"), start=1):
-        if line.startswith("- "):
+        if re.match(r"-\s", line):
             entry = _entry(line)
-            fault = next(_faults(entry, entries), None) if entry else "it is not a secondmate's entry"
+            fault = next(_faults(entry, entries), None) if entry else _MALFORMED
             if fault or not entry:
                 raise ValueError(f"line {number}: {fault}")
             entries.append(entry)

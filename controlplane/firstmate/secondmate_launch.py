@@ -48,6 +48,9 @@ def plan(call: Call, launch: Launch, *, tracing: bool) -> None:
         raise _unfit(f"{launch.harness} is not verified to run a secondmate task", "choose another --harness")
     if fault := secondmate_home.fault(call):
         raise _unfit(f"secondmate {call.task}'s home {place} {fault}")
+    for name in ("AGENTS.md", "bin"):
+        if (call.home.root / "AGENTS.md").exists() and not (place / name).exists():
+            raise _unfit(f"secondmate {call.task}'s home {place} is no firstmate checkout: it lacks {name}")
     _require_readable_children(call, place / "state")
     if launch.harness in ("pi", "pi-signed"):
         for path in (place / ".pi/extensions" / name for name in _PI_EXTENSIONS):

@@ -32,8 +32,8 @@ def plan(call: Call, launch: Launch) -> None:
             f"the wiring for {harness} goes in {worktree}/{name}, which is tracked or the user's",
             next_step="move that file away, or choose another --harness",
         )
-    if harness == "kimi" and not checkout.script(call.home, _KIMI_INSTALLER):
-        raise checkout.missing_script(_KIMI_INSTALLER, "kimi reports its turns through a global hook")
+    if harness == "kimi":
+        _require_kimi_hook(call)
     if harness in busy.SOURCES and not _busy_script(call):
         call.warn(f"firstmate's bin/{busy.SCRIPT} cannot be run, so the busy state stays unknown")
     if harness not in _WIRED:
@@ -52,7 +52,8 @@ def wire(call: Call, launch: Launch) -> None:
     elif harness in ("pi", "pi-signed"):
         files.write_private(_state_file(call, "pi-ext.ts"), hook_sources.pi(reporting))
     elif harness in POINTERS:
-        _install_global_hook(call, harness)
+        if harness == "grok":
+            _install_grok_hook()
         _register_token(call, harness)
     elif harness == "muse":
         binding = transcripts.muse_binding(worktree, launch.environment.get("XDG_DATA_HOME"))
@@ -100,15 +101,27 @@ def _arm(call: Call, launch: Launch) -> hook_sources.Reporting:
     return hook_sources.Reporting(_marker(call), apply, ("--gen", generation, "--source", source))
 
 
-def _install_global_hook(call: Call, harness: str) -> None:
-    tokens = wired_files.token_folder(harness)
-    if harness == "grok":
-        tokens.parent.mkdir(parents=True, exist_ok=True)
-        for name, text in hook_sources.grok(tokens).items():
-            if not os.path.lexists(tokens.with_name(name)):  # firstmate's own does the same
-                files.write_private(tokens.with_name(name), text)
-    elif installer := checkout.script(call.home, _KIMI_INSTALLER):
-        checkout.advise(call, "installing kimi's turn-end hook", installer, "install")
+def _require_kimi_hook(call: Call) -> None:
+    """Only installing it shows whether it can be. It is shared, and does nothing without a task's token."""
+    if (installer := checkout.script(call.home, _KIMI_INSTALLER)) is None:
+        raise checkout.missing_script(_KIMI_INSTALLER, "kimi reports its turns through a global hook")
+    if call.dry_run:
+        return
+    if (done := checkout.run(call.home, installer, "install")).status:
+        raise ControlError(
+            "script_failed",
+            f"kimi's global turn-end hook could not be installed safely: {done.complaint}",
+            next_step="put that right, or choose another --harness",
+        )
+    call.changed("installed kimi's global turn-end hook")
+
+
+def _install_grok_hook() -> None:
+    tokens = wired_files.token_folder("grok")
+    tokens.parent.mkdir(parents=True, exist_ok=True)
+    for name, text in hook_sources.grok(tokens).items():
+        if not os.path.lexists(tokens.with_name(name)):  # firstmate's own does the same job
+            files.write_private(tokens.with_name(name), text)
 
 
 def _register_token(call: Call, harness: str) -> None:

@@ -151,6 +151,21 @@ def test_it_can_stop_relaunch_and_tear_down_what_we_launched(sandbox, firstmate)
     assert not last.alive
 
 
+def test_its_kimi_hook_accepts_our_token(sandbox, firstmate):
+    task, _ = firstmate.spawn("kimi")
+    kimi, worktree = sandbox.root / "user/.kimi-code", firstmate.record(task)["worktree"]
+    kimi.mkdir()
+    (kimi / "config.toml").write_text("")
+    sandbox.install_agent("kimi")
+    sandbox.behave(screen="Welcome to Kimi Code!")
+    sandbox.ok("fm-control", task, "relaunch", "--harness", "kimi")
+    event = json.dumps({"hook_event_name": "Stop", "cwd": worktree})
+    sandbox.ok("sh", "-c", 'echo "$0" | bash "$1"', event, kimi / "fm-turn-end.sh")
+    assert f"{task}.turn-ended" in firstmate.state_of(task)
+    sandbox.ok("fm-teardown", task)
+    assert not list((kimi / "fm-turn-end.d").iterdir())
+
+
 def test_its_locks_and_ours_exclude_each_other_in_a_race(sandbox, firstmate):
     lock, counter = firstmate.home / "state/.meta-race.lock", sandbox.root / "counter"
     counter.write_text("0")

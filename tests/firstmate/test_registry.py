@@ -57,6 +57,7 @@ def test_a_damaged_line_is_an_error_or_an_entry_with_an_absolute_home(at, length
 @pytest.mark.parametrize(
     ("second", "fault"),
     [
+        (line("b").replace(" ", "\u00a0", 1), "plain spaces"),
         ("- b", "not a secondmate's entry"),
         (line("a", home="/other"), "listed twice"),
         (line("b", home="/home-a"), "overlap"),

@@ -53,6 +53,9 @@ def test_it_follows_its_pin_else_its_record_and_its_charter_is_never_edited(sand
     supervisor.refuses(
         mate.agent, *relaunch, "--harness", "muse", saying="not verified to run a secondmate task"
     )
+    instructions = supervisor.write("AGENTS.md")
+    supervisor.refuses(mate.agent, *relaunch, saying="it lacks AGENTS.md")
+    instructions.unlink()
     supervisor.write("config/crew-harness", "codex\n")
     assert "harness=claude from=claude model=opus " in sandbox.ok(*relaunch, "--note", "go on").stdout
     start = sandbox.agent("a.b").start
@@ -107,9 +110,13 @@ def test_retirement_keeps_the_data_and_drops_exactly_its_registry_line(sandbox, 
 def test_unlanded_work_in_the_home_refuses_and_is_kept_when_forced(sandbox, supervisor, mate):
     (mate.home / "README").write_text("an edit\n")
     supervisor.refuses(mate.agent, *RETIRE, saying="uncommitted:  M README")
-    sandbox.git(mate.clone, "commit", "-qm", "Unpushed", "--allow-empty")
+    (mate.clone / "README").write_text("a fix\n")
+    sandbox.git(mate.clone, "commit", "-qam", "Unpushed")
     supervisor.refuses(mate.agent, *RETIRE, saying=f"{mate.clone}: unpushed commits")
+    for name in (".git/HEAD", "work"):
+        supervisor.write(mate.home / "projects/damaged" / name, "unreadable to git")
     kept = Path(sandbox.ok(*FORCED, "--json").json["kept"])
+    assert (kept / "projects/damaged/files/work").exists()
     assert sandbox.git(kept / "projects/app/files", "log", "-1", "--format=%s") == "Unpushed"
     assert (kept / "checkout/files/README").read_text() == "an edit\n"
 
@@ -171,7 +178,7 @@ def test_process_events_are_swept_or_put_back(sandbox, supervisor, mate):
     assert calls.read_text().endswith("\nsweep-home\n")
 
 
-def test_a_leased_home_survives_a_failed_return_and_goes_back_empty(sandbox, supervisor, mate):
+def test_a_leased_home_survives_a_failed_return_and_a_kill_and_goes_back_empty(sandbox, supervisor, mate):
     sandbox.ok("fm-control", "a.b", "exit")
     sandbox.ok("tmux", "kill-server")
     lease = sandbox.ok("treehouse", "get", "--lease", "--lease-holder=a.b", cwd=sandbox.project)
@@ -188,8 +195,12 @@ def test_a_leased_home_survives_a_failed_return_and_goes_back_empty(sandbox, sup
     failed = sandbox.run(*RETIRE, env={"PATH": f"{broken.parent}:{sandbox.env['PATH']}"})
     assert "treehouse return failed" in failed.stderr
     assert (slot / "data/charter.md").exists()
+    broken.write_text("#!/bin/sh\nkill -9 $PPID\n")
+    assert sandbox.run(*RETIRE, env={"PATH": f"{broken.parent}:{sandbox.env['PATH']}"}).status == -9
     sandbox.ok(*RETIRE)
     assert sandbox.git(slot, "status", "--porcelain", "--ignored") == ""
+    assert not list(slot.parent.glob(".fm-retired-*"))
+    assert (supervisor.data / "a.b/retired/1/data/charter.md").exists()
     assert (supervisor.data / "a.b/retired/1/scratch").read_text() == "private"
 
 

@@ -85,6 +85,8 @@ def test_whatever_cannot_be_wired_is_refused_before_the_stop(sandbox, supervisor
     ]:
         sandbox.install_agent(harness)
         supervisor.refuses(agent, *RELAUNCH, "--harness", harness, saying=saying)
+    supervisor.script("fm-kimi-turnend-hook.sh", "exit 1")
+    supervisor.refuses(agent, *RELAUNCH, "--harness", "kimi", saying="could not be installed safely")
     supervisor.script("fm-operational-input.sh", "exit 1")
     supervisor.refuses(agent, *RELAUNCH, saying="could not encode the brief")
     supervisor.write("data/t/brief.md", "Delivery contract: mode=no-mistakes\n")
