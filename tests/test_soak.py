@@ -36,7 +36,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
     ("sabotage", "invariants"),
     [
         ("ownership", "decoy|rerun"),  # a decoy is hit, or a command takes it for the task's and gets stuck
-        ("lock", "agents|rerun|work|records"),  # whichever the first bad race breaks
+        ("lock --only race", "agents|records|rerun|work"),  # whichever the first bad race breaks
         ("rescue", "work"),
     ],
 )

@@ -12,7 +12,7 @@ from pathlib import Path
 from lab.soak.commands import Runner
 from lab.soak.invariants import Breach
 from lab.soak.log import Log
-from lab.soak.rounds import Round
+from lab.soak.rounds import STEPS, Round
 from lab.soak.sabotage import SABOTAGES
 from lab.soak.stages import STAGES
 
@@ -30,12 +30,17 @@ def main(argv: list[str]) -> int:
         runners = [stack.enter_context(Runner(options.sabotage)) for _ in range(options.workers)]
         try:
             while (left := options.operations - log.operations) > 0:
-                with Round(options.backends, options.tasks, log) as this_round:
+                with Round(options.backends, options.tasks, options.steps or list(STEPS), log) as this_round:
                     this_round.play(runners, options.seed, min(left, options.round))
         except Breach as breach:
             print(log.summary(), log.story(breach.task), sep="\n")
             print(f"BROKEN ({breach.invariant}) with seed {options.seed}: {breach}")
             return BROKEN
+        except BaseException:
+            print(
+                log.summary(), log.story(None), f"the soak itself stopped, with seed {options.seed}", sep="\n"
+            )
+            raise
     print(log.summary())
     print(f"{log.operations} operations with seed {options.seed}: no invariant was broken")
     return 0
@@ -46,9 +51,17 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--operations", type=int, default=500, help="commands and faults (default: 500)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     parser.add_argument("--backend", dest="backends", action="append", choices=STAGES, help="default: both")
-    parser.add_argument("--workers", type=int, default=8, help="steps under way at once (default: 8)")
-    parser.add_argument("--tasks", type=int, default=6, help="task ids on each backend (default: 6)")
+    parser.add_argument("--workers", type=int, default=12, help="steps under way at once (default: 12)")
+    parser.add_argument("--tasks", type=int, default=8, help="task ids on each backend (default: 8)")
     parser.add_argument("--round", type=int, default=1000, help="operations in one sandbox (default: 1000)")
+    parser.add_argument(
+        "--only",
+        dest="steps",
+        action="append",
+        choices=STEPS,
+        metavar="STEP",
+        help="take only these: %(choices)s",
+    )
     parser.add_argument("--sabotage", choices=SABOTAGES, help="take this safeguard out of the commands")
     parser.add_argument("--log", type=Path, metavar="FILE", help="write every step here")
     options = parser.parse_args(argv)

@@ -33,6 +33,7 @@ class Command(NamedTuple):
     task: str
     verb: str  # with its flags, such as "teardown --force"
     arguments: Sequence[str] = ()
+    delay: float = 0  # seconds before it begins
     kill_after: float | None = None  # seconds
     kill_at: int | None = None  # just before this effect, counted from 1
 
@@ -87,7 +88,7 @@ class Runner:
 def _import_everything() -> None:
     for name in _PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-            if not module.name.startswith("controlplane.testing"):
+            if not module.name.startswith(("controlplane.fleet.", "controlplane.testing")):
                 importlib.import_module(module.name)
     for name in _LIBRARIES:
         importlib.import_module(name)
@@ -178,6 +179,7 @@ def _become(command: Command, env: Mapping[str, str], streams: Sequence[IO[bytes
     os.environ.update(env)
     tempfile.tempdir = None
     sys.argv = command.argv
+    time.sleep(command.delay)
     if command.kill_after:
         # Unhandled, SIGALRM ends a process as SIGKILL does, and the kernel picks the instant.
         signal.setitimer(signal.ITIMER_REAL, command.kill_after)

@@ -16,7 +16,7 @@ SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive
 
 def finish(world: World, runner: Runner, slot: Slot, command: Command) -> None:
     """Run it undisturbed. It must do its job, or refuse for a reason that we can see to be true."""
-    command = command._replace(kill_after=None, kill_at=None)
+    command = command._replace(delay=0, kill_after=None, kill_at=None)
     with slot.turn.alone():
         while True:
             with slot.stage.steady:

@@ -14,7 +14,7 @@ from lab.soak import faults, reruns
 from lab.soak.commands import Command, Runner
 from lab.soak.faults import FAULTS, Scene
 from lab.soak.log import Log
-from lab.soak.world import World
+from lab.soak.world import Slot, World
 
 
 class Verb(NamedTuple):
@@ -36,11 +36,12 @@ VERBS = {
 }
 _RACE, _RACE_WEIGHT = "race", 4
 _WEIGHTS = {name: verb.weight for name, verb in VERBS.items()}
-_STEPS = {**_WEIGHTS, **{name: weight for name, (_, weight) in FAULTS.items()}, _RACE: _RACE_WEIGHT}
+STEPS = {**_WEIGHTS, **{name: weight for name, (_, weight) in FAULTS.items()}, _RACE: _RACE_WEIGHT}
 
 
 class Round:
-    def __init__(self, backends: Sequence[str], tasks: int, log: Log) -> None:
+    def __init__(self, backends: Sequence[str], tasks: int, steps: Sequence[str], log: Log) -> None:
+        self._steps = {name: STEPS[name] for name in steps}
         self._world = World(Sandbox(), backends, tasks, log)
         self._lock = threading.Lock()
         self._next = self._end = log.operations
@@ -87,14 +88,17 @@ class Round:
             if self._next >= self._end:
                 return None
             dice = random.Random(f"{seed} {self._next}")
-            step = _weighted(dice, _STEPS)
+            step = _weighted(dice, self._steps)
             operations = min(3 if step == _RACE else 1, self._end - self._next)
             self._next += operations
-        stage = dice.choice(self._world.stages)
-        slots = [slot for slot in self._world.slots if slot.stage is stage]
+        stage, slots = dice.choice(self._world.stages), self._world.slots
         # Most steps look for an idle task, or nearly all that they would meet is its lock.
-        fussy = 2 if dice.random() < 0.7 else 1
-        slot = min(dice.sample(slots, len(slots)), key=lambda slot: slot.turn.crowd[:fussy])
+        wants_idle = dice.random() < 0.75
+
+        def drawbacks(slot: Slot) -> tuple[bool, ...]:
+            return slot.turn.is_reserved, wants_idle and slot.turn.is_shared, slot.stage is not stage
+
+        slot = min(dice.sample(slots, len(slots)), key=drawbacks)
         return Scene(self._world, runner, slot, dice), step, operations
 
     def _take(self, scene: Scene, step: str, operations: int) -> None:
@@ -106,6 +110,7 @@ class Round:
         elif step == _RACE:
             if dice.random() < 0.5:
                 self._fault(scene, "close pane")  # so that each may open one of its own
+            world.log.step(world.log.now(), slot.task, _RACE, "started")
             rivals = [dice.choice(["relaunch", _weighted(dice, _WEIGHTS)]) for _ in range(operations - 1)]
             self._command(scene, ["relaunch", *rivals])
         else:
@@ -122,6 +127,7 @@ class Round:
     def _command(self, scene: Scene, verbs: Sequence[str]) -> None:
         world, runner, slot, dice = scene
         commands = [_perhaps_doomed(world.command(slot, verb), dice) for verb in verbs]
+        commands[1:] = [each._replace(delay=dice.choice([0, dice.uniform(0, 0.3)])) for each in commands[1:]]
         cut_short = self._run(scene, commands)
         # A person does not always go on with the same command.
         if cut_short and dice.random() < 0.4:

@@ -16,8 +16,8 @@ from lab.soak.log import Log
 from lab.soak.stages import STAGES, Stage
 from lab.soak.work import Work
 
-# On a busy machine a slow answer must not pass for a command that cannot finish.
-_PATIENCE = {f"FM_CONTROL_{name}_WAIT": "20" for name in ("RUNTIME", "SETTLE")}
+# Long enough for a busy machine, where a slow answer must not pass for a command that cannot finish.
+_PATIENCE = {f"FM_CONTROL_{name}_WAIT": "20" for name in ("LAUNCH", "RUNTIME", "SETTLE")}
 
 
 class Gate:
@@ -29,9 +29,13 @@ class Gate:
         self._changed = threading.Condition()
 
     @property
-    def crowd(self) -> tuple[bool, bool]:
-        """Whether anyone has it alone or waits for that, and whether anyone shares it."""
-        return self._reserved.locked(), bool(self._holders)
+    def is_reserved(self) -> bool:
+        """Whether anyone has it alone, or waits for that."""
+        return self._reserved.locked()
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self._holders)
 
     @contextlib.contextmanager
     def shared(self) -> Iterator[None]:
@@ -124,6 +128,13 @@ class World:
         for command, ending in zip(commands, endings, strict=True):
             if ending.code in ("hung", "crashed"):
                 raise Breach("rerun", command.task, f"{command.verb} {ending.code}: {ending.said}")
+            # No fault touches these files while a command runs, so only another command can have.
+            if ending.code == "io_error" and str(home / "state") in (
+                cause := ending.reply["error"]["message"]
+            ):
+                raise Breach(
+                    "records", command.task, f"{command.verb} lost a file to another command: {cause}"
+                )
         return endings
 
     def check(self) -> None:
