@@ -62,7 +62,7 @@ def _processes(survey: Survey, known: set[str]) -> Iterator[Finding]:
         if survey.is_busy(task) or (task in known and seen is None):
             continue
         ours = subject and subject.tag and subject.tag.instance
-        family = census.family(seen.agents) if seen else []
+        family = census.family([*seen.agents, *seen.others]) if seen else []
         own = [each for each in processes if (tag := census.tag_of(each)) and tag.instance == ours]
         if own and seen and not seen.agents:
             names = ", ".join(map(str, census.topmost(own)))

@@ -12,7 +12,7 @@ from controlplane.endpoints.observe import observe, root_of
 from controlplane.endpoints.resolve import prove
 from controlplane.endpoints.subject import Sighting, Subject
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND, validate
-from controlplane.errors import ControlError, Unproven
+from controlplane.errors import ControlError, Unproven, as_control_error
 from controlplane.fleet.entries import Entry
 from controlplane.fleet.survey import Server, Survey
 from controlplane.hookspecs import Pane, Snapshot
@@ -55,8 +55,8 @@ def propose(survey: Survey, entry: Entry) -> Record:
         return _with_endpoint(
             survey, entry.task, agent, draft.changed({"fm_format": FORMAT, ABANDONED: None})
         )
-    except ControlError as error:
-        raise Unproven(error.message) from None
+    except (ControlError, OSError) as error:
+        raise Unproven(as_control_error(error).message) from None
 
 
 def carry_out(survey: Survey, entry: Entry) -> Path:

@@ -68,7 +68,8 @@ class Pool:
         self._context, self._verb, self._pid = context, verb, os.getpid()
 
     def __enter__(self) -> Pool:
-        for module in (f"controlplane.verbs.{self._verb}", "controlplane.handoff", "filelock"):
+        files = ["controlplane.worktrees.workspace"] if self._verb == "teardown" else []
+        for module in (f"controlplane.verbs.{self._verb}", "filelock", *files):
             importlib.import_module(module)
         # Two processes must not share a connection to a runtime, or a buffer that is half written.
         self._context.release()

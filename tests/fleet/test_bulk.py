@@ -142,8 +142,13 @@ def test_teardown_asks_and_spares_an_agent_that_was_started_while_it_asked(sandb
     assert sandbox.agent("b").untouched
 
 
-def test_recover_brings_back_what_was_meant_to_run(sandbox, tmux, rows):
-    agents = [sandbox.spawn(task) for task in ("a", "b", "legacy", "parked")]
+def test_recover_brings_back_what_was_meant_to_run(sandbox, tmux, rows, configure):
+    configure(
+        '[harnesses.helper]\nprograms = ["helper"]\n'
+        'new_conversation = ["--new", "{conversation}"]\nresume = ["--resume", "{conversation}"]\n'
+    )
+    sandbox.install_agent("helper")
+    agents = [sandbox.spawn(task, "--harness", "helper") for task in ("a", "b", "legacy", "parked")]
     sandbox.make_legacy("legacy", bound=True)
     sandbox.ok("fm-control", "parked", "exit")
     tmux.stop(sandbox.record("a"))
@@ -153,6 +158,7 @@ def test_recover_brings_back_what_was_meant_to_run(sandbox, tmux, rows):
 
     assert outcomes(result) == {"a": "done", "b": "done", "legacy": "done", "parked": "skipped"}
     assert [task for task, row in rows().items() if row["agent"] == "alive"] == ["a", "b", "legacy"]
-    assert result.json["fresh"] == ["a", "b", "legacy"]  # the stand-in keeps no conversation
+    assert result.json["fresh"] == ["legacy"]
+    assert sandbox.agent("a").start["argv"][1:3] == ["--resume", agents[0].start["argv"][2]]
     assert sandbox.ok("fm-fleet", "recover").stdout.endswith("recover: 4 skipped\n")
     assert sandbox.agent("a").untouched

@@ -87,10 +87,9 @@ def test_a_hung_runtime_is_no_lost_pane_and_its_agent_no_duplicate(sandbox, tmux
 
 @pytest.mark.parametrize("way", ["symlink", "relative path"])
 def test_a_second_agent_is_found_and_lookalikes_are_not(sandbox, tmux, doctor, start, way):
-    sandbox.behave(tools=["exec codex"])
     sandbox.spawn("a")
+    tmux.type(sandbox.record("a")["tmux_pane_id"], "!exec codex\r")  # the agent's own helper
     sandbox.eventually(lambda: len(sandbox.agents()) == 2)
-    sandbox.behave()
     worktree = sandbox.worktree("a")
     (worktree / "codex").write_text("notes\n")
     os.mkfifo(worktree / "pipe")

@@ -77,6 +77,15 @@ def test_an_agent_that_ends_in_mid_scan_is_not_called_alive(sandbox, tmux, scan)
     ]
 
 
+def test_a_pid_that_passes_to_another_process_is_not_the_agent(sandbox, tmux):
+    agent = sandbox.spawn("a")
+    survey = Survey(Context(Home.at(sandbox.home)))
+    # No system reuses a pid on request, so the process that was seen is given an earlier start.
+    survey.census.table.get(agent.pid).pin = f"{agent.pid}:0:0"
+    (row,) = report(survey)["tasks"]
+    assert (row["agent"], row["pid"], row["diagnostic"]["code"]) == ("unknown", None, "identity_changed")
+
+
 def test_missing_invalid_and_unreadable_are_three_answers(sandbox, idle_record, without_privilege):
     idle_record("invalid").write_bytes(b"window=\xff\n")
     idle_record("unreadable").chmod(0)
