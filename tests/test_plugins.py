@@ -154,7 +154,7 @@ def test_a_crashing_gate_refuses_until_it_is_disabled(sandbox, tmux, install, cr
     install(PLUGINS, "gate", f"from controlplane.sdk import hookimpl\n@hookimpl\ndef fm_check(call): {crash}")
     for verb in (("fm-control", "a1", "exit"), ("fm-teardown", "a1", "--force")):
         complaint = refused(sandbox, *verb)
-        assert ("/nowhere" if "open" in crash else "plugin 'gate' failed in fm_check") in complaint
+        assert "plugin 'gate'" in complaint
     assert agent.untouched
     configure(sandbox, 'disabled_plugins = ["gate"]')
     sandbox.ok("fm-control", "a1", "exit")

@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 import psutil
 
@@ -26,6 +27,7 @@ class ScreenBackend(sdk.Backend):
     contract = 1
     capabilities = frozenset(Capability) - {Capability.WORKTREE}
     endpoint_keys = ("screen_session", "screen_pane")
+    setting_types = MappingProxyType({"socket_dir": str})
 
     def runtime_version(self) -> str | None:
         try:
@@ -53,7 +55,7 @@ class ScreenBackend(sdk.Backend):
 
     def server_for(self, record: Record) -> str:
         chosen = self.settings.get("socket_dir", os.environ.get("SCREENDIR") or "~/.screen")
-        folder = record.exact("screen_dir") or os.path.expanduser(str(chosen))
+        folder = record.exact("screen_dir") or os.path.expanduser(chosen)
         if not os.path.isabs(folder):
             raise sdk.ControlError("bad_config", f"screen's socket_dir must be an absolute path: {folder!r}")
         return folder
