@@ -8,14 +8,14 @@ import sys
 from collections.abc import Sequence
 
 from lab.containment import run_contained
-from lab.setup import CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, Lab, errors_reported, say
+from lab.setup import AGENT_PROGRAMS, CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, Lab, errors_reported, say
 
 #: Each command, what it does, and the programs that it needs.
 COMMANDS = {
     "setup": ("get everything that the other commands need", TEST_PROGRAMS),
     "demo": ("play a task's life on private tmux and zellij servers", DEMO_PROGRAMS),
     "test": ("run the tests; arguments go to pytest", TEST_PROGRAMS),
-    "agents": ("try the real agent programs that are installed", DEMO_PROGRAMS),
+    "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
     "soak": ("run random verbs under faults", DEMO_PROGRAMS),
 }

@@ -21,8 +21,9 @@ EXAMPLE = CHECKOUT / "docs/examples/fm-backend-screen"
 
 #: Programs, and the conda-forge package of each.
 DEMO_PROGRAMS = {"tmux": "tmux", "zellij": "zellij"}
+AGENT_PROGRAMS = {**DEMO_PROGRAMS, "node": "nodejs", "npm": "nodejs"}
 TEST_PROGRAMS = {
-    **DEMO_PROGRAMS,
+    **AGENT_PROGRAMS,
     **{name: name for name in ("fish", "jq", "screen", "zsh")},
     **dict.fromkeys(("ssh", "ssh-keygen", "sshd"), "openssh"),
 }
