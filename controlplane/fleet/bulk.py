@@ -94,7 +94,7 @@ class _Batch:
         self.results.append(result)
         if "json" not in self._arguments:
             terminal.show_progress("")
-            terminal.write_lines(sys.stderr if result["outcome"] == "failed" else sys.stdout, told(result))
+            announce(result)
 
     def _start(self, pool: Pool, task: str) -> None:
         try:
@@ -131,19 +131,23 @@ def require_consent(plan: Sequence[str], count: int) -> None:
         raise ControlError("declined", "the teardown was not confirmed")
 
 
+def announce(result: Mapping[str, Any]) -> None:
+    terminal.write_lines(sys.stderr if result.get("error") else sys.stdout, told(result))
+    terminal.write_lines(sys.stderr, [f"{name_of(result)}: {line}" for line in result.get("messages") or ()])
+
+
 def told(result: Mapping[str, Any]) -> list[str]:
     """One task's result, for a person."""
     name, error = name_of(result), result.get("error")
-    said = [f"{name}: {message}" for message in result.get("messages") or ()]
     if isinstance(error, dict):
         changes = "; ".join(map(str, result.get("changes") or ()))
         more = [*(error.get("details") or ()), changes and f"Done before it stopped: {changes}."]
         more.append(error.get("next") and f"Next: {error['next']}")
-        return [*said, f"failed {name}: {error.get('message')}", *(f"  {line}" for line in more if line)]
+        return [f"failed {name}: {error.get('message')}", *(f"  {line}" for line in more if line)]
     if result.get("outcome") != "done":
         return [f"{str(result.get('outcome')).replace('_', ' ')} {name}: {result.get('reason')}"]
     host = f"{result['host']}: " if "host" in result else ""
-    return [*(f"{host}{line}" for line in result.get("lines") or ()), *said]
+    return [f"{host}{line}" for line in result.get("lines") or ()]
 
 
 def summary(results: Sequence[Mapping[str, Any]]) -> dict[str, int]:

@@ -46,8 +46,9 @@ def run(context: Context, parser: Parser, arguments: argparse.Namespace) -> Outc
     if "results" in data:
         data["summary"] = bulk.summary(data["results"])
         data["fresh"] = bulk.started_fresh(data["results"])
-    each = [] if "results" not in data else [line for result in data["results"] for line in bulk.told(result)]
-    return Outcome([*each, *wording(data, arguments)], data, _exit_code(data))
+        for result in () if "json" in arguments else data["results"]:
+            bulk.announce(result)
+    return Outcome(wording(data, arguments), data, _exit_code(data))
 
 
 def _on_each(hosts: Sequence[Host], work: Callable[[Host], T]) -> dict[str, T | ControlError]:

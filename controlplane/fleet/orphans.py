@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from controlplane.endpoints.observe import root_of
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, as_control_error
+from controlplane.fleet.entries import Diagnostic
 from controlplane.fleet.findings import AUTOMATIC, Finding, about_journal, control, kill, named
 from controlplane.fleet.plugins import describe_plugins
 from controlplane.fleet.survey import Server, Survey
@@ -40,12 +41,20 @@ def about_home(survey: Survey) -> Iterator[Finding]:
             yield from about_journal(task, journal, has_record=False)
     known = {*home.tasks(), *(entry.task for entry in survey.entries), *halfway}
     claims = ownership.claims(home)
-    yield from _processes(survey, known)
-    yield from _endpoints(survey, known)
-    yield from _worktrees(survey, known, claims)
-    yield from _shared_worktrees(claims)
-    yield from _locks(home, names)
-    yield from _plugins(survey)
+    for check in (
+        _processes(survey, known),
+        _endpoints(survey, known),
+        _worktrees(survey, known, claims),
+        _shared_worktrees(claims),
+        _locks(home, names),
+        _plugins(survey),
+    ):
+        try:
+            yield from check
+        except (ControlError, OSError) as error:
+            path, number = getattr(error, "filename", None), getattr(error, "errno", None)
+            cause = as_control_error(error).message
+            survey.gaps.append(Diagnostic("scan_incomplete", None, cause, path and str(path), number))
 
 
 def _any_journal(home: Home, task: str) -> Journal | None:

@@ -17,7 +17,8 @@ from controlplane.store.config import seconds
 #: The name that stands for this machine.
 HERE = "."
 _COMMANDS = ("fm-control", "fm-fleet", "fm-spawn", "fm-teardown")
-_OUR_STATUSES = (0, 1, 2, 3, 130)
+# Any other status is that of ssh, of a shell, or of a death by signal.
+_OUR_STATUSES = (*range(126), 130)
 _NOT_RUN = (126, 127)
 _LOOK_WAIT, _CHANGE_WAIT = 60, 3600
 _NOTICE_SILENCE = ("-o", "ServerAliveInterval=15")

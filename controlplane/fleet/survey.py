@@ -50,9 +50,14 @@ class Survey:
         self._listed = list_entries(context, context.home.tasks() if tasks is None else tasks)
         for entry in self._listed:
             read_entry(context, entry)
-        named = (Server.of(entry.subject) for entry in self._listed)
-        self.snapshots = in_parallel(Server.look, [*filter(None, named), *also])
+        named = [server for entry in self._listed if (server := Server.of(entry.subject))]
+        self.snapshots = in_parallel(Server.look, [*named, *also])
         self.census = context.census()
+        #: What could not be seen, and is no one task's.
+        self.gaps = [Diagnostic("scan_incomplete", None, gap) for gap in self.census.gaps]
+        for server, snapshot in self.snapshots.items():
+            if isinstance(snapshot, RuntimeUnknown) and server not in named:
+                self.gaps.append(Diagnostic(snapshot.code, None, snapshot.message))
         self.seen: dict[str, Observation] = {}
         for entry in self._listed:
             recheck(entry)
@@ -105,8 +110,7 @@ class Survey:
     @property
     def diagnostics(self) -> list[Diagnostic]:
         """All that could not be seen. The survey is complete if there is nothing."""
-        gaps = [Diagnostic("scan_incomplete", None, gap) for gap in self.census.gaps]
-        return [*filter(None, map(self.diagnostic_of, self._listed)), *gaps]
+        return [*filter(None, map(self.diagnostic_of, self._listed)), *self.gaps]
 
 
 def in_parallel(work: Callable[[K], T], keys: Iterable[K], *, most: int = 64) -> dict[K, T]:

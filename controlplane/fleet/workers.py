@@ -20,6 +20,7 @@ from controlplane.programs import REPLY_LIMIT
 from controlplane.verbs import perform
 
 Result = dict[str, Any]
+_CONNECTION_LOST = 255  # the status of ssh, which a plugin that delegates a verb passes on
 
 
 class Worker:
@@ -120,7 +121,8 @@ def _work(
             signal.signal(signal.SIGINT, signal.default_int_handler)
             done = perform(context, verb, task, **options)
             if done.exit_code:
-                raise ControlError("delegate_failed", f"the program that took over exited {done.exit_code}")
+                code = "outcome_unknown" if done.exit_code == _CONNECTION_LOST else "delegate_failed"
+                raise ControlError(code, f"the program that took over exited {done.exit_code}")
             result = result_of(task, "done", lines=list(done.lines), data=done.data)
         except BaseException as error:
             result = result_of(task, "failed", error=as_control_error(error))

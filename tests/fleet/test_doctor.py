@@ -193,6 +193,15 @@ def test_an_unreadable_record_is_found(sandbox, idle_record, without_privilege):
     assert finding["code"] == "record_unreadable"
 
 
+def test_a_folder_that_cannot_be_listed_costs_one_check(sandbox, idle_record, without_privilege):
+    idle_record("a")
+    (sandbox.home / "worktrees").mkdir(mode=0)
+    report = sandbox.run(*without_privilege, "fm-fleet", "doctor", "--json").json
+    assert "endpoint_gone" in [finding["code"] for finding in report["findings"]]
+    assert not report["complete"]
+    assert [each["path"] for each in report["diagnostics"]] == [str(sandbox.home / "worktrees")]
+
+
 def test_an_absurd_pid_is_a_finding(sandbox, tmux, doctor, rows):
     agent = sandbox.spawn("a")
     sandbox.edit_record("a", fm_agent="9" * 5000 + ":1:x")
