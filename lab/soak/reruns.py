@@ -79,7 +79,9 @@ def _is_done(slot: Slot, command: Command) -> bool:
 
 def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
     exists, verb = slot.record is not None, command.verb
-    half_removed = exists and verb == "relaunch" and slot.teardown_was_cut_short
+    # A spawn that fails takes its worktree away as a teardown does.
+    undoing = any(each.name == "spawn" for each in slot.unfinished)
+    half_removed = exists and verb == "relaunch" and (slot.teardown_was_cut_short or undoing)
     return {
         # Only a spawn or a teardown has to deal with the worktree of a spawn that never wrote its record.
         "no_task": not exists
