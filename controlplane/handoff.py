@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import signal
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from controlplane.endpoints.subject import own_tag
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.outcome import Outcome
 from controlplane.paths import canonical, inside
-from controlplane.processes.table import Process, own_lineage
+from controlplane.processes.table import Process, find_pinned, own_lineage
 from controlplane.task import Task
 
 
@@ -53,7 +54,12 @@ def run_detached(task: Task, verb: Callable[[], Outcome]) -> Outcome:
         os._exit(0)
     os.close(writing)
     os.waitpid(go_between, 0)
+    task.changed("handed the verb to a detached worker")
     with open(reading, "rb") as pipe:
+        worker = find_pinned(pipe.readline().decode().strip())
+        if worker and not _is_under_an_agent(task):
+            # A person's Ctrl+C is meant for the work. An agent's may be the effect of its own stop.
+            signal.signal(signal.SIGINT, lambda *_: worker.signal(signal.SIGINT))
         line = pipe.readline()
     if not line.endswith(b"\n"):
         raise ControlError(
@@ -68,6 +74,11 @@ def run_detached(task: Task, verb: Callable[[], Outcome]) -> Outcome:
     raise (Refusal if result["refusal"] else ControlError)(**result["error"])
 
 
+def _is_under_an_agent(task: Task) -> bool:
+    context = task.context
+    return bool(context.callers_tag) or any(map(context.harnesses.matcher.match, own_lineage()[1:]))
+
+
 def _work(task: Task, verb: Callable[[], Outcome], pipe: int, callers: list[str]) -> NoReturn:
     context = task.context
     context.callers = callers
@@ -75,6 +86,7 @@ def _work(task: Task, verb: Callable[[], Outcome], pipe: int, callers: list[str]
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         try:
+            os.write(pipe, f"{own_lineage()[0].pin}\n".encode())
             outcome = verb()
             result, summary = {"outcome": outcome._asdict()}, " ".join(outcome.lines[:1])
         except BaseException as error:

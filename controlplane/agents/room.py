@@ -8,7 +8,9 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import Place, close_pane, open_pane, place_of, require_known
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
+from controlplane.processes.shells import runs_a_script
 from controlplane.task import Task
+from controlplane.waiting import wait_for
 
 
 def require_room(task: Task, seen: Observation) -> None:
@@ -29,7 +31,7 @@ def wake_runtime(task: Task, seen: Observation) -> Observation:
     if seen.server_running:
         return seen
     task.stage("runtime")
-    task.backend.start(task.server, task.record)
+    start_if_stopped(task)
     seen = task.observe()
     require_room(task, seen)
     return seen
@@ -38,20 +40,28 @@ def wake_runtime(task: Task, seen: Observation) -> Observation:
 def start_if_stopped(task: Task) -> bool:
     if stopped := not task.backend.snapshot(task.server).running:
         task.backend.start(task.server, task.record)
+        if task.backend.snapshot(task.server).running:
+            task.changed(f"started {task.backend.name}")
     return stopped
+
+
+def require_no_agent(task: Task) -> None:
+    """Refuse if any agent at all works in the worktree: a runtime that starts may bring old ones back."""
+    seen = task.observe()
+    require_no_other_agent(task.subject, seen._replace(others=[*seen.agents, *seen.others]))
 
 
 def place_for_launch(task: Task, seen: Observation) -> Place:
     """The task's pane, or a new one if it has none. `seen` shows that its agent has stopped."""
+    if (root := seen.where.root) and runs_a_script(root) and wait_for(lambda: not root.again(), 0.2):
+        seen = task.observe()  # the pane ran a script around the agent, and has ended with it
     require_known(task, seen)
     require_no_other_agent(task.subject, seen)
     where = seen.where
     if where.pane and where.root:
         return place_of(task, where.pane, where.root, seen.census)
     if start_if_stopped(task):
-        # Even with no endpoint on record, it may have brought back an agent in this worktree.
-        seen = task.observe()
-        require_no_other_agent(task.subject, seen._replace(others=[*seen.agents, *seen.others]))
+        require_no_agent(task)
     place = open_pane(task)
     # Only now, so that the server does not end with its last pane.
     if where.husk and Capability.CLOSE in task.backend.capabilities:

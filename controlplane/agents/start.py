@@ -8,6 +8,7 @@ import time
 from controlplane.agents import leftovers
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.plan import Plan
+from controlplane.agents.room import require_no_agent
 from controlplane.agents.settling import dialog_at_start
 from controlplane.agents.shell import PaneShell
 from controlplane.endpoints.panes import Place
@@ -28,7 +29,11 @@ def launch(task: Task, plan: Plan, place: Place) -> Process:
     """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
     require_no_daemon_turn(task, plan.harness)
     shell = PaneShell(task, place.pane, place.root)
-    if not place.fresh:
+    if place.fresh:
+        # Opening the pane may have started a server whose configuration brings back old agents.
+        shell.wait_for_prompt()
+        require_no_agent(task)
+    else:
         shell.require_free(())
         shell.clear_line()
     try:
@@ -38,6 +43,7 @@ def launch(task: Task, plan: Plan, place: Place) -> Process:
         task.context.plugins.call("fm_wire_launch", call=task, launch=plan.launch)
         task.rewrite({**place.fields, **plan.fields()})
         task.publish()
+        task.changed(f"recorded harness={task.record['harness']} model={task.record['model']}")
         plan.launcher(task).write(plan.script(task))
         _run_launcher(task, plan, place.pane, shell)
         agent = leftovers.settle_launcher(task)
@@ -64,10 +70,12 @@ def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None
         return now is None or _is_up(task, harness, pane, now)
 
     if not wait_for(up_or_dead, limits.launch_wait, longest_pause=limits.poll):
+        meaning = ["it never took the terminal out of line mode; if it is not meant to, declare up = 'alive'"]
         raise ControlError(
             "launch_timeout",
-            f"no running agent could be confirmed: {agent} was not up within {limits.launch_wait:g} s",
-            details=_last_lines(task, pane),
+            f"no running agent could be confirmed: {agent.again() or agent} was not up "
+            f"within {limits.launch_wait:g} s",
+            details=[*(meaning if harness.up == "raw" else ()), *_last_lines(task, pane)],
         )
     up_at = time.monotonic()
     if (task.journal.get("typing") or {}).get("launch") == task.record.get("spawn_gen", ""):
@@ -138,6 +146,7 @@ def _died(task: Task, pane: Pane, harness: Harness) -> ControlError:
         "agent_died",
         f"no running agent could be confirmed: {harness.name} ended as soon as it had started",
         details=_last_lines(task, pane),
+        next_step="remove the cause, or choose another --harness or --model; then run this command again",
     )
 
 

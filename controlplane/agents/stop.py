@@ -11,6 +11,7 @@ from controlplane.agents.membership import callers, task_processes
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError, Refusal
 from controlplane.processes.census import Census
+from controlplane.processes.shells import runs_a_script
 from controlplane.processes.table import Process, read_process
 from controlplane.processes.terminal import Terminal
 from controlplane.store import files
@@ -129,13 +130,16 @@ def _kill(task: Task, processes: Sequence[Process]) -> None:
 
 def _agent_processes(seen: Observation) -> list[Process]:
     """Each agent, with the real program under it if it is a wrapper."""
-    census = seen.census
-    groups = {agent.group for agent in seen.agents}
-    return [
-        process
-        for process in census.family(seen.agents)
-        if process in seen.agents or (process.group in groups and census.harness_of(process))
-    ]
+    census, cores = seen.census, []
+    for agent in seen.agents:
+        job = [process for process in census.family([agent]) if process.group == agent.group]
+        real = [process for process in job[1:] if census.harness_of(process)]
+        if not real and runs_a_script(agent):
+            # Nothing says which of its programs is the real one, so none is hurried.
+            scripts = {process.pid for process in job if runs_a_script(process)}
+            real = [process for process in job if process.parent in scripts]
+        cores += [agent, *real]
+    return cores
 
 
 def _spare_the_caller(task: Task, census: Census, doomed: Sequence[Process]) -> None:

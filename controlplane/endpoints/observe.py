@@ -60,11 +60,12 @@ def observe(subject: Subject, snapshot: Snapshot | RuntimeUnknown | None, census
     else:
         where = _locate(subject, snapshot, census, agents)
 
-    on_pane = agents_on(where.root, census) if where.root else []
+    on_pane = _agents_on(where.root, subject, census) if where.root else []
     accounted = {process.pid for process in census.family(agents)}
     agents += [each for each in on_pane if each.pid not in accounted and _may_be_own(each, subject, census)]
     accounted |= {process.pid for process in (*census.family(agents), *tagged_processes(subject, census))}
-    others = [each for each in (*census.agents_in(subject.worktree), *on_pane) if each.pid not in accounted]
+    in_worktree = census.agents_in(subject.worktree, subject.record.get("harness", ""))
+    others = [each for each in (*in_worktree, *on_pane) if each.pid not in accounted]
     running = not isinstance(snapshot, Snapshot) or snapshot.running
     return Observation(where, running, census.topmost(agents), census.topmost(others), census)
 
@@ -83,10 +84,6 @@ def works_there(root: Process, worktree: str, census: Census) -> bool:
     return any(inside(process.cwd, worktree) for process in census.on_terminal(root))
 
 
-def agents_on(root: Process, census: Census) -> list[Process]:
-    return census.topmost(filter(census.harness_of, _members(root, census)))
-
-
 def tagged_processes(subject: Subject, census: Census) -> list[Process]:
     """The processes that descend from any of our launches of this task."""
     if (ours := subject.tag) is None:
@@ -99,8 +96,11 @@ def tagged_processes(subject: Subject, census: Census) -> list[Process]:
     ]
 
 
-def _members(root: Process, census: Census) -> list[Process]:
-    return census.family(each for each in census.on_terminal(root) if not census.is_shared(each))
+def _agents_on(root: Process, subject: Subject, census: Census) -> list[Process]:
+    members = census.family(each for each in census.on_terminal(root) if not census.is_shared(each))
+    return census.topmost(
+        each for each in members if census.is_agent(each, subject.record.get("harness", ""))
+    )
 
 
 def _known_agents(subject: Subject, census: Census) -> list[Process]:
@@ -177,7 +177,7 @@ def _by_label(
         if root is None:
             unseen.append(pane)
         elif works_there(root, subject.worktree, census):
-            there = agents_on(root, census)
+            there = _agents_on(root, subject, census)
             if _is_a_neighbour(subject, pane, root, snapshot, census):
                 continue
             if any(_may_be_own(agent, subject, census) for agent in there):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from controlplane.paths import inside
 from controlplane.processes.matcher import Match, Matcher
+from controlplane.processes.shells import is_interactive_shell
 from controlplane.processes.table import Process, ProcessTable
 from controlplane.processes.tag import VARIABLE, Tag
 
@@ -33,6 +34,12 @@ class Census:
         """The harness whose agent this process is."""
         match = self._match(process)
         return match.harness if match and not match.is_daemon else None
+
+    def is_agent(self, process: Process, recorded: str = "") -> bool:
+        """`recorded` is a record's `harness=`, which for a raw command is all that is known of its program."""
+        if self.harness_of(process):
+            return True
+        return self._matcher.runs_undeclared(process, recorded) and not is_interactive_shell(process)
 
     def tag_of(self, process: Process) -> Tag | None:
         if process.pid not in self._tags:
@@ -80,12 +87,12 @@ class Census:
             for process in there
         ]
 
-    def agents_in(self, worktree: str) -> list[Process]:
+    def agents_in(self, worktree: str, recorded: str = "") -> list[Process]:
         """One process for each agent that works in the worktree, and not in another one nested there."""
         return self.topmost(
             process
             for process in self.working_in(worktree)
-            if self.harness_of(process) and not _in_nested_worktree(process.cwd or worktree, worktree)
+            if self.is_agent(process, recorded) and not _in_nested_worktree(process.cwd or worktree, worktree)
         )
 
     @cached_property

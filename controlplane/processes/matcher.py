@@ -60,6 +60,12 @@ class Matcher:
                     return Match(harness, bool(arguments) and arguments[0] in harness.daemon_commands)
         return None
 
+    def runs_undeclared(self, process: Running, name: str) -> bool:
+        """Whether `name` is no harness, and is the name of the program that the process runs."""
+        if not name or any(harness.name == name for harness in self._harnesses):
+            return False
+        return name in map(os.path.basename, _programs(process)[0])
+
 
 def _programs(process: Running) -> tuple[list[str], Sequence[str]]:
     """Each spelling of the program that the process runs, and the arguments that this program got."""

@@ -25,6 +25,10 @@ def is_interactive_shell(process: Process) -> bool:
     return True
 
 
+def runs_a_script(process: Process) -> bool:
+    return _shell_name(process) in _SHELLS and not is_interactive_shell(process)
+
+
 def has_line_editor(shell: Process) -> bool:
     """Whether the shell takes the terminal out of canonical mode while it waits for a command."""
     return _shell_name(shell) in _WITH_EDITOR

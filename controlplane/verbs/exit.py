@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.membership import require_no_other_agent
 from controlplane.agents.stop import describe_stop, stop_processes
 from controlplane.endpoints.panes import require_known
+from controlplane.errors import Refusal
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.task import Task
 from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
@@ -31,6 +33,10 @@ def run(task: Task) -> Outcome:
         after = seen
         task.journal.put(intent="stopped")
         task.context.plugins.call("fm_stopped", call=task)
+    try:
+        require_no_daemon_turn(task)
+    except Refusal as turn:
+        task.warn(f"{turn.message}; {turn.next_step}")
     for other in after.others:
         task.warn(f"another agent, {other}, works in {other.cwd}; it is not this task's and was left alone")
 

@@ -31,6 +31,8 @@ def run(task: Task) -> Outcome:
     rewrites_brief = choice.notes_in_brief and text != old_text
     if rewrites_brief:
         files.require_real_folder(choice.brief.parent)
+        if choice.brief.is_symlink():
+            task.warn(f"{choice.brief} is a link; a copy with the note takes its place")
 
     seen = first_look(task)
     previous = (task.journal.get("request") if is_rerun(task) else request_of(task))["from"]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import clear_folder
 from controlplane.agents.membership import callers, pane_jobs, require_no_other_agent, strangers_in
 from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
@@ -16,7 +17,7 @@ from controlplane.endpoints.panes import close_pane, require_known
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome, dry_run
-from controlplane.paths import canonical
+from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.store.journal import Journal
@@ -74,9 +75,12 @@ def workspace_of(task: Task) -> Workspace:
 
 def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Mapping[str, Any]:
     """Stop the task's processes, rescue its work, close its pane and release its files."""
-    os.chdir("/")  # the caller may stand in the worktree
+    if (command := seen.census.table.get(os.getpid())) and inside(command.cwd, task.subject.worktree):
+        os.chdir("/")
     task.journal.put(intent="stopped")
     after = stop_processes(task, seen, may_kill=True, also=_jobs(task, seen))
+    if not task.force:
+        require_no_daemon_turn(task)
     if workspace:
         if after is not seen:
             task.stage("recheck")

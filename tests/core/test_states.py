@@ -269,3 +269,46 @@ def test_dry_runs_list_their_steps_and_change_nothing(sandbox, tmux):
     assert sandbox.stored() == stored
     assert agent.untouched
     assert "fm/b1" not in sandbox.git(sandbox.project, "branch")
+
+
+def test_an_agent_that_the_servers_configuration_brings_back_gets_no_twin(sandbox, tmux):
+    first = sandbox.spawn("a1")
+    tmux.stop(sandbox.record("a1"))
+    sandbox.eventually(lambda: not first.alive)
+    restore = f"new-session -d -s old -n fm-a1 -c {sandbox.worktree('a1')} claude go\n"
+    (sandbox.root / "user/.tmux.conf").write_text(restore)
+    result = sandbox.run("fm-control", "a1", "relaunch")
+    sandbox.eventually(lambda: len(sandbox.agents()) == 2)
+    assert (result.status, f"pid {sandbox.agent('a1').pid} " in result.stderr) == (1, True)
+
+
+def test_an_undeclared_harness_is_not_taken_for_no_agent(sandbox, tmux):
+    worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
+    sandbox.edit_record("a1", harness="aider")
+    sandbox.install_agent("aider")
+    pane, agent = start_by_hand(tmux, "fleet", "renamed", worktree, "aider")
+    assert status(sandbox)["agent"] == "unknown"
+    for command in (["fm-teardown", "a1", "--force"], ["fm-control", "a1", "rebind", "--abandon"]):
+        assert f"pid {agent.pid} " in sandbox.run(*command).stderr
+    tmux.tmux("rename-window", "-t", pane, "fm-a1")
+    assert status(sandbox)["pid"] == agent.pid
+    assert "no verified control mechanics" in sandbox.run("fm-control", "a1", "exit").stderr
+    assert agent.untouched
+    sandbox.ok("fm-teardown", "a1")
+
+
+@pytest.mark.parametrize("script", ["claude; exec bash", "claude; true"])
+def test_a_pane_that_runs_a_script_around_its_agent(sandbox, tmux, script):
+    worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
+    tmux.open_window("fleet", "fm-a1", worktree, "bash", "-c", script)
+    [agent] = sandbox.eventually(lambda: [each for each in sandbox.agents() if each.events("ready")])
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert sandbox.agent("a1").pid != agent.pid
+
+
+def test_a_failed_relaunch_says_what_it_recorded(sandbox, tmux):
+    sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "exit")
+    sandbox.behave(die=1)
+    result = sandbox.run("fm-control", "a1", "relaunch", "--model", "typo", "--json")
+    assert "recorded harness=claude model=typo" in result.json["changes"]

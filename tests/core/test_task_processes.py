@@ -170,3 +170,26 @@ def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux):
         True,
     )
     assert agent.untouched
+
+
+def test_an_unrecognised_program_under_a_wrapper_script_is_not_hurried(sandbox, tmux):
+    real = sandbox.install_agent("core")
+    sandbox.install_program("claude", f'#!/bin/sh\n{real} "$@"\necho bye\n')
+    sandbox.behave(on_term=f"sleep 2.5; touch {sandbox.root}/saved")
+    sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "exit")
+    assert (sandbox.root / "saved").exists()
+
+
+def test_ctrl_c_reaches_a_teardown_that_was_handed_to_a_worker(sandbox, tmux):
+    sandbox.behave(ignore_term=True)
+    agent = sandbox.spawn("a1")
+    person = tmux.open_window("mine", "shell", sandbox.worktree("a1"))
+    wait_for_prompt(tmux, person)
+    tmux.type(person, "FM_CONTROL_SETTLE_WAIT=30 fm-teardown a1\r")
+    sandbox.eventually(lambda: agent.events("signal"))
+    tmux.type(person, "\x03")
+    sandbox.eventually(lambda: "error: interrupted" in tmux.screen(person))
+    assert "signalled the agent" in tmux.screen(person)
+    assert status(sandbox)["failure"]["code"] == "interrupted"
+    assert agent.alive

@@ -31,7 +31,7 @@ def undo_after(task: Task, failure: ControlError) -> None:
         failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
         failure.next_step = f"run the same command again, or fm-teardown {task.task}"
     else:
-        task.context.changes.clear()
+        task.context.changes[:] = [each for each in task.context.changes if each.startswith("rescued")]
         failure.next_step = "remove the cause, then run the same command again"
 
 
