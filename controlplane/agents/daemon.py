@@ -14,14 +14,23 @@ from controlplane.task import Task
 
 def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
     """The conversations in the task's worktree that a daemon holds open in the middle of a turn."""
-    if harness.history != "codex" or not census.serves(harness):
-        return []
     from controlplane.harnesses.history import running_codex_turn
 
-    worktree, matcher = canonical(task.record["worktree"]), task.context.harnesses.matcher
+    worktree = canonical(task.record["worktree"])
+    return sorted(filter(None, (running_codex_turn(path, worktree) for path in _held(task, census, harness))))
+
+
+def daemon_holds(task: Task, harness: Harness, conversation: str) -> bool:
+    """Whether a daemon has this conversation open. An agent that keeps away from it can then only read it."""
+    return any(conversation in path.name for path in _held(task, task.context.census(), harness))
+
+
+def _held(task: Task, census: Census, harness: Harness) -> set[Path]:
+    if harness.history != "codex" or not census.serves(harness):
+        return set()
+    matcher = task.context.harnesses.matcher
     daemons = [each for each in census.table if (match := matcher.match(each)) and match.is_daemon]
-    held = {file.path for daemon in daemons for file in daemon.detail("open_files") or ()}
-    return sorted(filter(None, (running_codex_turn(Path(path), worktree) for path in held)))
+    return {Path(file.path) for daemon in daemons for file in daemon.detail("open_files") or ()}
 
 
 def may_use_daemon(task: Task, agent: Process) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from controlplane.agents.daemon import may_use_daemon, require_no_daemon_turn
+from controlplane.agents.daemon import daemon_holds, may_use_daemon, require_no_daemon_turn
 from controlplane.agents.launcher import Launcher
 from controlplane.errors import ControlError
 from controlplane.harnesses.command import Command, build_command, require_program
@@ -125,7 +125,10 @@ def _own_conversation(task: Task, harness: Harness, nearby: Sequence[Process]) -
         return next(filter(None, values), None)
 
     try:
-        return own_conversation(task.record, harness, variable)
+        found = own_conversation(task.record, harness, variable)
+        if harness.standalone_flag and daemon_holds(task, harness, found):
+            raise NothingToResume(f"the shared {harness.name} daemon still holds its conversation")
+        return found
     except NothingToResume as cause:
         task.warn(f"nothing to resume for task {task.task}: {cause}; it starts fresh, with the whole brief")
         return None

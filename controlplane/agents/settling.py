@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from pathlib import Path
 
-from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.harness import Harness, shows
 from controlplane.hookspecs import Pane
-from controlplane.processes.table import Process, children_of
+from controlplane.processes.table import HAS_PROCFS, Process, children_of
 from controlplane.task import Task
 from controlplane.waiting import wait_for
 
 _SHORTEST_CALM = 0.06
 _CALM_WHEN_READY = 0.25
 _LONGEST_CALM = 1
+_BLANK_SECONDS = 3
 # An idle program's timers and spinners take less of a processor than this.
 _IDLE_SHARE = 0.2
 
@@ -39,12 +42,21 @@ class Calm:
         for process in processes:
             processes += [child for child in children_of(process) if child.group == process.group]
         used = sum(sum((process.detail("cpu_times") or ())[:2]) for process in processes)
-        return used, all(process.asleep for process in processes)
+        return used, all(map(_every_thread_sleeps, processes))
+
+
+def _every_thread_sleeps(process: Process) -> bool:
+    # On Linux a process has the state of its first thread; elsewhere that of its busiest.
+    if HAS_PROCFS and process.asleep:
+        with contextlib.suppress(OSError):
+            stats = Path(f"/proc/{process.pid}/task").glob("*/stat")
+            return not any(path.read_bytes().rpartition(b") ")[2][:1] in b"RD" for path in stats)
+    return process.asleep
 
 
 def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:
     """The dialog that it comes to rest at. Programs take the terminal, and even paint a box, before one."""
-    calm, dialog = Calm(agent), None
+    calm, dialog, began = Calm(agent), None, time.monotonic()
 
     def settled() -> bool:
         nonlocal dialog
@@ -54,8 +66,11 @@ def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) ->
         if (dialog := harness.dialog_on(screen)) or harness.is_working(screen):
             return True
         # The launcher cleared the screen, so a blank one means that its first paint is still to come.
-        longest = _CALM_WHEN_READY if harness.is_ready(screen) else _LONGEST_CALM
-        return bool(screen.strip()) and calm.lasted(longest)
+        if shows(harness.starting, screen) or (
+            not screen.strip() and time.monotonic() < began + _BLANK_SECONDS
+        ):
+            return False
+        return calm.lasted(_CALM_WHEN_READY if harness.is_ready(screen) else _LONGEST_CALM)
 
-    wait_for(settled, task.context.limits.settle_wait)
+    wait_for(settled, task.context.limits.settle_wait * 3, longest_pause=0.1)
     return dialog

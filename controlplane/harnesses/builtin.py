@@ -50,6 +50,7 @@ _CODEX = Harness(
     resume=["resume", "{conversation}"],
     history="codex",
     # Its box is there before the trust dialog; the footer comes after it.
+    starting=r"^› Ask Codex.*\n[─\s]*\? for shortcuts\s*\Z",
     ready=r"^  (\S.* · [/~]|.*\d% context left)",
     working=_ESC_TO_INTERRUPT,
     popup=r"^› /\S+  +\S(.*\n)+› /\S* *$",

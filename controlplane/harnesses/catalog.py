@@ -47,8 +47,7 @@ class Catalog:
 def load_catalog(context: Context) -> Catalog:
     """The built-in harnesses, then the plugins', then the home's; each may override what came before."""
     known = {harness.name: harness for harness in BUILT_IN}
-    hooked = reversed(context.plugins.call("fm_harnesses"))
-    sources = [("a plugin's fm_harnesses hook", tables) for tables in hooked]
+    sources = [(f"plugin '{name}'", tables) for name, tables in context.plugins.results("fm_harnesses")]
     if tables := context.config.get("harnesses"):
         sources.append((str(context.home.config / FILE_NAME), tables))
     for source, tables in sources:

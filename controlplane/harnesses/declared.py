@@ -34,6 +34,7 @@ _SHAPE: dict[str, object] = {
     "history": str,
     "interrupt": [str],
     "interrupt_gap": float,
+    "starting": str,
     "ready": str,
     "working": str,
     "popup": str,
@@ -141,7 +142,11 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
 def _screen_faults(harness: Harness) -> Iterator[Fault]:
     patterns = {
         "up": harness.up,
-        **{key: pattern for key in ("ready", "working", "popup") if (pattern := getattr(harness, key))},
+        **{
+            key: pattern
+            for key in ("starting", "ready", "working", "popup")
+            if (pattern := getattr(harness, key))
+        },
         **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},
         **{f"dialogs.{name}": pattern for name, pattern in harness.dialogs.items()},
     }

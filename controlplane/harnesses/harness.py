@@ -55,6 +55,8 @@ class Harness(NamedTuple):
     interrupt: Sequence[str] = ("escape",)
     interrupt_gap: float = 0.2
 
+    #: A pattern on the screen while it is still starting, so that a dialog may yet come.
+    starting: str = ""
     #: A pattern on the screen once its input box takes text.
     ready: str = ""
     #: A pattern on the screen while a turn runs.
@@ -74,7 +76,7 @@ class Harness(NamedTuple):
         return next((name for name, pattern in self.dialogs.items() if shows(pattern, screen)), None)
 
     def is_ready(self, screen: str) -> bool:
-        return shows(self.ready, screen)
+        return shows(self.ready, screen) and not shows(self.starting, screen)
 
     def is_working(self, screen: str) -> bool:
         return shows(self.working, screen)

@@ -45,7 +45,7 @@ def shared_daemon(trial: Trial) -> None:
     neighbours.endless = False
     relaunch = ("fm-control", _NEIGHBOUR, "relaunch", "--resume", "--note", "The plum note")
     eventually(lambda: not trial.sandbox.run(*relaunch).status, "it relaunches once that turn is over", 30)
-    require("Thought 0" in trial.await_turn("The plum note").body, "it resumes what the daemon saved")
+    require("The errand next door" in trial.await_turn("The plum note").body, "the agent has its brief")
 
 
 def _spawn_without_flag(trial: Trial, prompt: str, task: str) -> None:

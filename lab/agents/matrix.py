@@ -32,13 +32,14 @@ def run_matrix(installed: Path, programs: list[str], scenarios: list[str]) -> in
 
 
 def _run(program: Program, scenario: Scenario, installed: Path) -> str:
-    """What went wrong, with the last screen; or nothing."""
+    """What went wrong, with every screen; or nothing."""
     with new_trial(program, installed) as trial:
         try:
             scenario(trial)
         except (Failed, AssertionError) as failure:
             with contextlib.suppress(AssertionError, OSError):
-                return f"{failure}\nits screen:\n{trial.screen()}"
+                screens = (f"pane {pane}:\n{trial.tmux.screen(pane)}" for pane in trial.tmux.panes())
+                return "\n".join([str(failure), *screens])
             return str(failure) or repr(failure)
     return ""
 

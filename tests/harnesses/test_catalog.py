@@ -127,3 +127,9 @@ def test_a_plugin_adds_a_harness_and_the_home_overrides_one_key_of_it(sandbox, c
     sandbox.make_legacy("t", bound=True)
     assert sandbox.ok("fm-control", "t", "exit").stdout.startswith("stopped t harness=robot")
     assert not agent.alive
+
+    (site / "extra.py").write_text((site / "extra.py").read_text().replace("'arguments'", "'argument'"))
+    assert (
+        "plugin 'extra': unknown key 'harnesses.robot.argument'"
+        in sandbox.run("fm-control", "t", "exit").stderr
+    )

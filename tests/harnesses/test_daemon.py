@@ -8,8 +8,16 @@ import pytest
 
 class Daemon:
     def __init__(self, sandbox):
-        self.rollout = sandbox.root / "rollout-1.jsonl"
-        self.add(payload={"id": "c1", "cwd": str(sandbox.worktree("t"))})
+        self.rollout = sandbox.root / "user/.codex/sessions/2026/01/01/rollout-c1.jsonl"
+        self.rollout.parent.mkdir(parents=True)
+        self.add(
+            payload={
+                "id": "c1",
+                "cwd": str(sandbox.worktree("t")),
+                "source": "cli",
+                "timestamp": "2026-01-01",
+            }
+        )
         self.add(type="event_msg", payload={"type": "task_started"})
         with self.rollout.open() as held:
             self.process = subprocess.Popen(
@@ -52,3 +60,11 @@ def test_no_harness_is_launched_beside_a_turn_that_outlived_its_agent(sandbox, d
 
     daemon.add(type="event_msg", payload={"type": "turn_aborted"})
     sandbox.ok(*relaunch)
+
+
+def test_a_conversation_that_the_daemon_holds_is_not_opened_beside_it(sandbox, daemon):
+    daemon.add(type="event_msg", payload={"type": "task_complete"})
+    sandbox.edit_record("t", fm_conversation="c1")
+    result = sandbox.ok("fm-control", "t", "relaunch", "--resume", "--json")
+    assert result.json["resumed"] is False
+    assert "daemon still holds its conversation" in result.stderr

@@ -56,6 +56,13 @@ def test_a_dialog_that_paints_late_is_reported_and_never_answered(
     assert [agent.received for agent in sandbox.agents()] == [b"", b""]
 
 
+def test_an_agent_that_shows_it_is_starting_is_watched_though_it_rests(spawn, install_variant):
+    box = "\u203a Ask Codex to do anything\r\n  ? for shortcuts".encode()
+    late = f"        os.write(1, {box}); time.sleep(0.5); os.write(1, b'\\r\\n1. Trust and continue\\r\\n')\n"
+    install_variant("codex", PAINT, late + PAINT)
+    assert "blocked on a prompt: folder trust" in spawn("codex").stderr
+
+
 def test_an_agent_at_rest_is_not_waited_for(spawn):
     # Waiting out this limit would run into the sandbox's own.
     assert spawn("claude", env={"FM_CONTROL_SETTLE_WAIT": "9999"}).status == 0
