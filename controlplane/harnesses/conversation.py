@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping
 
 from controlplane.harnesses.harness import Harness
+from controlplane.paths import canonical
 
 ID = "fm_conversation"
 START = "fm_conversation_start"
@@ -51,7 +52,7 @@ def own_conversation(
         from controlplane.harnesses.history import READERS, Search
 
         # File times are coarser than the clock.
-        stored = READERS[harness.history](Search(os.path.realpath(record["worktree"]), since - 2, variable))
+        stored = READERS[harness.history](Search(canonical(record["worktree"]), since - 2, variable))
         found = [
             each.id
             for each in sorted(stored, key=lambda each: each.started)
