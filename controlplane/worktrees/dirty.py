@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane.worktrees import hidden, layout, nested, tree
-from controlplane.worktrees.git import Git
+from controlplane.worktrees.git import Git, nul_joined
 
 CACHES = (
     "node_modules",
@@ -33,6 +33,7 @@ OPERATIONS = {
     "REVERT_HEAD": "a revert",
     "sequencer": "a cherry-pick or revert",
 }
+_ANY_NAME = "fm-any-name"
 _LARGE_INDEX = 256 * 1024
 _STATUS = (
     "status",
@@ -53,6 +54,15 @@ def cache_names(config: Mapping[str, Any]) -> Sequence[str]:
     return [name.strip("/") for name in config.get("caches", CACHES)]
 
 
+class _Listing(NamedTuple):
+    """An index as git lists it."""
+
+    source: bytes  #: The index file itself.
+    entries: bytes
+    checksum: int
+    unusual: list[tuple[bytes, ...]]
+
+
 class Survey:
     """Paths are relative to the checkout; a folder stands for all that is in it."""
 
@@ -71,6 +81,7 @@ class Survey:
         self.keep_submodules = False
         self.unpushed_submodules: list[str] = []
         self.index = 0  #: A checksum of the index's entries.
+        self.listing: _Listing | None = None
         self.walk: tree.Walk | None = None
         begun = (name for name in OPERATIONS if git_dir and os.path.lexists(git_dir / name))
         self.operation = OPERATIONS.get(next(begun, ""))
@@ -90,14 +101,24 @@ class Survey:
         return [f"{self.operation} is in progress", *lines] if self.operation else lines
 
 
-def survey(root: Path, git_dir: Path, git: Git, caches: Sequence[str], wired: Collection[str] = ()) -> Survey:
-    """Look at a checkout, writing nothing in it or in its repository."""
+def survey(
+    root: Path,
+    git_dir: Path,
+    git: Git,
+    caches: Sequence[str],
+    wired: Collection[str] = (),
+    earlier: Survey | None = None,
+) -> Survey:
+    """Look at a checkout, writing nothing in it or in its repository.
+
+    An index or a folder that is as it was at an `earlier` look is not listed again.
+    """
     found = Survey(git_dir)
     git = hidden.clear_sighted(git, git_dir)
     status = _start_status(git, git_dir)
-    index = b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout
-    gitlinks = _read_index(found, index, root)
-    found.walk = tree.Walk(root)
+    found.listing = _list_index(git, git_dir, earlier.listing if earlier else None)
+    index, gitlinks = found.listing.entries, _read_index(found, found.listing, root)
+    found.walk = tree.Walk(root, earlier.walk if earlier else None)
     found.walk.require_removable()
     if found.concealed:
         with hidden.scratch_index(git, git_dir) as unflagged:
@@ -108,9 +129,9 @@ def survey(root: Path, git_dir: Path, git: Git, caches: Sequence[str], wired: Co
     ignored = _read_status(found, entries, wired)
     known = {*found.edited, *found.deleted}
     found.edited += [path for path in hidden.behind_filters(git, index) if path not in known]
-    is_source = cache(lambda folder: os.fsencode(f"\t{folder}/") in index)
+    droppable = _caches_among(ignored, caches, git, index)
     for path in ignored:
-        (found.caches if _is_cache(path, caches, is_source) else found.ignored).append(path)
+        (found.caches if path in droppable else found.ignored).append(path)
     _add_repositories(found, found.walk, gitlinks)
     _add_submodules(found, root, git_dir, gitlinks, caches)
     return found
@@ -121,7 +142,7 @@ def survey_index(git_dir: Path) -> Survey:
     found, git = Survey(git_dir), Git.inside(git_dir)
     found.head = git.commit("HEAD")
     if (git_dir / "index").exists():
-        _read_index(found, b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout, git_dir)
+        _read_index(found, _list_index(git, git_dir, None), git_dir)
         compare = ("diff-index", "--cached", "--ignore-submodules=none", "--name-only", "-z")
         found.staged = git.fields(*compare, found.head, "--") if found.head else git.fields("ls-files", "-z")
     _add_submodules(found, git_dir, git_dir, [], ())
@@ -138,11 +159,23 @@ def _start_status(git: Git, git_dir: Path) -> Callable[[], list[str]]:
     return ThreadPoolExecutor(1).submit(git.fields, *_STATUS).result
 
 
-def _read_index(found: Survey, index: bytes, root: Path) -> list[str]:
-    found.index = zlib.crc32(index)
+def _list_index(git: Git, git_dir: Path, earlier: _Listing | None) -> _Listing:
+    try:
+        source = (git_dir / "index").read_bytes()
+    except OSError:
+        source = b""  # git says whether that matters
+    if earlier and source and earlier.source == source:
+        return earlier
+    entries = b"\0" + git.run("ls-files", "-z", "-v", "--stage").stdout
+    return _Listing(source, entries, zlib.crc32(entries), _UNUSUAL_ENTRY.findall(entries))
+
+
+def _read_index(found: Survey, listing: _Listing, root: Path) -> list[str]:
+    """Note the conflicts and the flagged files, and return the submodules."""
+    found.index = listing.checksum
     gitlinks = []
-    for entry in _UNUSUAL_ENTRY.finditer(index):
-        tag, mode, blob, stage, path = map(os.fsdecode, entry.groups())
+    for entry in listing.unusual:
+        tag, mode, blob, stage, path = map(os.fsdecode, entry)
         if mode == "160000":
             gitlinks.append(path)
         if stage != "0":
@@ -174,15 +207,35 @@ def _read_status(found: Survey, entries: list[str], wired: Collection[str]) -> l
     return ignored
 
 
-def _is_cache(path: str, caches: Sequence[str], is_source: Callable[[str], bool]) -> bool:
-    for folder in tree.parents(path):
-        listed = any(
-            fnmatchcase(folder if "/" in name else folder.rpartition("/")[2], name) for name in caches
-        )
-        # A folder with tracked files in it is source, whatever its name.
-        if listed and (path == f"{folder}/" or not is_source(folder)):
-            return True
-    return False
+def _caches_among(ignored: list[str], names: Sequence[str], git: Git, index: bytes) -> set[str]:
+    """The ignored paths that are a listed folder or a link in its place, or lie in one that is all cache."""
+
+    @cache
+    def is_listed(path: str) -> bool:
+        return any(fnmatchcase(path if "/" in name else path.rpartition("/")[2], name) for name in names)
+
+    found = {
+        path
+        for path in ignored
+        if is_listed(path.rstrip("/")) and (path.endswith("/") or os.path.islink(git.directory / path))
+    }
+    # git lists the content instead of the folder for a rule like `target/*`, but also for one like `.env`.
+    inside = {path: set(filter(is_listed, tree.parents(path))) for path in ignored if path not in found}
+    unversioned = {each for each in set().union(*inside.values()) if os.fsencode(f"\t{each}/") not in index}
+    whole = _ignoring_everything(git, unversioned)
+    return found | {
+        path
+        for path, folders in inside.items()
+        if folders & (unversioned if path.endswith(".pyc") else whole)
+    }
+
+
+def _ignoring_everything(git: Git, folders: set[str]) -> set[str]:
+    if not folders:
+        return set()
+    probes = nul_joined(f"./{folder}/{_ANY_NAME}" for folder in folders)
+    answer = git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=probes).text.split("\0")
+    return {folder for folder in folders if f"./{folder}/{_ANY_NAME}" in answer}
 
 
 def _add_repositories(found: Survey, walk: tree.Walk, gitlinks: list[str]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from controlplane.worktrees.git import Git, line_joined, nul_joined
+from controlplane.worktrees.tree import is_readable_file
 
 _WHOLE_INDEX = {"core.splitIndex": "false", "index.sparse": "false", "core.ignoreStat": "false"}
 _FILE_ENTRY = re.compile(rb"\0. 100\d+ (\w+) 0\t([^\0]*)")
@@ -74,10 +75,6 @@ def behind_filters(git: Git, index: bytes) -> list[str]:
         if raw != blobs[path]
         and git.run("cat-file", "--filters", f":0:{path}").stdout != (git.directory / path).read_bytes()
     ]
-
-
-def is_readable_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
 
 
 def hash_files(git: Git, paths: Sequence[str], *options: str) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -25,7 +25,8 @@ class Holdings:
         self.found = found
         self.branch = branch
         self.checked_out = branches.branch_at(git_dir) if git_dir else None
-        self.exempt: Collection[str] = ()  #: Files that are neither work nor data.
+        self.wired: Collection[str] = ()  #: Files that are neither work nor data.
+        self.copies: Collection[str] = ()  #: Ignored files that the project has too, byte for byte.
         self.pooled = False  #: The folder lives on, for another task.
         self.branch_stays_because = self._why_branch_stays() if refs.branch(branch) else None
         #: Where the branch is, if it is going to be deleted.
@@ -50,6 +51,32 @@ class Holdings:
     def history(self, *, of_head: bool = True) -> commits.History:
         names = ["HEAD"] if of_head and self.found.head else []
         return commits.history(self.git, names + [branches.HEADS + self.branch] * bool(self.branch_tip))
+
+    def lone_commits(self, merged: Sequence[str], base: str | None, *, by_runtime: bool) -> list[str]:
+        """The commits that would lose their name. A remote's default branch holds those in `merged`."""
+        refs = self.refs
+        history = self.history(of_head=not self.pooled)  # a slot's log stays, and tells of others
+        # A runtime that removes a worktree may delete whichever branch it was on.
+        doomed = [self.branch, self.checked_out if by_runtime else None]
+        holders = [*commits.lasting_branches(refs, doomed), *merged]
+        if refs.cached_default and (merged or not history.authored):
+            holders.append(refs.cached_default)
+        paused = commits.paused(self.git_dir) if self.git_dir else []
+        lone = commits.lone(
+            self.git, [*self.tips, *self.own_refs.values(), *history.commits, *paused], holders
+        )
+        if lone == [base]:
+            others = [tip for name, tip in refs.tips.items() if name != branches.HEADS + self.branch]
+            return commits.lone(self.git, lone, others)
+        return lone
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it is as a pool leaves a slot: clean, and detached on the default branch."""
+        if self.checked_out or self.found.risks() or not self.found.head:
+            return False
+        defaults = filter(None, [self.refs.branch(self.refs.default), self.refs.cached_default])
+        return not commits.beyond(self.git, [self.found.head], defaults, "-1")
 
     @cached_property
     def changed(self) -> list[str]:
@@ -78,7 +105,8 @@ class Holdings:
 
     @property
     def has_uncommitted(self) -> bool:
-        return bool(self.found.risks() or self.found.keep_submodules or self.private)
+        data = (path for path in self.private if not path.endswith("/") and path not in self.copies)
+        return bool(self.found.risks() or self.found.keep_submodules or any(data))
 
     @cached_property
     def _ignored(self) -> set[str]:
@@ -94,4 +122,4 @@ class Holdings:
         return not beyond_link and (os.path.islink(place) or os.path.isfile(place))
 
     def _leaves(self, paths: Iterable[str]) -> list[str]:
-        return [path for path in dict.fromkeys(tree.leaves(self.root, paths)) if path not in self.exempt]
+        return [path for path in dict.fromkeys(tree.leaves(self.root, paths)) if path not in self.wired]

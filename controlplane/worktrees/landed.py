@@ -37,9 +37,9 @@ class Prover:
         self.record = record
         self.online = online
         self.problems: list[str] = []  #: Why a remote or `gh` could not be asked.
-        self.on_remote_default = False  #: A remote was seen to hold a commit in its default branch.
+        self.merged: list[str] = []  #: The commits that a remote was seen to hold in its default branch.
         self._proven: set[str] = set()
-        self._remote_refs: dict[str, dict[str, str] | None] = {}
+        self._answers: dict[tuple[str, ...], str | None] = {}
         self._wait = seconds("FM_CONTROL_REMOTE_WAIT", 20)
 
     @property
@@ -88,12 +88,13 @@ class Prover:
                 default = refs.cached_default if remote == "origin" else None
                 holders += filter(None, [default])
             else:
-                default = listed.get(f"{branches.HEADS}{refs.default}")
-                if default and not commits.beyond(git, [tip], [default]):
-                    self.on_remote_default = True
+                name = self._default_of(remote, listed, refs)
+                default = listed.get(f"{branches.HEADS}{name}")
                 holders += listed.values()
                 if commits.beyond(git, [tip], holders, "-1"):
-                    self._fetch_moved(git, remote, listed, tip, [refs.default, branch])
+                    self._fetch_moved(git, remote, listed, tip, [name, branch])
+                if default and not commits.beyond(git, [tip], [default], "-1"):
+                    self.merged.append(tip)
             if not commits.beyond(git, [tip], holders, "-1"):
                 return []
             defaults.insert(0, default)
@@ -112,11 +113,22 @@ class Prover:
             prefix = f"refs/remotes/{remote}/"
             cached = {name: tip for name, tip in refs.tips.items() if name.startswith(prefix)}
             return {branches.HEADS + name.removeprefix(prefix): tip for name, tip in cached.items()}
-        if remote not in self._remote_refs:
-            listing = self._over_network(self.git, remote, "ls-remote", "--heads", "--tags", "--", remote)
-            rows = (row.partition("\t") for row in (listing or "").split("\n") if row)
-            self._remote_refs[remote] = None if listing is None else {name: tip for tip, _, name in rows}
-        return self._remote_refs[remote]
+        listing = self._ls_remote(remote, "--heads", "--tags", "--", remote)
+        rows = (row.partition("\t") for row in (listing or "").split("\n") if row)
+        return None if listing is None else {name: tip for tip, _, name in rows}
+
+    def _default_of(self, remote: str, listed: Mapping[str, str], refs: branches.Refs) -> str | None:
+        """A remote that lacks our default branch has renamed it, or never used that name."""
+        if not self.online or f"{branches.HEADS}{refs.default}" in listed:
+            return refs.default
+        answer = self._ls_remote(remote, "--symref", "--", remote, "HEAD") or ""
+        named = re.search(f"^ref: {branches.HEADS}(.+)\tHEAD$", answer, re.MULTILINE)
+        return named[1] if named else None
+
+    def _ls_remote(self, remote: str, *arguments: str) -> str | None:
+        if arguments not in self._answers:
+            self._answers[arguments] = self._over_network(self.git, remote, "ls-remote", *arguments)
+        return self._answers[arguments]
 
     def _fetch_moved(
         self, git: Git, remote: str, listed: Mapping[str, str], tip: str, names: list[str | None]
@@ -189,17 +201,17 @@ def refusal(
 ) -> Refusal:
     shown = prover.git.lines("log", "--no-walk=unsorted", "--format=%h %s", *at_stake[:5], "--")
     more = [f"and {len(at_stake) - 5} more"] if len(at_stake) > 5 else []
-    if prover.record.get("mode") == "local-only":
-        default = default or "the default branch"
+    heading = "unpushed commits:"
+    if prover.record.get("mode") != "local-only":
+        message = f"worktree {worktree} has work not on any remote and not landed."
+    elif default is None:
+        project = prover.record["project"]
+        message = f"cannot determine default branch for {project}; expected origin/HEAD, main, or master."
+    else:
         message = (
             f"local-only worktree {worktree} has work not yet merged into {default} and not on any remote."
         )
         heading = f"commits not yet on {default}:"
-    else:
-        message, heading = (
-            f"worktree {worktree} has work not on any remote and not landed.",
-            "unpushed commits:",
-        )
     return Refusal(
         "unlanded_work",
         message,

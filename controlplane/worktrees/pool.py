@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -156,8 +157,6 @@ def _lock_patience() -> float:
 
 
 def _remove_stale_lock(lock: Path) -> None:
-    import time
-
     from controlplane.processes.table import ProcessTable
 
     if time.time() - lock.stat().st_mtime < seconds("FM_STALE_WORKTREE_LOCK_AGE_SECS", 30):

@@ -29,6 +29,29 @@ def apply(call: Call) -> None:
         call.changed("ran the project's set-up command")
 
 
+def unchanged_copies(call: Call, project: Path, worktree: Path) -> set[str]:
+    """The files of the `copy` list that the project still has as the worktree does."""
+    return {
+        path
+        for pattern in _settings(call, project).get("copy", ())
+        for path in _matches(os.path.normpath(pattern), project)
+        # A link in the project may lead to the worktree's own file.
+        if tree.is_copied(worktree, project, path) and not physical(project / path).is_relative_to(worktree)
+    }
+
+
+def _matches(name: str, project: Path) -> list[str]:
+    if not _is_inside(name):
+        return []
+    literal = os.path.lexists(project / name)
+    matches = [name] if literal else glob.glob(name, root_dir=project, recursive=True, include_hidden=True)
+    return list(tree.leaves(project, filter(_is_inside, matches)))
+
+
+def _is_inside(name: str) -> bool:
+    return name.split("/")[0] not in ("", ".", "..", ".git")
+
+
 def _settings(call: Call, project: Path) -> Mapping[str, Any]:
     tables: Mapping[str, Mapping[str, Any]] = call.config["projects"]
     for key, table in tables.items():
@@ -39,15 +62,14 @@ def _settings(call: Call, project: Path) -> Mapping[str, Any]:
 
 def _copy(call: Call, pattern: str, project: Path, worktree: Path) -> None:
     name = os.path.normpath(pattern)
-    if os.path.isabs(name) or name.split("/")[0] in (".", "..", ".git"):
+    if not _is_inside(name):
         raise ControlError("bad_config", f"'copy' names '{pattern}', which is not a file in the project")
-    literal = os.path.lexists(project / name)
-    matches = [name] if literal else glob.glob(name, root_dir=project, recursive=True, include_hidden=True)
+    matches = _matches(name, project)
     if not matches:
         call.warn(f"nothing to copy: {project} has no {pattern}")
     wanted = [
         path
-        for path in tree.leaves(project, (match for match in matches if match.split("/")[0] != ".git"))
+        for path in matches
         if not os.path.lexists(worktree / path) and physical(worktree / path).is_relative_to(worktree)
     ]
     tree.copy(project, worktree, wanted)

@@ -69,7 +69,10 @@ def prepare(call: Call) -> None:
 
 
 def require_usable(call: Call) -> None:
-    """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's."""
+    """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's.
+
+    After a failed teardown, also see to it that the agent's edits cannot reach the rescue.
+    """
     recorded = call.record["worktree"]
     worktree, subject = physical(recorded), f"task {call.task}'s recorded worktree {recorded}"
     finish = f"fm-teardown {call.task}"
@@ -95,6 +98,10 @@ def require_usable(call: Call) -> None:
             raise unusable(f"{subject}: its status cannot be inspected", status.complaint)
     if call.recall("worktree.removal") and git.text("ls-files", "--deleted"):
         raise unusable(f"{subject} was partly removed by a teardown that did not finish", next_step=finish)
+    if call.recall("worktree.rescue") and not call.dry_run:
+        from controlplane.worktrees import rescue
+
+        rescue.unshare(call.home, call.task)
 
 
 def _folder(text: str) -> Path:

@@ -206,14 +206,18 @@ def is_whole(git_dir: Path) -> bool:
     return all((git_dir / name).exists() for name in ("HEAD", "commondir", "gitdir"))
 
 
-def empty_slot(holdings: Holdings, wired: Collection[str]) -> None:
+def wiring_in(holdings: Holdings) -> list[str]:
+    """The files that were wired for the agent and are still there, less any that the project tracks."""
+    root = holdings.root
+    there = sorted(p for p in holdings.wired if os.path.lexists(root / p) and not (root / p).is_dir())
+    tracked = holdings.git.fields("--literal-pathspecs", "ls-files", "-z", "--", *there) if there else ()
+    return [path for path in there if path not in tracked]
+
+
+def empty_slot(holdings: Holdings) -> None:
     """Take out of a pool slot what treehouse would hand on to the next task. All of it has been rescued."""
     found, root = holdings.found, holdings.root
-    tracked = (
-        set(holdings.git.fields("--literal-pathspecs", "ls-files", "-z", "--", *wired)) if wired else set()
-    )
-    wiring = [path for path in wired if path not in tracked and not (root / path).is_dir()]
-    for path in (*found.ignored, *found.nested, *wiring):
+    for path in (*found.ignored, *found.nested, *wiring_in(holdings)):
         if layout.physical((root / path).parent).is_relative_to(root):
             _delete(root / path)
     if holdings.git_dir:

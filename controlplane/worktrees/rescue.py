@@ -6,24 +6,23 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from controlplane.errors import ControlError
 from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
-from controlplane.worktrees import branches, layout, tree
+from controlplane.worktrees import branches, commits, hidden, layout, ownership, snapshot, tree
 from controlplane.worktrees.git import Git, line_joined
-
-if TYPE_CHECKING:
-    from controlplane.worktrees.holdings import Holdings
+from controlplane.worktrees.holdings import Holdings
 
 VERSION = 1
 _MANIFEST = "rescue.json"
-_SMALL_FILE = files.MEBIBYTE
+_MOST_FILES_COPIED = 256
+_MOST_BYTES_COPIED = 64 * files.MEBIBYTE
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
-_NOT_STATE = {"gitdir", "commondir", "locked", "modules", "fm-owner", "HEAD", "reftable"}
+_NOT_STATE = {"gitdir", "commondir", "locked", "modules", ownership.MARK, "HEAD", "reftable"}
 _KEYS = {
     "complete",
     "project",
@@ -79,18 +78,15 @@ class Rescue:
             manifest = self.read()
         except ControlError:
             return False
-        from controlplane.worktrees.commits import beyond
-
         found, kept = holdings.found, standing_refs(holdings.git, manifest)
         return bool(
             manifest["complete"]
             and kept == manifest["refs"]
-            and not beyond(holdings.git, lone, kept.values(), "-1")
+            and not commits.beyond(holdings.git, lone, kept.values(), "-1")
             and (manifest.get("index") == found.index or not (found.staged or found.conflicts))
             and found.operation in (None, manifest.get("operation"))
             and set(found.deleted) <= set(manifest["deleted"])
-            and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.changed)
-            and all(tree.is_copied(holdings.root, self.files, path) for path in holdings.private)
+            and all(tree.is_copied(holdings.root, self.files, p) for p in holdings.changed + holdings.private)
             and all(tree.is_copied(holdings.git_dir or Path(), self.state, p) for p in holdings.module_leaves)
         )
 
@@ -183,22 +179,14 @@ def _describe(task: str, project: Path, holdings: Holdings) -> dict[str, Any]:
 
 
 def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
-    from controlplane.worktrees import hidden, snapshot
-
     root, git_dir, changed = holdings.root, holdings.git_dir, holdings.changed
     # A pool slot keeps some of these files, and its next task must not write through to the rescue.
     link = not (holdings.pooled and (holdings.found.keep_submodules or holdings.found.concealed))
-    # Links cost nothing, and leave the worktree whole in case teardown fails. Small edits are copied, so
-    # that they stay as they are if the task goes on.
-    small = {
-        p for p in changed if hidden.is_readable_file(root / p) and (root / p).stat().st_size < _SMALL_FILE
-    }
-    tree.copy(
-        root, rescue.files, [*(path for path in changed if path not in small), *holdings.private], link=link
-    )
-    tree.copy(root, rescue.files, small)
-    # A checkout passes over these, changed or not.
-    tree.copy(root, rescue.files, tree.leaves(root, set(holdings.found.concealed) - small), link=link)
+    # A checkout passes over concealed files, changed or not.
+    wanted = dict.fromkeys([*changed, *holdings.private, *tree.leaves(root, holdings.found.concealed)])
+    copied = _cheap_to_copy(root, changed) | _cheap_to_copy(root, holdings.private)
+    tree.copy(root, rescue.files, copied, durable=True)
+    tree.copy(root, rescue.files, (path for path in wanted if path not in copied), link=link)
     if git_dir is None:
         return {}
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
@@ -208,6 +196,28 @@ def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
     withheld = set(hidden.filtered(holdings.git, changed, hidden.filter_drivers(holdings.git)))
     plain = [path for path in changed if path not in withheld]
     return snapshot.commit_changes(rescue.task, git_dir, holdings.found, rescue.files, plain)
+
+
+def _cheap_to_copy(root: Path, paths: Iterable[str]) -> set[str]:
+    """A link costs nothing, but changes with its original if teardown fails and the work goes on.
+
+    What a person edits lies nearer the top than what a build leaves, so that comes first.
+    """
+    chosen: set[str] = set()
+    room = _MOST_BYTES_COPIED
+    for path in sorted(paths, key=lambda path: path.count("/")):
+        if tree.is_readable_file(root / path) and (size := (root / path).stat().st_size) <= room:
+            chosen.add(path)
+            room -= size
+            if len(chosen) == _MOST_FILES_COPIED:
+                break
+    return chosen
+
+
+def unshare(home: Home, task: str) -> None:
+    """Part a task's rescues from its worktree, in which the work is about to go on."""
+    for rescue in rescues_of(home, task):
+        tree.unshare(rescue.folder)
 
 
 def list_rescues(home: Home) -> list[dict[str, Any]]:

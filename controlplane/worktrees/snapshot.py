@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from controlplane.worktrees import hidden
+from controlplane.worktrees import hidden, tree
 from controlplane.worktrees.dirty import Survey
 from controlplane.worktrees.git import Git, nul_joined
 
@@ -69,7 +69,7 @@ def _entries(git: Git, folder: Path, paths: Sequence[str]) -> list[str]:
         if stat.S_ISLNK(status.st_mode):
             blob = git.text("hash-object", "-w", "--stdin", stdin=os.fsencode(os.readlink(folder / path)))
             entries.append(f"120000 {blob}\t{path}")
-        elif status.st_size <= _LARGEST_BLOB and hidden.is_readable_file(folder / path):
+        elif status.st_size <= _LARGEST_BLOB and tree.is_readable_file(folder / path):
             regular[path] = "100755" if status.st_mode & stat.S_IXUSR else "100644"
     blobs = hidden.hash_files(git, [f"{folder}/{path}" for path in regular], "-w")
     return entries + [

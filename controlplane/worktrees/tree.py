@@ -5,19 +5,26 @@ from __future__ import annotations
 import os
 import re
 import stat
+import time
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from controlplane.errors import Refusal
 
+_COARSEST_STAMP = 2_100_000_000
 _BARE_REPOSITORY = {"HEAD", "objects", "refs"}
 
 
 class Walk:
-    """One pass over every folder below `root`, caches included. Links and mounts are not followed."""
+    """One pass over every folder below `root`, caches included. Links and mounts are not followed.
 
-    def __init__(self, root: Path) -> None:
+    A folder that has not changed since an `earlier` pass is not listed again.
+    """
+
+    def __init__(self, root: Path, earlier: Walk | None = None) -> None:
         self.root = root
+        self._began = time.time_ns()
+        self._listings: dict[tuple[str, int, int], dict[str, bool]] = earlier._listings if earlier else {}
         self.inodes: list[int] = []  #: Of each folder.
         self.dot_gits: list[str] = []  #: Each `.git` below the top level.
         self.bare: list[str] = []  #: Each folder that is itself a repository.
@@ -41,8 +48,7 @@ class Walk:
             self.obstacles.append(f"{self.root / folder} is a mount point")
             return []
         self.inodes.append(status.st_ino)
-        with os.scandir(path) as listing:
-            entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        entries = self._entries(path, status)
         if status.st_uid == os.geteuid():
             if not status.st_mode & stat.S_IWUSR:
                 self.read_only.append(folder)
@@ -53,6 +59,18 @@ class Walk:
         elif folder and entries.keys() >= _BARE_REPOSITORY and "/.git/" not in f"/{folder}":
             self.bare.append(folder[:-1])
         return [f"{folder}{name}/" for name, is_folder in entries.items() if is_folder]
+
+    def _entries(self, path: str, status: os.stat_result) -> dict[str, bool]:
+        """Each name in a folder, and whether it is a folder too."""
+        key = path, status.st_ino, status.st_ctime_ns
+        if key in self._listings:
+            return self._listings[key]
+        with os.scandir(path) as listing:
+            entries = {entry.name: entry.is_dir(follow_symlinks=False) for entry in listing}
+        # A change so soon after the last may get the same stamp, and some file systems count in seconds.
+        if status.st_ctime_ns < self._began - _COARSEST_STAMP:
+            self._listings[key] = entries
+        return entries
 
     def require_removable(self) -> None:
         if self.obstacles:
@@ -108,8 +126,13 @@ def parents(path: str) -> list[str]:
     return [path[:at] for at, char in enumerate(path) if char == "/"]
 
 
-def copy(source: Path, target: Path, paths: Iterable[str], *, link: bool = False) -> None:
-    """Copy leaves with their modes and times. With `link`, share the data where the file system can."""
+def copy(
+    source: Path, target: Path, paths: Iterable[str], *, link: bool = False, durable: bool = False
+) -> None:
+    """Copy leaves with their modes and times.
+
+    With `link`, share the data where the file system can. Other copies are then `durable`.
+    """
     import shutil
 
     made: set[str] = set()
@@ -128,9 +151,24 @@ def copy(source: Path, target: Path, paths: Iterable[str], *, link: bool = False
         if link and _linked(old, new):
             continue
         shutil.copy2(old, new, follow_symlinks=False)
-        if link and not new.is_symlink():  # the original is about to go
+        if (link or durable) and not new.is_symlink():
             with new.open("rb") as file:
                 os.fsync(file.fileno())
+
+
+def unshare(folder: Path) -> None:
+    """Give each hard-linked file below `folder` data of its own."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        for path in leaves(folder, [""]):
+            if is_readable_file(folder / path) and (folder / path).stat().st_nlink > 1:
+                copy(folder, Path(scratch), [path], durable=True)
+                os.replace(f"{scratch}/{path}", folder / path)
+
+
+def is_readable_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
 
 
 def _make_folder(path: Path, mode: int) -> None:

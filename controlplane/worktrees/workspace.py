@@ -6,15 +6,18 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Call
 from controlplane.waiting import wait_for
-from controlplane.worktrees import branches, commits, dirty, landed, pool, removal, rescue, tasktmp, tree
+from controlplane.worktrees import branches, commits, dirty, landed, pool, removal, tasktmp
 from controlplane.worktrees.git import Git, GitError
 from controlplane.worktrees.holdings import Holdings
 from controlplane.worktrees.site import Site
+
+if TYPE_CHECKING:
+    from controlplane.worktrees.rescue import Rescue
 
 _RISKS_SHOWN = 20
 _PANE_EXIT_WAIT = 5
@@ -31,6 +34,7 @@ class GitWorkspace:
         self._remover = remover
         self._site: Site | None = None
         self._holdings: Holdings | None = None
+        self._survey: dirty.Survey | None = None
         self._config: dict[str, str] = {}
         self._prover: landed.Prover | None = None
         self._looked_at = 0
@@ -70,18 +74,24 @@ class GitWorkspace:
         if site.left_to:
             yield f"leave the worktree {site.worktree} to {site.left_to}"
         if holdings and self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
+            from controlplane.worktrees import rescue
+
             upcoming, prefix = rescue.upcoming(call.home, call.task, holdings.git)
             yield from (f"rescue commit {commit[:12]} and its ancestors under {prefix}" for commit in lone)
             yield from (f"rescue under {prefix}: {risk}" for risk in holdings.found.risks())
             kept = holdings.found.ignored if holdings.private else ()
             yield from (
-                f"move ignored {path} to {upcoming.files}" for path in kept if path not in holdings.exempt
+                f"move ignored {path} to {upcoming.files}" for path in kept if path not in holdings.wired
             )
         if site.slot and site.present:
+            wiring = removal.wiring_in(holdings) if holdings else ()
+            yield from (f"remove {site.worktree / path}" for path in wiring)
             yield f"return the pool slot {site.worktree} through treehouse"
         elif holdings and (site.present or site.git_dir):
             yield from (f"drop the cache {path}" for path in holdings.found.caches)
             yield f"remove the worktree {site.worktree}"
+        if not site.left_to and (owner := pool.read_owner(site.worktree)) and owner.task == call.task:
+            yield f"remove {site.worktree.parent / pool.OWNER_FILE}"
         if holdings and holdings.branch_tip:
             yield f"delete the branch {branches.HEADS}{holdings.branch} at {holdings.branch_tip[:12]}"
         if (folder := tasktmp.recorded(call)) and not tasktmp.why_it_stays(call, folder):
@@ -93,6 +103,8 @@ class GitWorkspace:
         call, holdings = self._call, self._holdings
         if holdings is None or not self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
             return
+        from controlplane.worktrees import rescue
+
         # Once removal has begun, the worktree lacks what the earlier rescue holds.
         over = call.recall("worktree.rescue") if self.site.begun else None
         try:
@@ -140,7 +152,8 @@ class GitWorkspace:
         found = None
         if usable:
             try:
-                found = dirty.survey(root, usable, git, dirty.cache_names(call.config), wired)
+                caches = dirty.cache_names(call.config)
+                found = self._survey = dirty.survey(root, usable, git, caches, wired, self._survey)
             except GitError:
                 if not site.resumed:
                     raise
@@ -153,16 +166,12 @@ class GitWorkspace:
         found = found or removal.survey_git_dir(git_dir, site.begun)
         refs = branches.Refs(git, common)
         holdings = Holdings(root, git_dir, git, refs, found, branches.own_branch(call.task, call.record))
-        holdings.exempt = wired | self._copied_at_spawn(found)
-        holdings.pooled = bool(site.slot)
-        return holdings
+        holdings.wired, holdings.pooled = wired, bool(site.slot)
+        if found.ignored and call.config.get("projects"):
+            from controlplane.worktrees.project_setup import unchanged_copies
 
-    def _copied_at_spawn(self, found: dirty.Survey) -> set[str]:
-        """When a spawn is undone, the files that it copied from the project are no work."""
-        if self._call.verb != "spawn":
-            return set()
-        root, project = self.site.worktree, self.site.project
-        return {path for path in tree.leaves(root, found.ignored) if tree.is_copied(root, project, path)}
+            holdings.copies = unchanged_copies(call, site.project, root)
+        return holdings
 
     def _require_no_stranger(self) -> None:
         site = self.site
@@ -209,27 +218,16 @@ class GitWorkspace:
             )
 
     def _lone_commits(self, holdings: Holdings) -> list[str]:
-        refs, git_dir = holdings.refs, holdings.git_dir
-        history = holdings.history(of_head=not holdings.pooled)  # a slot's log stays, and tells of others
-        # A runtime that removes a worktree may delete whichever branch it was on.
-        holders = commits.lasting_branches(
-            refs, [holdings.branch, holdings.checked_out if self._remover else None]
-        )
-        if refs.cached_default and (
-            not history.authored or (self._prover and self._prover.on_remote_default)
-        ):
-            holders.append(refs.cached_default)
-        tips = [*holdings.tips, *holdings.own_refs.values(), *history.commits]
-        lone = commits.lone(holdings.git, tips + (commits.paused(git_dir) if git_dir else []), holders)
-        if lone == [self._call.record.get("fm_base")]:
-            others = [tip for name, tip in refs.tips.items() if name != branches.HEADS + holdings.branch]
-            return commits.lone(holdings.git, lone, others)
-        return lone
+        merged = self._prover.merged if self._prover else ()
+        return holdings.lone_commits(merged, self._call.record.get("fm_base"), by_runtime=bool(self._remover))
 
-    def _rescue(self) -> rescue.Rescue | None:
-        number = self._call.recall("worktree.rescue")
-        kept = rescue.Rescue(self._call.home, self._call.task, number) if number else None
-        return kept if kept and kept.folder.is_dir() else None
+    def _rescue(self) -> Rescue | None:
+        if not (number := self._call.recall("worktree.rescue")):
+            return None
+        from controlplane.worktrees.rescue import Rescue
+
+        kept = Rescue(self._call.home, self._call.task, number)
+        return kept if kept.folder.is_dir() else None
 
     def _needs_rescue(self, holdings: Holdings, lone: list[str]) -> bool:
         if not lone and not holdings.has_uncommitted:
@@ -274,8 +272,8 @@ class GitWorkspace:
                 next_step="run this command again",
             )
         self._require_no_stranger()
-        removal.empty_slot(holdings, [os.path.normpath(path) for path in self._wired()])
-        if slot.leased or holdings.checked_out or holdings.found.risks():
+        removal.empty_slot(holdings)
+        if slot.leased or not holdings.is_at_rest:
             pool.give_back(site.project, site.worktree, slot)
         self._call.remember("worktree.released", True)
         self._call.changed(f"returned the pool slot {site.worktree}")

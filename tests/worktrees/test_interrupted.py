@@ -126,3 +126,17 @@ def test_what_is_written_as_the_pane_closes_is_seen(bench):
     bench.intercept("kill-pane", f"echo late >{bench.worktree}/late", "tmux")
     assert "untracked: late" in bench.sandbox.run("fm-teardown", "t1").stderr
     bench.round_trip("--force")
+
+
+def test_a_rescue_stays_as_it_was_when_the_task_goes_on(bench):
+    bench.track("printf '*.db\\n' >.gitignore")
+    bench.spawn()
+    bench.sh("echo old >small.db; for n in $(seq 300); do echo old >tail$n.db; done")
+    bench.intercept("update-ref --stdin", f"$real -C {bench.project} worktree lock {bench.worktree}")
+    assert "is locked" in bench.sandbox.run("fm-teardown", "t1").stderr
+    kept = bench.sandbox.home / "data/t1/rescues/1/files"
+    linked = [path for path in kept.iterdir() if path.stat().st_nlink > 1]
+    assert len(linked) == 301 - 256
+    bench.sandbox.ok("fm-control", "t1", "relaunch")
+    bench.sh("for name in *.db; do echo new >$name; done")
+    assert [path.read_text() for path in kept.iterdir()] == ["old\n"] * 301

@@ -9,7 +9,6 @@ from controlplane.worktrees import landed
 UNLANDED = "has work not on any remote and not landed."
 SQUASH = "git merge -q --squash origin/fm/t1; git commit -qm Squash"
 LANDINGS = {
-    "merged": "git merge -q --no-ff origin/fm/t1",
     "squashed": SQUASH,
     "rebased": "git commit -q --allow-empty -m Other; git cherry-pick main..origin/fm/t1",
     "squashed, then edited": f"{SQUASH}; echo later >work; git commit -qam Later",
@@ -217,3 +216,33 @@ def test_the_summary_for_status_asks_no_remote(working):
     working.sh("echo n >new; git push -q origin HEAD~:refs/heads/fm/t1")
     shutil.rmtree(working.origin)
     assert str(landed.at_risk(working.sandbox.record("t1"))) == "1 commit, 1 uncommitted"
+
+
+def test_work_in_the_remotes_default_branch_needs_no_rescue(working):
+    working.sh("git push -q origin HEAD")
+    working.elsewhere("git merge -q --no-ff origin/fm/t1; git push -q origin main :fm/t1")
+    assert "restore" not in working.teardown().stderr
+    assert not working.refs("refs/heads/fm", "refs/fm-rescue")
+
+
+def test_a_merge_on_the_remote_does_not_excuse_a_dropped_commit(working):
+    working.sh("git reset -q --hard HEAD~; git push -q origin HEAD:main")
+    working.teardown()
+    assert working.tip in working.rescued_commits()
+
+
+def test_work_lands_in_a_default_branch_that_the_remote_has_renamed(working):
+    working.sh("git push -q origin HEAD")
+    working.elsewhere(f"{SQUASH}; git push -q origin main :fm/t1")
+    working.sh("git branch -m main trunk", working.origin)
+    working.teardown()
+    assert working.tip in working.rescued_commits()
+
+
+def test_local_only_work_with_no_default_branch_says_so(bench):
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git switch -q --detach; git branch -m main trunk")
+    said = bench.refused()
+    assert f"REFUSED: cannot determine default branch for {bench.project}; expected origin/HEAD" in said
+    assert "Add work" in said

@@ -143,3 +143,12 @@ def test_a_slot_held_by_the_panes_own_treehouse_shell_is_rescued_before_it_close
     assert not (bench.worktree / "new").exists()
     assert not bench.refs("refs/heads/fm")
     assert bench.sh("git rev-parse HEAD; cat new", bench.restore()).split() == [tip, "n"]
+
+
+def test_a_free_slot_is_not_left_on_the_tasks_commit(slot):
+    pool.give_back(slot.project, slot.worktree, pool.find_slot(slot.worktree))
+    tip = slot.commit()
+    assert f"remove {slot.worktree.parent / pool.OWNER_FILE}" in slot.teardown("--force", "--dry-run").stdout
+    slot.teardown("--force")
+    assert tip in slot.rescued_commits()
+    assert slot.sh("git rev-parse HEAD") == slot.in_project("git rev-parse main")

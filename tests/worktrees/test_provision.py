@@ -119,3 +119,23 @@ def test_relaunch_refuses_a_broken_worktree_before_the_stop(bench, script, cause
     bench.sh(script)
     assert cause in bench.sandbox.run("fm-control", "t1", "relaunch").stderr
     assert bench.agent.untouched
+
+
+@pytest.mark.parametrize(
+    ("change", "rescued"),
+    [
+        ("true", False),
+        ("echo t >.env", True),
+        ("ln -sf $PWD/.env $PROJECT/.env", True),
+        ("echo n >new", True),
+    ],
+    ids=["untouched", "edited", "the only copy", "beside other work"],
+)
+def test_a_copied_file_alone_calls_for_no_rescue(bench, change, rescued):
+    bench.track("echo .env >.gitignore")
+    bench.in_project("echo s >.env")
+    bench.configure('[projects.app]\ncopy = [".env"]')
+    bench.spawn()
+    bench.sh(f"PROJECT={bench.project}; {change}")
+    bench.teardown("--force")
+    assert (bench.sandbox.home / "data/t1/rescues/1/files/.env").exists() == rescued

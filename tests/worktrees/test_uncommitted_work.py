@@ -249,3 +249,39 @@ def test_a_large_checkout_is_looked_at_as_closely(sandbox, flag):
     script = f"git add .; git commit -qm Many; git update-index {flag} README; echo more >>README"
     sandbox.ok("sh", "-ec", script, cwd=project)
     assert dirty.survey(project, project / ".git", Git(project), ()).risks() == ["modified: README"]
+
+
+@pytest.mark.parametrize(
+    ("change", "risk"),
+    [
+        ("git update-index --assume-unchanged README; echo more >>README", "modified: README"),
+        ("git init -q src", "untracked: src/.git"),
+    ],
+)
+def test_a_second_look_misses_nothing_that_came_after_the_first(sandbox, monkeypatch, change, risk):
+    project = sandbox.project
+    sandbox.ok("sh", "-ec", "mkdir src; touch src/a; git add .; git commit -qm Add", cwd=project)
+    monkeypatch.setattr("controlplane.worktrees.tree._COARSEST_STAMP", 0)
+    first = dirty.survey(project, project / ".git", Git(project), ())
+    again = dirty.survey(project, project / ".git", Git(project), (), earlier=first)
+    assert again.listing is first.listing
+    sandbox.ok("sh", "-ec", change, cwd=project)
+    assert dirty.survey(project, project / ".git", Git(project), (), earlier=again).risks() == [risk]
+
+
+@pytest.mark.parametrize(
+    ("rule", "script", "dropped"),
+    [
+        (".env", "mkdir -p deploy/target; echo s >deploy/target/.env", False),
+        ("target", "echo data >target", False),
+        ("target/*", "mkdir -p target/debug; touch target/debug/out target/log", True),
+        ("*.pyc", "mkdir __pycache__; touch __pycache__/a.pyc", True),
+        ("none", "mkdir -p .venv/bin; echo '*' >.venv/.gitignore; touch .venv/bin/python", True),
+        ("node_modules", "ln -s .. node_modules", True),
+    ],
+)
+def test_a_folder_is_no_cache_by_its_name_alone(sandbox, rule, script, dropped):
+    project = sandbox.project
+    sandbox.ok("sh", "-ec", f"echo '{rule}' >.gitignore; {script}", cwd=project)
+    found = dirty.survey(project, project / ".git", Git(project), dirty.CACHES)
+    assert (bool(found.caches), bool(found.ignored)) == (dropped, not dropped)
