@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from controlplane.outcome import Outcome
 
 SCHEMA = 1
+_USUAL_NEXT_STEP = "remove the cause, then run this command again"
 
 #: Parses the arguments, and returns the work that they ask for.
 Interpreter = Callable[[Sequence[str]], Callable[["Context"], "Outcome"]]
@@ -74,7 +75,7 @@ def _report(error: ControlError, changes: Sequence[str], as_json: bool) -> int:
     lines = [f"{error.prefix}: {error.message}", *error.details]
     if error.code != "outcome_unknown":
         lines.append(done if changes else "Nothing was changed.")
-    _write(sys.stderr, [*lines, f"Next: {error.next_step}"] if error.next_step else lines)
+    _write(sys.stderr, [*lines, f"Next: {error.next_step or _USUAL_NEXT_STEP}"])
     if as_json:
         _print([], {"error": describe_error(error), "changes": changes}, error.exit_code, as_json)
     return error.exit_code
@@ -86,7 +87,7 @@ def describe_error(error: ControlError) -> dict[str, Any]:
         "stage": error.stage or "check",
         "message": error.message,
         "details": error.details,
-        "next": error.next_step,
+        "next": error.next_step or _USUAL_NEXT_STEP,
     }
 
 

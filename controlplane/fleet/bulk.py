@@ -128,7 +128,7 @@ def require_consent(plan: Sequence[str], count: int) -> None:
             next_step="run the same command with --yes",
         )
     if not agreed:
-        raise ControlError("declined", "the teardown was not confirmed")
+        raise ControlError("declined", "the teardown was not confirmed", next_step="fm-fleet status")
 
 
 def announce(result: Mapping[str, Any]) -> None:

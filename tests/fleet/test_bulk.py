@@ -47,7 +47,7 @@ def test_an_unclear_choice_touches_no_task(sandbox, idle_record, words):
     before = sandbox.stored()
     result = sandbox.run("fm-fleet", "exit", *words)
     assert result.status in (1, 2)
-    assert "Nothing was changed." in result.stderr
+    assert "Nothing was changed.\nNext: " in result.stderr
     assert sandbox.stored() == before
 
 
