@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from controlplane.agents.launcher import Launcher, clear_folder
 from controlplane.errors import ControlError, as_control_error
 from controlplane.processes.table import Process, find_pinned, read_process, started_since
+from controlplane.processes.terminal import Terminal
 from controlplane.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def retry(task: Task) -> None:
     """A cleanup that fails again stays in the journal. It blocks a new launch, and nothing else."""
     if task.dry_run:
         return
+    return_terminal(task.journal)
     try:
         if task.published and task.journal.get("draft"):
             task.journal.put(draft=None)
@@ -56,6 +58,14 @@ def retry(task: Task) -> None:
             next_step="remove the cause, then run this command again",
             stage="cleanup",
         ) from error
+
+
+def return_terminal(journal: Journal) -> None:
+    """Give an agent that has outlived a stop the terminal modes that the stop took from it."""
+    stopping = journal.get("stopping") or {}
+    holder = find_pinned(stopping.get("holder"))
+    if holder and holder.in_foreground and not Terminal(holder.tty).is_raw:
+        Terminal(holder.tty).set_flags(stopping["flags"])
 
 
 def settle_launcher(task: Task) -> Process | None:

@@ -25,6 +25,11 @@ def task_processes(subject: Subject, census: Census, heads: Iterable[Process]) -
     return [process for process in everyone if process.pid not in ourselves]
 
 
+def spared_servers(subject: Subject, census: Census) -> list[Process]:
+    """The servers and daemons that the task's last agent started, which no stop touches."""
+    return [server for tag, server in census.tagged_servers if tag == subject.tag] if subject.tag else []
+
+
 def pane_jobs(root: Process, census: Census) -> list[Process]:
     """What runs on a pane's terminal, apart from its shells and whatever they themselves run under."""
     there = census.on_terminal(root)
@@ -64,6 +69,7 @@ def require_no_other_agent(subject: Subject, seen: Observation) -> None:
             stage="observe",
         )
     if seen.others:
+        relabel = "" if seen.where.pane or not subject.address else ", or give its pane the task's label back"
         raise Refusal(
             "duplicate_agent",
             f"an agent that is not proven to be task {subject.task}'s is running: {_names(seen.others)}",
@@ -71,7 +77,7 @@ def require_no_other_agent(subject: Subject, seen: Observation) -> None:
                 *(f"{other} works in {other.cwd}" for other in seen.others),
                 *([f"the task's endpoint is {seen.endpoint}: {seen.where.why}"] if seen.where.why else []),
             ],
-            next_step="quit that agent, or give its pane the task's label back; then run this command again",
+            next_step=f"quit that agent{relabel}, then run this command again",
             stage="observe",
         )
 

@@ -8,9 +8,7 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import Place, close_pane, open_pane, place_of, require_known
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
-from controlplane.processes.shells import runs_a_script
 from controlplane.task import Task
-from controlplane.waiting import wait_for
 
 
 def require_room(task: Task, seen: Observation) -> None:
@@ -53,7 +51,7 @@ def require_no_agent(task: Task) -> None:
 
 def place_for_launch(task: Task, seen: Observation) -> Place:
     """The task's pane, or a new one if it has none. `seen` shows that its agent has stopped."""
-    if (root := seen.where.root) and runs_a_script(root) and wait_for(lambda: not root.again(), 0.2):
+    if seen.where.root and not seen.where.root.again():
         seen = task.observe()  # the pane ran a script around the agent, and has ended with it
     require_known(task, seen)
     require_no_other_agent(task.subject, seen)

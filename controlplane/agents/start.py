@@ -34,7 +34,6 @@ def launch(task: Task, plan: Plan, place: Place) -> Process:
         shell.wait_for_prompt()
         require_no_agent(task)
     else:
-        shell.require_free(())
         shell.clear_line()
     try:
         started = {"launch": plan.tag.launch, "root": place.root.pin, "after": own_lineage()[0].pin}
@@ -127,6 +126,7 @@ def _run_launcher(task: Task, plan: Plan, pane: Pane, shell: PaneShell) -> None:
     launcher, limits = plan.launcher(task), task.context.limits
     shell.wait_for_prompt()
     deadline = time.monotonic() + limits.launch_wait
+    task.changed("gave the pane the launch line")
     task.backend.send(task.server, pane, launcher.line)
     while not wait_for(launcher.claim, min(_RETYPE_AFTER, limits.launch_wait), longest_pause=limits.poll):
         if time.monotonic() > deadline:

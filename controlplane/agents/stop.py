@@ -6,8 +6,9 @@ import contextlib
 import signal
 from collections.abc import Iterator, Sequence
 
+from controlplane.agents import leftovers
 from controlplane.agents.keys import end_turn_that_would_outlive
-from controlplane.agents.membership import callers, task_processes
+from controlplane.agents.membership import callers, spared_servers, task_processes
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError, Refusal
 from controlplane.processes.census import Census
@@ -19,6 +20,7 @@ from controlplane.task import Task
 from controlplane.waiting import wait_for
 
 _TOOL_GRACE = 2
+_SCRIPT_GRACE = 2
 _ROUNDS = 5
 
 
@@ -37,6 +39,8 @@ def stop_processes(
     An agent that outlasts SIGTERM is an error, unless `may_kill`. If nothing had to be stopped, the result
     is `seen` itself.
     """
+    for server in spared_servers(task.subject, seen.census):
+        task.warn(f"the task started {server}, which may serve others too and was left running")
     for round_number in range(_ROUNDS):
         doomed = task_processes(task.subject, seen.census, [*seen.agents, *also])
         if not doomed:
@@ -45,15 +49,27 @@ def stop_processes(
             return seen
         _spare_the_caller(task, seen.census, doomed)
         cores = _agent_processes(seen)
-        task.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed)})
+        holder = next((agent for agent in seen.agents if agent.in_foreground), None)
+        terminal = {"holder": holder.pin, "flags": Terminal(holder.tty).flags()} if holder else {}
+        task.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed), **terminal})
         if seen.agents:
             if not round_number:
                 _save_screen(task, seen)
-            _stop_agents(task, seen, cores, doomed, may_kill)
+            _stop_agents(task, seen, holder, cores, doomed, may_kill)
         # What keeps breeding gets no more time to breed.
         stop_tools(task, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
         seen, also = task.observe(), ()
     raise ControlError("stop_unconfirmed", f"new processes of task {task.task} keep appearing", stage="stop")
+
+
+def lingering_script(before: Observation) -> Process | None:
+    """The script that had started a stopped agent, if it goes on. It may start another."""
+    leaders = [before.census.table.get(agent.group) for agent in before.agents if agent.group != agent.pid]
+
+    def scripts() -> list[Process]:
+        return list(filter(runs_a_script, _survivors([leader for leader in leaders if leader])))
+
+    return None if wait_for(lambda: not scripts(), _SCRIPT_GRACE) else next(iter(scripts()), None)
 
 
 def stop_tools(task: Task, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
@@ -72,16 +88,22 @@ def wait_until_gone(task: Task, processes: Sequence[Process], timeout: float) ->
 
 
 def _stop_agents(
-    task: Task, seen: Observation, cores: Sequence[Process], doomed: Sequence[Process], may_kill: bool
+    task: Task,
+    seen: Observation,
+    holder: Process | None,
+    cores: Sequence[Process],
+    doomed: Sequence[Process],
+    may_kill: bool,
 ) -> None:
     interrupted = end_turn_that_would_outlive(task, seen)
     groups = {agent.group for agent in seen.agents}
 
     def done_or_stuck() -> bool:
+        _drop_input(holder)
         # In the background, an agent that touches the terminal on its way out is only suspended again.
         return all(each.suspended and not each.in_foreground for each in _survivors(cores))
 
-    with _terminal_handed_back(seen.agents):
+    with _terminal_handed_back(task, holder):
         task.changed("signalled the agent")
         for process in doomed:
             if process in cores or process.group in groups:
@@ -102,22 +124,24 @@ def _stop_agents(
 
 
 @contextlib.contextmanager
-def _terminal_handed_back(agents: Sequence[Process]) -> Iterator[None]:
-    """Make the terminal sane before the agent ends: bash keeps whatever modes a program leaves it."""
-    holder = next((agent for agent in agents if agent.in_foreground), None)
-    terminal = Terminal(holder.tty if holder else None)
-    agents_modes = terminal.modes()
-    terminal.drop_input()  # or the shell would run what was typed at the agent
-    terminal.make_sane()
+def _terminal_handed_back(task: Task, holder: Process | None) -> Iterator[None]:
+    """Make the terminal sane before its agent ends: bash keeps whatever modes a program leaves it."""
+    _drop_input(holder)
+    Terminal(holder.tty if holder else None).make_sane()
     try:
         yield
     finally:
-        if holder and (survivor := holder.again()):
-            if survivor.in_foreground:
-                terminal.set_modes(agents_modes)
+        leftovers.return_terminal(task.journal)
         # A terminal ends with its session's leader, and then its name may go to another pane.
-        elif holder and (leader := read_process(holder.session)) and leader.tty == holder.tty:
-            terminal.reset_screen()
+        leader = read_process(holder.session) if holder and not holder.again() else None
+        if holder and leader and leader.tty == holder.tty:
+            Terminal(holder.tty).reset_screen()
+
+
+def _drop_input(holder: Process | None) -> None:
+    """Or the shell would run what was typed at the agent."""
+    if holder and (now := holder.again()) and now.in_foreground:
+        Terminal(now.tty).drop_input()
 
 
 def _kill(task: Task, processes: Sequence[Process]) -> None:

@@ -11,7 +11,7 @@ from controlplane.errors import RuntimeUnknown
 from controlplane.hookspecs import Pane, Snapshot
 from controlplane.paths import inside
 from controlplane.processes.census import Census
-from controlplane.processes.table import Process
+from controlplane.processes.table import Process, started_since
 
 EndpointState = Literal["present", "gone", "foreign", "unknown"]
 
@@ -139,7 +139,7 @@ def _locate(subject: Subject, snapshot: Snapshot, census: Census, agents: Sequen
         if pinned_root and pane.id == sighting.pane and not (pane.dead or pane.pid or pane.tty):
             return Whereabouts("present", pane=pane, root=pinned_root, pinned=True)
     if pinned_root and pinned_root.tty:
-        why = f"its pane's {pinned_root} still runs, but {subject.backend.name} does not list that pane"
+        why = f"its pane's {pinned_root} still runs, but {subject.address.server} does not list that pane"
         return Whereabouts("unknown", why, in_flux=True)
     if found := _by_label(subject, labelled, snapshot, census):
         return found
@@ -187,8 +187,12 @@ def _by_label(
 
     fitting = [*with_agent, *with_shell]
     recorded = [(pane, root) for pane, root in fitting if pane.id == subject.sighting.pane]
-    if len(best := recorded or with_agent or with_shell) == 1:
-        return Whereabouts("present", pane=best[0][0], root=best[0][1])
+    best = recorded or with_agent or with_shell
+    if len(best) == 1:
+        pane, root = best[0]
+        if recorded or with_agent or not _was_split_off(pane, root, labelled, census):
+            return Whereabouts("present", pane=pane, root=root)
+        return Whereabouts("foreign", f"pane {pane.id} has the task's label, but was split off an older pane")
     if best:
         names = " and ".join(pane.id for pane, _ in best)
         return Whereabouts("foreign", f"panes {names} fit the task equally, so none is taken for its own")
@@ -196,6 +200,11 @@ def _by_label(
         why = f"the processes of pane {unseen[0].id} cannot be read"
         return Whereabouts("unknown", why, in_flux=True)
     return _husk(subject, labelled, snapshot, census)
+
+
+def _was_split_off(pane: Pane, root: Process, labelled: Sequence[Pane], census: Census) -> bool:
+    beside = (root_of(each, census) for each in labelled if each.container == pane.container and each != pane)
+    return any(other and not started_since(other.pin, root.pin) for other in beside)
 
 
 def _is_a_neighbour(

@@ -55,7 +55,7 @@ def require_known(task: Task, seen: Observation) -> None:
         "runtime_unreachable",
         f"the endpoint of task {task.task} cannot be positively classified: {seen.where.why}",
         details=[f"its agent is still running: {agent}" for agent in seen.agents],
-        next_step=f"try again when {task.backend.name} answers; or {stop_first}{abandon_hint(task.task)}",
+        next_step=f"try again when {task.server} answers for it; or {stop_first}{abandon_hint(task.task)}",
         stage="observe",
     )
 

@@ -36,7 +36,7 @@ class Census:
         return match.harness if match and not match.is_daemon else None
 
     def is_agent(self, process: Process, recorded: str = "") -> bool:
-        """`recorded` is a record's `harness=`, which for a raw command is all that is known of its program."""
+        """`recorded` is a record's `harness=`: of a raw command, nothing more is known."""
         if self.harness_of(process):
             return True
         return self._matcher.runs_undeclared(process, recorded) and not is_interactive_shell(process)
@@ -105,6 +105,12 @@ class Census:
                 if not any(map(self.is_shared, (process, *above))):
                     found.setdefault(tag, []).append(process)
         return found
+
+    @cached_property
+    def tagged_servers(self) -> list[tuple[Tag, Process]]:
+        """The shared servers that carry a tag, apart from harnesses' own daemons."""
+        carriers = [(tag, each) for each in self._mine if (tag := self.tag_of(each))]
+        return [(tag, each) for tag, each in carriers if self.is_shared(each) and not self._match(each)]
 
     @cached_property
     def gaps(self) -> list[str]:

@@ -7,7 +7,7 @@ import re
 
 from controlplane.processes.table import Process
 
-_WITH_EDITOR = ("bash", "fish", "tcsh", "zsh")
+_WITH_EDITOR = ("bash", "elvish", "fish", "nu", "pwsh", "tcsh", "zsh")
 _SHELLS = (*_WITH_EDITOR, "ash", "csh", "dash", "ksh", "mksh", "sh")
 _TAKES_VALUE = re.compile(r"[-+][oOC]|--(rcfile|init-file|init-command|features)")
 _RUNS_COMMAND = re.compile(r"-[A-Za-z]*c[A-Za-z]*|--command(=.*)?", re.DOTALL)

@@ -24,7 +24,7 @@ class Terminal:
     @property
     def is_raw(self) -> bool | None:
         """Whether a program has taken it out of canonical mode."""
-        modes = self.modes()
+        modes = self._modes()
         return None if modes is None else not modes[_LOCAL] & termios.ICANON
 
     @property
@@ -33,28 +33,26 @@ class Terminal:
             return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
         return None
 
-    def modes(self) -> list[Any] | None:
-        with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:
-            return termios.tcgetattr(descriptor)
-        return None
+    def flags(self) -> list[int] | None:
+        """Its input, output, control and local modes."""
+        return (modes := self._modes()) and modes[: _LOCAL + 1]
 
-    def set_modes(self, modes: list[Any] | None) -> None:
-        if modes is not None:
-            with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:
-                termios.tcsetattr(descriptor, termios.TCSANOW, modes)
+    def set_flags(self, flags: list[int] | None) -> None:
+        if flags and (modes := self._modes()):
+            self._set_modes([*flags, *modes[len(flags) :]])
 
     def make_sane(self) -> None:
-        if modes := self.modes():
+        if modes := self._modes():
             modes[_INPUT] |= termios.ICRNL | termios.BRKINT
             modes[_OUTPUT] |= termios.OPOST | termios.ONLCR
             modes[_LOCAL] |= termios.ICANON | termios.ISIG | termios.IEXTEN | termios.ECHO | termios.ECHOE
-            self.set_modes(modes)
+            self._set_modes(modes)
 
     def allow_signals(self) -> None:
         """Make Ctrl+C a signal again, under a line editor that took over a crashed program's modes."""
-        if (modes := self.modes()) and not modes[_LOCAL] & termios.ISIG:
+        if (modes := self._modes()) and not modes[_LOCAL] & termios.ISIG:
             modes[_LOCAL] |= termios.ISIG
-            self.set_modes(modes)
+            self._set_modes(modes)
 
     def drop_input(self) -> None:
         with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:
@@ -63,6 +61,15 @@ class Terminal:
     def reset_screen(self) -> None:
         with contextlib.suppress(OSError), self._opened() as descriptor:
             os.write(descriptor, _PLAIN_SCREEN)
+
+    def _modes(self) -> list[Any] | None:
+        with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:
+            return termios.tcgetattr(descriptor)
+        return None
+
+    def _set_modes(self, modes: list[Any]) -> None:
+        with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:
+            termios.tcsetattr(descriptor, termios.TCSANOW, modes)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:

@@ -39,7 +39,7 @@ def run_input_box() -> None:
     box = b""
     while data := os.read(0, 4096):
         log("input", hex=data.hex())
-        box += data
+        box += data.replace(b"\x1b", b"")
         os.write(1, data.replace(b"\x1b", b"<esc>").replace(b"\r", b"\r\n> "))
         while b"\r" in box:
             line, _, box = box.partition(b"\r")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.membership import require_no_other_agent
-from controlplane.agents.stop import describe_stop, stop_processes
+from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
 from controlplane.endpoints.panes import require_known
 from controlplane.errors import Refusal
 from controlplane.outcome import Outcome, dry_run, success_line
@@ -37,6 +37,8 @@ def run(task: Task) -> Outcome:
         require_no_daemon_turn(task)
     except Refusal as turn:
         task.warn(f"{turn.message}; {turn.next_step}")
+    if script := lingering_script(seen):
+        task.warn(f"{script}, which had started the agent, still runs and may start it again")
     for other in after.others:
         task.warn(f"another agent, {other}, works in {other.cwd}; it is not this task's and was left alone")
 

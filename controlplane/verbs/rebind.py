@@ -8,6 +8,7 @@ from controlplane.endpoints.subject import PANE_PINS
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
 from controlplane.errors import Refusal
 from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.processes.table import find_pinned
 from controlplane.task import Task
 from controlplane.verbs.opening import open_task, opening_steps
 
@@ -27,6 +28,8 @@ def _abandon(task: Task) -> Outcome:
     with task.meta_lock():
         task.load()
         window = task.record.get("window") or task.record.get(ABANDONED) or "none"
+        if find_pinned(task.record.get("fm_pane")):
+            task.warn(f"the pane of task {task.task} is still open; once abandoned, no command will close it")
         changes = _without_endpoint(task, window)
         # Whatever is still wrong without the endpoint refuses here, and no runtime is asked.
         task.adopt(task.record.changed(changes))

@@ -7,7 +7,7 @@ from controlplane.agents.plan import Plan, plan_launch, recorded_model
 from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
 from controlplane.agents.room import place_for_launch, require_room, wake_runtime
 from controlplane.agents.start import launch
-from controlplane.agents.stop import describe_stop, stop_processes
+from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Choice
@@ -47,8 +47,15 @@ def run(task: Task) -> Outcome:
         return dry_run("relaunch", task.task, _steps(task, seen, noting, plan))
 
     with task.transaction(seen, intent="running", request={**request_of(task), "from": previous}):
-        seen = stop_processes(task, wake_runtime(task, seen), may_kill=task.force)
+        before = wake_runtime(task, seen)
+        seen = stop_processes(task, before, may_kill=task.force)
         task.context.plugins.call("fm_stopped", call=task)
+        if script := lingering_script(before):
+            raise Refusal(
+                "foreground_busy",
+                f"{script}, which had started the agent of task {task.task}, still runs in its pane",
+                next_step="end that script, then run this command again",
+            )
         if rewrites_brief:
             task.stage("note")
             # Read again: the agent may have written there as it stopped.

@@ -14,6 +14,7 @@ from controlplane.agents.membership import callers, pane_jobs, require_no_other_
 from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import close_pane, require_known
+from controlplane.endpoints.validate import abandon_hint
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome, dry_run
@@ -78,7 +79,10 @@ def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Map
     if (command := seen.census.table.get(os.getpid())) and inside(command.cwd, task.subject.worktree):
         os.chdir("/")
     task.journal.put(intent="stopped")
-    after = stop_processes(task, seen, may_kill=True, also=_jobs(task, seen))
+    jobs, agents = _jobs(task, seen), seen.census.family(seen.agents)
+    if leaked := [str(job.pid) for job in jobs if job not in agents]:
+        task.context.say(f"teardown: reaping leaked worktree process(es) for {task.task}: {' '.join(leaked)}")
+    after = stop_processes(task, seen, may_kill=True, also=jobs)
     if not task.force:
         require_no_daemon_turn(task)
     if workspace:
@@ -96,7 +100,7 @@ def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Map
     if workspace and workspace.owned:
         require_no_other_agent(task.subject, seen)
         for stranger in strangers_in(task.subject.worktree, task, seen):
-            task.warn(f"{stranger} stands in the worktree; it is not the task's and was left running")
+            task.warn(f"{stranger} stands in the worktree, and was left running")
     _close(task, seen)
 
     if workspace is None:
@@ -126,6 +130,22 @@ def _check(task: Task, workspace: Workspace, seen: Observation) -> None:
     workspace.check()
     if workspace.owned:
         require_no_other_agent(task.subject, seen)
+    _require_no_guest(task, seen)
+
+
+def _require_no_guest(task: Task, seen: Observation) -> None:
+    """Refuse if a person has put the task's pane to other use."""
+    if not seen.where.root or seen.where.root.foreground in {agent.group for agent in seen.agents}:
+        return
+    for job in _jobs(task, seen):
+        elsewhere = job.cwd and not inside(job.cwd, task.subject.worktree)
+        # A prompt's own helpers are gone in a moment.
+        if job.in_foreground and job.pid == job.group and elsewhere and not wait_until_gone(task, [job], 1):
+            raise Refusal(
+                "foreground_busy",
+                f"{job} runs in the pane of task {task.task}, and works outside its worktree, in {job.cwd}",
+                next_step=f"quit that program and run this again, or {abandon_hint(task.task)}",
+            )
 
 
 def _runtime_has_the_worktree(task: Task) -> bool:
@@ -199,5 +219,7 @@ def _result(task: Task) -> dict[str, Any]:
 def _report(task: Task, facts: Mapping[str, Any]) -> Outcome:
     worktree = task.record["worktree"]
     place = f"worktree left to task {facts['left_to']}" if facts.get("left_to") else f"worktree {worktree}"
+    if task.options.get("legacy_record") and not task.record.get("spawn_gen"):
+        place += ", legacy record accepted"
     data = {**_result(task), "backend": task.backend.name, "endpoint": task.target, "worktree": worktree}
     return Outcome([f"teardown {task.task} complete (window {task.target}, {place})"], {**data, **facts})

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.errors import ControlError, Refusal
+from controlplane.hookspecs import Call
 from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.store.record import Record
-from controlplane.worktrees import layout, pool
+from controlplane.worktrees import branches, layout, pool
 from controlplane.worktrees.layout import physical, same_place
 
 #: In a worktree's git directory, so that homes that know nothing of each other still see the claim.
@@ -78,6 +79,19 @@ def taken_by(home: Home, task: str, worktree: Path, others: list[Claim]) -> str 
     marked = _values(directory / MARK) if directory else {}
     owner = pool.Owner(marked.get("task", ""), marked.get("home", ""))
     return owner.task if _is_live_elsewhere(owner, home, worktree) else None
+
+
+def moved_to(call: Call) -> Path | None:
+    """Where `git worktree move` has taken a worktree that is no longer at its recorded path."""
+    worktree, common = physical(call.record["worktree"]), layout.repository(physical(call.record["project"]))
+    if common is None or worktree.exists():
+        return None
+    branch = branches.own_branch(call.task, call.record)
+    for place, git_dir in layout.registrations(common).items():
+        # A worktree's git directory keeps the name that the worktree was made with.
+        if git_dir.name == worktree.name and place.exists() and branches.branch_at(git_dir) == branch:
+            return place
+    return None
 
 
 def mark(home: Home, task: str, git_dir: Path) -> None:

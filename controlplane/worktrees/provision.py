@@ -81,7 +81,11 @@ def require_usable(call: Call) -> None:
         return ControlError("worktree_unusable", message, details=details, next_step=next_step)
 
     if not worktree.is_dir():
-        raise unusable(f"{subject} is missing; refusing to relaunch", next_step=finish)
+        moved = ownership.moved_to(call)
+        next_step = f"set worktree={moved} in {call.record.path}" if moved else finish
+        raise unusable(f"{subject} is missing; refusing to relaunch", next_step=next_step)
+    if call.record.get("kind") != "secondmate" and worktree == physical(call.record["project"]):
+        raise unusable(f"{subject} is the project's primary checkout; refusing to relaunch")
     if holder := ownership.slot_taken_by(call.home, call.task, worktree):
         raise Refusal("worktree_taken", f"{subject} now belongs to {holder}", next_step=finish)
     if call.recall("worktree.released"):
@@ -93,9 +97,19 @@ def require_usable(call: Call) -> None:
     status = git.attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno", "--", ".git")
     if status.status or "# branch.oid (initial)" in status.text:
         if not git.commit("HEAD") and git.attempt("symbolic-ref", "--quiet", "HEAD").status:
-            raise unusable(f"{subject}: its HEAD cannot be inspected", status.complaint)
+            repair = "if the project has moved, run `git worktree repair` there"
+            raise unusable(f"{subject}: its HEAD cannot be inspected", status.complaint, next_step=repair)
         if status.status:
             raise unusable(f"{subject}: its status cannot be inspected", status.complaint)
+    for claim in ownership.other_claims(call.home, call.task, ("worktree",)):
+        if claim.path != worktree:
+            continue
+        if (
+            claim.task != call.task
+            and f"# branch.head {branches.own_branch(claim.task, {})}\n" in status.text
+        ):
+            raise Refusal("worktree_taken", f"{subject} now belongs to {claim.task}", next_step=finish)
+        call.warn(f"task {claim.task} has {recorded} as its worktree too")
     if call.recall("worktree.removal") and git.text("ls-files", "--deleted"):
         raise unusable(f"{subject} was partly removed by a teardown that did not finish", next_step=finish)
     if call.recall("worktree.rescue") and not call.dry_run:

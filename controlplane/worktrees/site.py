@@ -57,6 +57,12 @@ class Site:
             if self.present:
                 raise self._not_ours(f"its project {self.project} is not a git repository")
             return
+        if not self._call.force and (moved := ownership.moved_to(self._call)):
+            raise Refusal(
+                "worktree_moved",
+                f"worktree {worktree} has been moved to {moved}.",
+                next_step=f"set worktree={moved} in {self._call.record.path}, or leave it there with --force",
+            )
         if self.present and not self.resumed:
             self.git_dir = layout.linked_git_dir(worktree, common)
             if layout.git_dir(worktree) == common or layout.same_place(worktree, self.project):

@@ -197,3 +197,23 @@ def test_a_pane_with_no_process_is_replaced(sandbox, tmux):
     assert sandbox.ok("fm-control", "a1", "exit").stdout.startswith("endpoint-gone")
     sandbox.ok("fm-control", "a1", "relaunch")
     assert tmux.panes() == [pane_of(sandbox)] != [pane]
+
+
+def test_a_split_is_not_taken_for_a_pane_whose_shell_has_wandered_off(sandbox, tmux):
+    worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
+    pane = tmux.open_window("fleet", "fm-a1", sandbox.root)
+    wait_for_prompt(tmux, pane)
+    tmux.tmux("split-window", "-t", pane, "-c", worktree, "sleep", "600")
+    assert "split off an older pane" in sandbox.ok("fm-teardown", "a1").stderr
+    assert len(tmux.panes()) == 2
+
+
+def test_a_pane_that_a_person_has_put_to_other_use_refuses_teardown(sandbox, tmux):
+    sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "exit")
+    tmux.type(pane_of(sandbox), f"cd {sandbox.project}; cat\r")
+    sandbox.eventually(lambda: tmux.show(pane_of(sandbox), "pane_current_command") == "cat")
+    assert "(cat) runs in the pane" in sandbox.run("fm-teardown", "a1", "--force").stderr
+    assert "is still open" in sandbox.ok("fm-control", "a1", "rebind", "--abandon").stderr
+    sandbox.ok("fm-teardown", "a1")
+    assert tmux.show(tmux.panes()[0], "pane_current_command") == "cat"

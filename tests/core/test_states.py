@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -312,3 +313,62 @@ def test_a_failed_relaunch_says_what_it_recorded(sandbox, tmux):
     sandbox.behave(die=1)
     result = sandbox.run("fm-control", "a1", "relaunch", "--model", "typo", "--json")
     assert "recorded harness=claude model=typo" in result.json["changes"]
+
+
+def test_what_is_typed_at_a_stopping_agent_never_reaches_the_shell(sandbox, tmux):
+    gate = sandbox.root / "gate"
+    sandbox.behave(on_term=f"until [ -e {gate} ]; do sleep 0.05; done; sleep 1")
+    agent = sandbox.spawn("a1")
+    with subprocess.Popen(["fm-control", "a1", "exit"], env=sandbox.env):
+        sandbox.eventually(lambda: agent.events("signal"))
+        tmux.type(pane_of(sandbox), "touch typed\r")
+        gate.touch()
+    tmux.type(pane_of(sandbox), "touch later\r")
+    sandbox.eventually((sandbox.worktree("a1") / "later").exists)
+    assert not (sandbox.worktree("a1") / "typed").exists()
+
+
+def test_an_agent_that_outlives_a_killed_exit_gets_its_terminal_back(sandbox, tmux):
+    sandbox.behave(ignore_term=True)
+    agent = sandbox.spawn("a1")
+    with subprocess.Popen(["fm-control", "a1", "exit"], env=sandbox.env) as command:
+        sandbox.eventually(lambda: agent.events("signal"))
+        command.kill()
+    sandbox.ok("fm-control", "a1", "interrupt")
+    assert sandbox.eventually(lambda: agent.received) == b"\x1b"
+
+
+def test_a_slow_prompt_does_not_strand_a_relaunch(sandbox, tmux):
+    (sandbox.root / "user/.bashrc").write_text("PROMPT_COMMAND='sleep 1.5'\n")
+    first = sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert sandbox.agent("a1").pid != first.pid
+
+
+def test_a_script_that_may_restart_the_agent_is_named(sandbox, tmux):
+    worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
+    sandbox.install_program("keep", "#!/bin/sh\nwhile :; do claude; sleep 600; done\n")
+    start_by_hand(tmux, "fleet", "fm-a1", worktree, "keep")
+    assert "(keep), which had started the agent" in sandbox.ok("fm-control", "a1", "exit").stderr
+    assert sandbox.run("fm-control", "a1", "relaunch").status == 1
+    assert len(sandbox.agents()) == 1
+
+
+def test_no_agent_is_started_in_another_tasks_work_or_the_primary_checkout(sandbox, tmux):
+    write_plain_record(sandbox, "old", "fleet:fm-old")
+    theirs = write_plain_record(sandbox, "new", "fleet:fm-new")
+    for worktree, cause in [(theirs, "now belongs to new"), (sandbox.project, "primary checkout")]:
+        sandbox.edit_record("old", worktree=str(worktree))
+        assert cause in sandbox.run("fm-control", "old", "relaunch").stderr
+    assert not sandbox.agents()
+
+
+def test_a_moved_worktree_is_pointed_to(sandbox, tmux):
+    agent = sandbox.spawn("a1")
+    moved = sandbox.root / "moved"
+    sandbox.git(sandbox.project, "worktree", "move", str(sandbox.worktree("a1")), str(moved))
+    for command in (["fm-control", "a1", "relaunch"], ["fm-teardown", "a1"]):
+        assert f"set worktree={moved} " in sandbox.run(*command).stderr
+    assert agent.untouched
+    sandbox.edit_record("a1", worktree=str(moved))
+    sandbox.ok("fm-teardown", "a1")

@@ -60,7 +60,7 @@ def test_nothing_counts_through_a_server_that_the_agent_started(sandbox, tmux):
     sandbox.behave(tools=[f"tmux -L theirs new-session -d -c / '{note_pid(sandbox, 'guest')}'"])
     sandbox.spawn("a1")
     guest = pid_in(sandbox, "guest")
-    sandbox.ok("fm-teardown", "a1")
+    assert "(tmux: server), which may serve others too" in sandbox.ok("fm-teardown", "a1").stderr
     assert is_running(guest)
     assert sandbox.ok("tmux", "-L", "theirs", "list-panes").stdout
 

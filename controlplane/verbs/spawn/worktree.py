@@ -41,11 +41,11 @@ def make_worktree(task: Task) -> bool:
             if not isinstance(error, RuntimeUnknown):
                 task.journal.put(worktree=None)  # it said no, so a worktree of this name is another's
             raise
+        task.changed(f"made the worktree {made.path}")
         _record_runtimes_worktree(task, made)
     else:
         _record_provided_worktree(task)
         provision.create(task)
-    task.changed("made the worktree")
     task.stage("setup", worktree="made")
     provision.prepare(task)
     return task.record["worktree"] != planned
