@@ -113,7 +113,7 @@ _GEMINI = Harness(
     history="gemini",
     ready=r"^[ │]*[>*] +Type your message",
     working=r"\(esc to cancel, \d",
-    popup=r"^ [>*] /\S* *\n([▀─].*\n)? +[\w:-]+  +\S",
+    popup=r"^ [>*] /\S*\s*\n[▀─\s]*[\w:-]+  +\S",
     blocked=[r"^[ │●]*1\. (Yes, a|A)llow once"],
     dialogs={
         "folder trust": r"^[ │]*Do you trust (the files in )?this folder\?",
