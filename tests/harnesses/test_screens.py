@@ -11,6 +11,7 @@ RULE = "─" * 20
 TRUST = "   Yes, I trust this repository"
 PAINT = '        os.write(1, f"stand-in agent ready'
 READY = '        log("ready")\n        run_input_box()'
+ECHO = "        os.write(1, data.replace("
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_a_rerun_finishes_typing_and_types_once(sandbox, spawn, install_variant,
     spawn("claude")
     gate = sandbox.root / "gate"
     hold = f"log('held')\n        while not os.path.exists('{gate}'): time.sleep(0.01)\n"
-    place = PAINT if moment == "before the text" else "        box += data\n"
+    place = PAINT if moment == "before the text" else ECHO
     install_variant("kimi", place, f"        {hold}{place}")
     command = ["fm-control", "t", "relaunch", "--harness", "kimi"]
     with subprocess.Popen(command, env=sandbox.env) as killed:
