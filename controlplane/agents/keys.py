@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from controlplane.agents.daemon import daemon_turns, turn_goes_on
+from controlplane.agents.settling import Calm
 from controlplane.endpoints.observe import Observation
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import KEYS, Harness, shows
@@ -36,6 +37,9 @@ def press_interrupt(task: Task, seen: Observation, agent: Process, harness: Harn
             time.sleep(harness.interrupt_gap)  # sent together, they would read as one escape sequence
         _press(task, pane, agent, readers, key)
     if not harness.is_working(screen):
+        if harness.is_ready(screen):
+            # Until it has made up its mind about a lone Escape, the next key would be read as Alt+key.
+            wait_for(Calm(agent).lasted, min(_REACTION_TIME, task.context.limits.settle_wait))
         return False
 
     def turn_ended() -> bool:
