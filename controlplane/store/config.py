@@ -53,6 +53,7 @@ def load_config(home: Home) -> Mapping[str, Any]:
         settings = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ControlError("bad_config", f"{path}: {error}") from None
+    check_shape(settings.get("version", VERSION), int, path, "version")
     if settings.get("version", VERSION) != VERSION:
         raise ControlError(
             "bad_config", f"{path}: 'version' is {settings['version']!r}, and this release reads {VERSION}"

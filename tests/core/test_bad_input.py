@@ -130,6 +130,7 @@ def test_files_as_people_save_them(sandbox, tmux, form):
         ("bakend = 'tmux'", "unknown key 'bakend'; did you mean 'backend'?"),
         ("caches = 'target'", "'caches' must be a list"),
         ("[projects.app]\nstup = 'x'", "unknown key 'projects.app.stup'"),
+        ("version = '1'", "'version' must be a whole number"),
         ("version = 2", "this release reads 1"),
         ("harness = claude", "line 1"),
     ],
