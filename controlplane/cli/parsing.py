@@ -11,6 +11,10 @@ from controlplane.errors import USAGE, ControlError
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra", "default")
 
 
+class HelpWanted(Exception):
+    """Its text is what `--help` prints."""
+
+
 class Parser(argparse.ArgumentParser):
     """Takes no abbreviations, and raises `ControlError` where argparse would exit."""
 
@@ -88,6 +92,9 @@ class Parser(argparse.ArgumentParser):
 
         offer = suggestion(word.partition("=")[0], self.options) if word.startswith("--") else ""
         return [offer.removeprefix("; ")] if offer else []
+
+    def print_help(self, file: object = None) -> NoReturn:
+        raise HelpWanted(self.format_help())
 
     def error(self, message: str) -> NoReturn:
         raise self.misuse(message, self.bad_option_status)

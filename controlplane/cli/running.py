@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from controlplane import __version__
+from controlplane.cli.parsing import HelpWanted
 from controlplane.errors import ControlError, as_control_error
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         return _print(
             outcome.lines, {"warnings": context.warnings, **outcome.data}, outcome.exit_code, as_json
         )
-    except SystemExit as request:  # --help
-        return int(request.code or 0)
+    except HelpWanted as request:
+        return _print(str(request).splitlines(), {"help": str(request)}, 0, as_json)
     except BaseException as error:
         if os.environ.get("FM_DEBUG"):
             import traceback

@@ -64,7 +64,13 @@ def confirm(plan: Sequence[str], question: str) -> bool | None:
         return None
     write_lines(sys.stderr, plan)
     _send(sys.stderr, f"{printable(question)} [y/N] ")
-    return sys.stdin.buffer.readline(100).strip().lower() in (b"y", b"yes")
+    answer = b""
+    try:
+        answer = sys.stdin.buffer.readline(100)
+    finally:
+        if not answer.endswith(b"\n"):  # Ctrl+C or Ctrl+D
+            _send(sys.stderr, "\n")
+    return answer.strip().lower() in (b"y", b"yes")
 
 
 def _safe(line: str) -> str:

@@ -30,9 +30,10 @@ def run(context: Context, arguments: argparse.Namespace) -> Outcome:
     context.plugins.call("fm_admit", verb=verb)
     selection = select(context, arguments)
     skipped = [result_of(task, "skipped", reason=reason) for task, reason in selection.skipped.items()]
+    diagnostics = [diagnostic._asdict() for diagnostic in selection.diagnostics]
     if verb == "teardown" and selection.chosen and not (arguments.yes or arguments.dry_run):
         plan = [*(f"tear down {line}" for line in selection.plan), *(told(each)[0] for each in skipped)]
-        require_consent(plan, len(selection.chosen))
+        require_consent([*plan, *incomplete_lines(diagnostics)], len(selection.chosen), arguments)
 
     batch = _Batch(context, verb, arguments)
     for result in skipped:
@@ -44,7 +45,7 @@ def run(context: Context, arguments: argparse.Namespace) -> Outcome:
         "results": results,
         "summary": (counts := summary(results)),
         "fresh": started_fresh(results),
-        "diagnostics": [diagnostic._asdict() for diagnostic in selection.diagnostics],
+        "diagnostics": diagnostics,
     }
     status = 130 if batch.interrupted else int(bool(counts["failed"] or counts["not_started"]))
     return Outcome(lines(data, arguments), data, status)
@@ -117,8 +118,8 @@ class _Batch:
         return f"{_MOST_LAUNCH_FAILURES} launches in a row had failed" if gave_up else None
 
 
-def require_consent(plan: Sequence[str], count: int) -> None:
-    tasks = f"{count} task{'s' * (count != 1)}"
+def require_consent(plan: Sequence[str], count: int, arguments: argparse.Namespace) -> None:
+    tasks = f"{count} task{'s' * (count != 1)}{', even with work that has not landed' * arguments.force}"
     agreed = terminal.confirm(plan, f"Tear down {tasks}?")
     if agreed is None:
         raise Refusal(

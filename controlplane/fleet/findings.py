@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import shlex
+import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.agents import leftovers
-from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.observe import Observation, root_of
 from controlplane.endpoints.resolve import prove
 from controlplane.endpoints.subject import PANE_PINS, Subject
 from controlplane.errors import RuntimeUnknown, Unproven
@@ -16,8 +17,10 @@ from controlplane.fleet import rebuild
 from controlplane.fleet.entries import Entry
 from controlplane.fleet.rows import intent_of
 from controlplane.fleet.survey import Survey
+from controlplane.hookspecs import Snapshot
 from controlplane.paths import inside
 from controlplane.processes.table import Process, pid_of
+from controlplane.store import files
 from controlplane.store.journal import Journal
 
 #: The fix of each finding that `--fix` can repair.
@@ -42,7 +45,7 @@ def about_task(survey: Survey, entry: Entry) -> Iterator[Finding]:
         seen = survey.seen[entry.task]
         yield from _about_record(survey, entry, entry.subject)
         yield from about_journal(entry.task, entry.subject.journal)
-        yield from _about_endpoint(survey, entry, seen)
+        yield from _about_endpoint(survey, entry, entry.subject, seen)
         yield from _about_agents(entry.subject, seen)
 
 
@@ -67,8 +70,9 @@ def _about_unusable_record(survey: Survey, entry: Entry) -> Iterator[Finding]:
     if problem is None or problem.code == "identity_changed":
         return
     agents = survey.agents_of(entry)
-    agent = f"its agent is alive: {agents[0]}" if agents else "no agent with its tag is running"
-    message, fix = f"{problem.message}; {agent}", _edit(entry.path)
+    agent = f"its agent is alive: {agents[0]}" if agents else _untagged_agent(survey, entry)
+    unseen = "whether its agent is alive cannot be seen" if survey.census.gaps else "no agent of it was found"
+    message, fix = f"{problem.message}; {agent or unseen}", _by_hand(entry)
     if entry.damaged and agents:
         try:
             rebuild.propose(survey, entry)
@@ -76,10 +80,12 @@ def _about_unusable_record(survey: Survey, entry: Entry) -> Iterator[Finding]:
         except Unproven as error:
             message += f"; the record cannot be rebuilt from it: {error}"
     elif entry.damaged:
-        if untagged := rebuild.agents_in_salvaged_worktree(survey, entry):
-            message = f"{problem.message}; an agent is alive in its worktree: {untagged[0]}"
-        elif "--abandon" in (entry.way_out or ""):
+        placed = entry.record.exact("worktree") and entry.record.exact("project")
+        if not agent and placed and "--abandon" in (entry.way_out or ""):
             fix = control(entry.task, "rebind --abandon")
+        elif not agent and _is_blank(entry):
+            message += "; the file says nothing, so set it aside, and doctor will list what the task left"
+            fix = _set_aside(entry)
     elif problem.errno:
         fix = f"chmod u+rw {shlex.quote(str(problem.path))}"
     else:
@@ -87,6 +93,40 @@ def _about_unusable_record(survey: Survey, entry: Entry) -> Iterator[Finding]:
             "pip install --upgrade fm-controlplane" if problem.code == "newer_format" else "fm-fleet plugins"
         )
     yield Finding(problem.code, entry.task, message, fix, problem.path)
+
+
+def _by_hand(entry: Entry) -> str:
+    if entry.listed_as is None or stat.S_ISREG(entry.listed_as.st_mode):
+        return _edit(entry.path)
+    if os.path.isfile(entry.path):  # a link to what may be a sound record
+        path = shlex.quote(str(entry.path))
+        return f"cp {path} {path}.copy && mv {path}.copy {path}"
+    return _set_aside(entry)
+
+
+def _set_aside(entry: Entry) -> str:
+    return shlex.join(["mv", str(entry.path), f"{entry.path}.aside"])
+
+
+def _is_blank(entry: Entry) -> bool:
+    """Empty or all zeros, as a file can be after a power cut."""
+    try:
+        return not files.read_bytes(entry.path).strip(b"\0 \r\n")
+    except (OSError, files.BadFile):
+        return False
+
+
+def _untagged_agent(survey: Survey, entry: Entry) -> str | None:
+    """An agent that firstmate started has no tag. Where it works, or its pane's label, still points to it."""
+    if found := rebuild.agents_in_salvaged_worktree(survey, entry):
+        return f"an agent is alive in its worktree: {found[0]}"
+    census, labels = survey.census, (f"fm-{entry.task}", survey.context.home.scoped_label(entry.task))
+    for snapshot in survey.snapshots.values():
+        for pane in snapshot.panes if isinstance(snapshot, Snapshot) else ():
+            root = root_of(pane, census) if pane.label in labels else None
+            if root and (found := census.topmost(filter(census.harness_of, census.on_terminal(root)))):
+                return f"an agent is alive on pane {pane.id}, which has its label: {found[0]}"
+    return None
 
 
 def _about_record(survey: Survey, entry: Entry, subject: Subject) -> Iterator[Finding]:
@@ -128,7 +168,7 @@ def about_journal(task: str, journal: Journal, *, has_record: bool = True) -> It
     yield Finding("unfinished_transaction", task, "; ".join(told), fix, path)
 
 
-def _about_endpoint(survey: Survey, entry: Entry, seen: Observation) -> Iterator[Finding]:
+def _about_endpoint(survey: Survey, entry: Entry, subject: Subject, seen: Observation) -> Iterator[Finding]:
     task, why = entry.task, seen.where.why
     if seen.endpoint == "unknown":
         unseen = survey.diagnostic_of(entry)
@@ -142,7 +182,9 @@ def _about_endpoint(survey: Survey, entry: Entry, seen: Observation) -> Iterator
         return
     # A task that was stopped on purpose needs no pane until it is relaunched.
     parked = intent_of(entry) == "stopped" and seen.agent == "stopped"
-    if seen.endpoint != "present" and not parked:
+    # Nor can one be relaunched that has lost its worktree or is half torn down, which other findings say.
+    ending = subject.journal.unfinished == "teardown" or not os.path.isdir(subject.worktree)
+    if seen.endpoint != "present" and not (parked or ending):
         message = f"its endpoint is {seen.endpoint}: {why}"
         step = "rebind --abandon" if entry.state == "unbound" else "relaunch --resume"
         yield Finding(f"endpoint_{seen.endpoint}", task, message, control(task, step))

@@ -107,7 +107,7 @@ def _tear_down_if_confirmed(
     results = _merge(plans, ["results"])["results"]
     doomed = [result for result in results if result.get("outcome") != "skipped"]
     if doomed:
-        bulk.require_consent([line for result in results for line in bulk.told(result)], len(doomed))
+        bulk.require_consent([line for each in results for line in bulk.told(each)], len(doomed), arguments)
 
     def carry_out(host: Host) -> Reply:
         if isinstance(plan := plans[host.name], ControlError):
@@ -147,7 +147,9 @@ def _on_host(name: str, item: Mapping[str, Any]) -> dict[str, Any]:
     fix = item.get("fix")
     if not isinstance(fix, str) or name == HERE:
         return {**item, "host": name}
-    there = f"{fix} --host {shlex.quote(name)}" if fix.startswith("fm-") else shlex.join(["ssh", name, fix])
+    # An editor, or a multiplexer's client, needs a terminal there.
+    through_ssh = shlex.join(["ssh", "-t", name, fix])
+    there = f"{fix} --host {shlex.quote(name)}" if fix.startswith("fm-") else through_ssh
     return {**item, "host": name, "fix": there}
 
 

@@ -34,7 +34,7 @@ def about_home(survey: Survey) -> Iterator[Finding]:
         task: journal
         for task in journals
         if is_task_id(task) and not os.path.lexists(home.record_path(task))
-        if (journal := _any_journal(home, task)) and journal.unfinished
+        if (journal := _any_journal(survey, task)) and journal.unfinished
     }
     for task, journal in halfway.items():
         if not survey.is_busy(task):
@@ -57,9 +57,14 @@ def about_home(survey: Survey) -> Iterator[Finding]:
             survey.gaps.append(Diagnostic("scan_incomplete", None, cause, path and str(path), number))
 
 
-def _any_journal(home: Home, task: str) -> Journal | None:
-    with contextlib.suppress(ControlError, OSError):
-        return Journal(home.journal_path(task), None)
+def _any_journal(survey: Survey, task: str) -> Journal | None:
+    path = survey.context.home.journal_path(task)
+    try:
+        return Journal(path, None)
+    except OSError as error:
+        survey.gaps.append(Diagnostic.of("journal_unreadable", task, path, error))
+    except ControlError as error:
+        survey.gaps.append(Diagnostic(error.code, task, error.message, str(path)))
     return None
 
 

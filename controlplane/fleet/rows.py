@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from controlplane.agents import leftovers
@@ -31,6 +33,11 @@ def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
     if unlanded:
         risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
         rows = [{**row, "unlanded": risk} for row, risk in zip(rows, risks.values(), strict=True)]
+        diagnostics += [
+            Diagnostic("unlanded_unknown", entry.task, "git cannot tell what work has not landed")
+            for entry, risk in risks.items()
+            if entry.subject and risk is None
+        ]
     return {
         "complete": not diagnostics,
         "tasks": rows,
@@ -102,10 +109,14 @@ def _lost(task: str, agent: Process) -> Diagnostic | None:
 
 def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
     from controlplane.task import Task
+    from controlplane.worktrees import layout
     from controlplane.worktrees.landed import at_risk
 
     if entry.subject is None:
         return None
+    worktree = Path(entry.subject.worktree)
+    if os.path.isdir(worktree) and layout.git_dir(worktree) is None:
+        return None  # there are files, and git cannot say which of them are saved
     call = Task(survey.context, "status", entry.task, dry_run=True)
     call.record, call.journal, call.subject = entry.record, entry.subject.journal, entry.subject
     wired = [path for paths in survey.context.plugins.call("fm_wired_files", call=call) for path in paths]

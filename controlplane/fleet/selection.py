@@ -41,16 +41,21 @@ def select(context: Context, arguments: argparse.Namespace) -> Selection:
             skipped[entry.task] = reason
         else:
             chosen.append(entry)
-    plan = [
-        f"{entry.task}: agent {survey.agent_state(entry)}, worktree {entry.record.get('worktree', 'unknown')}"
-        for entry in chosen
-    ]
+    plan = [_described(survey, entry) for entry in chosen]
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
     unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
     tasks = [*(entry.task for entry in chosen), *unlisted]
     callers = {entry.task for entry in chosen if _is_callers(context, arguments.command, entry.task)}
     unseen = [each for each in survey.diagnostics if each.task not in tasks]
     return Selection(sorted(tasks, key=callers.__contains__), skipped, callers, [*plan, *unlisted], unseen)
+
+
+def _described(survey: Survey, entry: Entry) -> str:
+    """After a reboot every task is stopped, so the plan says which of them nobody stopped."""
+    agent = survey.agent_state(entry)
+    if agent == "stopped" and intent_of(entry) == "running":
+        agent += " but meant to be running"
+    return f"{entry.task}: agent {agent}, worktree {entry.record.get('worktree', 'unknown')}"
 
 
 def _require_known(context: Context, arguments: argparse.Namespace, named: list[str]) -> None:

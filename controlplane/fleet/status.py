@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from controlplane.cli import terminal
+from controlplane.errors import ControlError
 from controlplane.fleet.activity import WAITING
+from controlplane.fleet.entries import Diagnostic
 from controlplane.fleet.rows import report
 from controlplane.fleet.survey import Survey
 from controlplane.fleet.table import clipped, table
@@ -27,8 +29,19 @@ _NAMES_SHOWN = 3
 def run(context: Context, arguments: argparse.Namespace) -> Outcome:
     data = report(Survey(context), unlanded=arguments.unlanded)
     if arguments.waiting:
-        data["tasks"] = [row for row in data["tasks"] if row["activity"] in WAITING]
+        data = _only_waiting(data)
     return Outcome([] if "json" in arguments else lines(data, arguments), data)
+
+
+def _only_waiting(data: Mapping[str, Any]) -> dict[str, Any]:
+    """An agent whose activity is unknown may be waiting too, so the list is then not complete."""
+    diagnostics = data["diagnostics"] + [
+        Diagnostic("activity_unknown", row["task"], "nothing shows whether the agent is waiting")._asdict()
+        for row in data["tasks"]
+        if row["activity"] == "unknown" and (row["agent"] == "alive" or row["other_agents"])
+    ]
+    rows = [row for row in data["tasks"] if row["activity"] in WAITING]
+    return {"complete": not diagnostics, "tasks": rows, "diagnostics": diagnostics}
 
 
 def lines(data: Mapping[str, Any], arguments: argparse.Namespace) -> list[str]:
@@ -40,7 +53,7 @@ def lines(data: Mapping[str, Any], arguments: argparse.Namespace) -> list[str]:
         body = ["no task that could be seen is waiting" if arguments.waiting else "no task could be seen"]
     else:
         body = ["no task is waiting" if arguments.waiting else "no tasks; start one with fm-spawn <task>"]
-    return [*body, *notes, *incomplete_lines(data["diagnostics"])]
+    return [*body, *notes, *_fallen(rows), *incomplete_lines(data["diagnostics"])]
 
 
 def name_of(item: Mapping[str, Any]) -> str:
@@ -55,10 +68,24 @@ def incomplete_lines(diagnostics: Sequence[Mapping[str, Any]]) -> list[str]:
         causes.setdefault(f"{each.get('code')}: {each.get('message')}", []).append(name_of(each))
     found = []
     for cause, names in causes.items():
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        whose = f" ({', '.join(names[:_NAMES_SHOWN])}{more})" if any(names) else ""
+        whose = f" ({_some_of(names)})" if any(names) else ""
         found.append(f"incomplete{whose}: {cause}")
     return found
+
+
+def _some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def _fallen(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The table shows `stopped` both after `exit` and after a crash or a reboot."""
+    names = [
+        name_of(row)
+        for row in rows
+        if (row.get("agent"), row.get("intent")) == ("stopped", "running") and not row.get("unfinished")
+    ]
+    return [f"meant to be running: {_some_of(names)}; see fm-fleet recover"] if names else []
 
 
 def _note(row: Mapping[str, Any]) -> str | None:
@@ -74,13 +101,19 @@ def watch(context: Context, look: Callable[[], Outcome]) -> Outcome:
     gc.enable()
     try:
         while True:
-            shown = [f"fm-fleet status at {time.strftime('%X')}; Ctrl+C ends it", *look().lines]
+            seen = look()
+            # The reasons are the last lines, which a small window cuts off.
+            doubt = "" if seen.data["complete"] else " (incomplete)"
+            shown = [f"fm-fleet status at {time.strftime('%X')}{doubt}; Ctrl+C ends it", *seen.lines]
             context.release()
             if not _show(shown):
                 break
             time.sleep(_WATCH_EVERY)
     except KeyboardInterrupt:
         pass
+    except ControlError as error:
+        if error.exit_code != 130:  # Ctrl+C while a host is being asked
+            raise
     return Outcome([], {})
 
 

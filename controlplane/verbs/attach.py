@@ -24,9 +24,8 @@ def run(context: Context, task: str, *, dry_run: bool) -> Outcome:
         seen = looker.observe()
         if seen.where.pane is None:
             message = f"the endpoint of task {task} is {seen.endpoint}: {seen.where.why}"
-            raise ControlError(
-                "no_endpoint", message, next_step=f"fm-control {task} relaunch", stage="observe"
-            )
+            step = "status" if seen.endpoint == "unknown" else "relaunch --resume"
+            raise ControlError("no_endpoint", message, next_step=f"fm-control {task} {step}", stage="observe")
         command = list(looker.backend.attach_command(looker.server, seen.where.pane))
     return hand_over(context, task, command, dry_run=dry_run)
 

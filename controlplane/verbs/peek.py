@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 from controlplane.errors import ControlError
+from controlplane.fleet.table import duration
 from controlplane.outcome import Outcome
 from controlplane.programs import REPLY_LIMIT
 from controlplane.store import files
@@ -32,6 +34,7 @@ def run(context: Context, task: str) -> Outcome:
         if not path.exists():
             message = f"task {task} has no screen to show: {why}"
             raise ControlError("no_screen", message, next_step=f"fm-control {task} status")
-        context.say(f"showing {path}, saved when the agent stopped: {why}")
+        ago = duration(max(int(time.time() - path.stat().st_mtime), 0))
+        context.say(f"showing {path}, saved {ago} ago when an agent stopped: {why}")
         screen, source = files.read_text(path, limit=REPLY_LIMIT), "saved"
     return Outcome(screen.rstrip().split("\n"), {"task": task, "source": source, "screen": screen})

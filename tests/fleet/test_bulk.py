@@ -162,3 +162,16 @@ def test_recover_brings_back_what_was_meant_to_run(sandbox, tmux, rows, configur
     assert sandbox.agent("a").start["argv"][1:3] == ["--resume", agents[0].start["argv"][2]]
     assert sandbox.ok("fm-fleet", "recover").stdout.endswith("recover: 4 skipped\n")
     assert sandbox.agent("a").untouched
+
+
+def test_the_teardown_question_tells_what_is_at_stake(sandbox, console, idle_record):
+    record = idle_record("a")
+    idle_record("b").write_bytes(b"\xff")
+    asking = console("fm-fleet", "teardown", "--gone", "--force")
+    asking.expect("Tear down 1 task, even with work that has not landed? [y/N]")
+    assert "tear down a: agent stopped but meant to be running" in asking.output
+    assert "incomplete (b): record_invalid" in asking.output
+    asking.type("\x04")
+    assert asking.wait() == 1
+    assert "\nerror: the teardown was not confirmed" in asking.output
+    assert record.exists()

@@ -277,3 +277,54 @@ def test_evidence_that_disagrees_blocks_a_rebuild(sandbox, tmux, doctor, wrong):
     assert "alive" in finding["message"]
     assert path.read_bytes() == damaged
     assert agent.untouched
+
+
+def test_a_record_that_a_power_cut_emptied_has_a_way_out(sandbox, tmux, doctor):
+    first = sandbox.spawn("a")
+    record, worktree = sandbox.record("a"), sandbox.worktree("a")
+    (worktree / "draft").write_text("work")
+    tmux.stop(record)
+    sandbox.eventually(lambda: not first.alive)
+    record.path.write_text("")
+
+    follow(sandbox, doctor()["record_invalid", "a"])
+    sandbox.ok("sh", "-c", doctor()["orphan_worktree", "a"]["fix"] + " --harness claude")
+
+    assert doctor() == {}
+    assert sandbox.agent("a").start["cwd"] == str(worktree)
+    assert (worktree / "draft").read_text() == "work"
+
+
+def test_an_untagged_agent_behind_an_emptied_record_is_shown_alive(sandbox, tmux, doctor):
+    tmux.open_window("firstmate", "fm-a", sandbox.project, "claude")
+    agent = sandbox.eventually(sandbox.agents)[0]
+    (sandbox.home / "state/a.meta").touch()
+
+    finding = doctor()["record_invalid", "a"]
+
+    assert "an agent is alive" in finding["message"]
+    assert f"pid {agent.pid}" in finding["message"]
+    assert finding["fix"].startswith("${EDITOR")
+
+
+@pytest.mark.parametrize("kind", ["link", "pipe"])
+def test_the_fix_for_a_record_that_is_no_regular_file_works(sandbox, doctor, idle_record, rows, kind):
+    path = idle_record("a")
+    elsewhere = path.rename(sandbox.root / "elsewhere")
+    path.symlink_to(elsewhere) if kind == "link" else os.mkfifo(path)
+
+    follow(sandbox, doctor()["record_invalid", "a"])
+
+    assert [row["record"] for row in rows().values()] == ["valid"] * (kind == "link")
+
+
+def test_a_task_with_no_worktree_is_not_told_to_relaunch(doctor, idle_record):
+    idle_record("a")
+    assert list(doctor()) == [("worktree_missing", "a")]
+
+
+def test_an_unreadable_journal_with_no_record_is_not_passed_over(sandbox, without_privilege):
+    (sandbox.home / "state/a.journal").touch(mode=0)
+    result = sandbox.run(*without_privilege, "fm-fleet", "doctor", "--json")
+    assert (result.status, result.json["complete"]) == (1, False)
+    assert [each["code"] for each in result.json["diagnostics"]] == ["journal_unreadable"]

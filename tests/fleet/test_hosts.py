@@ -171,3 +171,14 @@ def test_quoting_survives_each_login_shell(sandbox, need, shell):
     words = [HOSTILE, "", "\\\\'", "=ls", "~", "a\\", "{a,b}", "%self", "--model=x"]
     line = " ".join(map(quote, ["printf", "%s\\0", *words]))
     assert sandbox.ok(need(shell), "-c", line).stdout.split("\0")[:-1] == words
+
+
+def test_attach_and_a_fix_that_attaches_reach_a_pane_on_another_host(sandbox, tmux, sshd, console):
+    agent = spawn(sandbox, "one", "a")
+    console("fm-control", "a", "attach", "--host", "one").expect("stand-in agent ready")
+    assert agent.alive
+
+    (sandbox.root / "user/it's one/state/a.meta").unlink()
+    findings = sandbox.run("fm-fleet", "doctor", "--host", "one", "--json").json["findings"]
+    (fix,) = [each["fix"] for each in findings if each["code"] == "orphan_endpoint"]
+    console("sh", "-c", fix).expect("stand-in agent ready")

@@ -194,3 +194,41 @@ def test_peek_shows_the_live_screen_and_then_the_saved_one(sandbox, tmux):
     saved = sandbox.ok("fm-control", "a", "peek", "--json").json
     assert saved["source"] == "saved"
     assert "the last words" in saved["screen"]
+
+
+def test_an_agent_of_unknown_activity_is_not_said_to_need_nobody(sandbox, tmux):
+    sandbox.spawn("a")
+    data = sandbox.ok("fm-fleet", "--waiting", "--json").json
+    assert (data["tasks"], data["complete"]) == ([], False)
+    assert [(each["code"], each["task"]) for each in data["diagnostics"]] == [("activity_unknown", "a")]
+
+
+def test_a_worktree_that_git_cannot_read_is_not_said_to_hold_no_work(sandbox, idle_record):
+    worktree = sandbox.root / "broken"
+    worktree.mkdir()
+    (worktree / ".git").write_text("gitdir: /nowhere\n")
+    (worktree / "draft").write_text("work")
+    idle_record("a", worktree=worktree)
+    data = sandbox.ok("fm-fleet", "--unlanded", "--json").json
+    assert (data["tasks"][0]["unlanded"], data["complete"]) == (None, False)
+    assert [each["code"] for each in data["diagnostics"]] == ["unlanded_unknown"]
+
+
+def test_tasks_that_nobody_stopped_are_named_under_the_table(sandbox, idle_record):
+    for task in ("fallen", "parked"):
+        idle_record(task)
+    sandbox.ok("fm-control", "parked", "exit")
+    assert sandbox.ok("fm-fleet").stdout.endswith("meant to be running: fallen; see fm-fleet recover\n")
+
+
+def test_watch_says_that_it_is_incomplete_when_the_reason_is_cut_off(console, idle_record):
+    for number in range(30):
+        idle_record(f"task{number}")
+    idle_record("unsound").write_bytes(b"\xff")
+    console("fm-fleet", "--watch").expect("(incomplete)")
+
+
+@pytest.mark.parametrize("command", ["fm-fleet", "fm-fleet exit", "fm-control", "fm-spawn", "fm-teardown"])
+def test_help_is_one_object_under_json(sandbox, command):
+    words = [*command.split(), "--help"]
+    assert sandbox.ok(*words, "--json").json["help"] == sandbox.ok(*words).stdout
