@@ -38,7 +38,7 @@ from fm_backend_cmux.app import (
     find_command,
     unreadable,
 )
-from fm_backend_cmux.tree import Processes, Surface, Workspace, read_workspaces
+from fm_backend_cmux.tree import CACHE_LIFE, Processes, Surface, Workspace, read_workspaces
 
 _START_WAIT = 30
 _CACHE_WAIT = 3  # beyond the call's own limit, for a cached listing to catch up
@@ -133,7 +133,7 @@ class CmuxBackend(Backend):
             nonlocal woken
             ours = [listed for listed in read_workspaces(app) if listed.id == workspace]
             pane = next((pane for pane in self._panes(app, ours) if pane.id == surface), None)
-            if pane and pane.dead and not woken:
+            if pane and not pane.pid and not woken:
                 # A background workspace may get its shell only with its first input.
                 app.act("surface.send_text", workspace, surface, text=" ")
                 woken = True
@@ -183,7 +183,7 @@ class CmuxBackend(Backend):
         def closed() -> bool:
             nonlocal filled
             workspaces = read_workspaces(app)
-            holder = next((w for w in workspaces if any(s.id == pane.id for s in w.surfaces)), None)
+            holder = _holder(workspaces, pane)
             alone = holder and sum(other.window == holder.window for other in workspaces) == 1
             if holder and alone and was_last and not filled:
                 # Closing a window's only workspace reports success and does nothing.
@@ -192,30 +192,31 @@ class CmuxBackend(Backend):
                 close_workspace()
             return holder is None
 
-        # The app's own answer says whether the surface is the last; a cached listing could miss a new split.
-        try:
-            app.act("surface.close", pane.container, pane.id, force=True)
-            was_last = False
-        except Declined as error:
-            was_last = error.reason == "invalid_state" and "last surface" in error.message
-            if not was_last:
-                raise
+        # Asked to close a surface that has gone, some releases close the focused one.
+        if _holder(read_workspaces(app), pane) is None:
+            return
+        if was_last := _close_unless_last(app, pane):
             close_workspace()
         if not wait_for(closed, self.timeout + _CACHE_WAIT):
             raise RuntimeUnknown(f"cmux still lists surface {pane.id} after closing it")
 
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         command = find_command(self.settings.get("command")) or "cmux"
-        return [command, "--socket", server, "select-workspace", "--workspace", pane.container]
+        return [command, *self._app(server).socket_flags, "select-workspace", "--workspace", pane.container]
 
     @cached_property
     def _listed(self) -> dict[str, list[Workspace]]:
         """By server, the workspaces behind the last snapshot."""
         return {}
 
+    @cached_property
+    def _apps(self) -> dict[str, App]:
+        return {}
+
     def _app(self, server: str) -> App:
         password_file = self.home.config / "cmux-socket-password"
-        return App(server, self.settings.get("command"), password_file, self.timeout)
+        app = App(server, self.settings.get("command"), password_file, self.timeout)
+        return self._apps.setdefault(server, app)
 
     def _panes(self, app: App, workspaces: Sequence[Workspace]) -> Iterator[Pane]:
         processes = Processes(self.timeout)
@@ -226,6 +227,32 @@ class CmuxBackend(Backend):
                     yield Pane(
                         surface.id, workspace.id, workspace.title, pid=processes.head(surface), dead=cold
                     )
+
+
+def _holder(workspaces: Sequence[Workspace], pane: Pane) -> Workspace | None:
+    return next((each for each in workspaces if pane.id in (surface.id for surface in each.surfaces)), None)
+
+
+def _close_unless_last(app: App, pane: Pane) -> bool:
+    """Close a surface, or return True if it is its workspace's only one and must go with that."""
+    try:
+        # The app's own answer says whether it is the last; a cached listing could miss a new split.
+        app.act("surface.close", pane.container, pane.id, force=True)
+    except Declined as error:
+        if error.reason == "invalid_state" and "last surface" in error.message:
+            return True
+        if error.reason == "method_not_found":
+            time.sleep(CACHE_LIFE)  # nothing in a listing shows its age
+            holder = _holder(read_workspaces(app), pane)
+            if holder and (holder.id != pane.container or len(holder.surfaces) > 1):
+                raise RuntimeUnknown(
+                    f"this cmux closes only whole workspaces, and '{holder.title}' holds more than "
+                    f"surface {pane.id}; close that surface in cmux"
+                ) from None
+            return holder is not None
+        if error.reason != "not_found":
+            raise
+    return False
 
 
 def _never_started(app: App, workspace: Workspace, surface: Surface) -> bool:

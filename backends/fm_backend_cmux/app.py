@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -15,6 +16,13 @@ from controlplane.sdk import RuntimeUnknown, ask_socket, run_runtime
 _SOCKET_FOLDERS = (".local/state/cmux", "Library/Application Support/cmux")  # newer first
 _BUNDLED_COMMAND = "/Contents/Resources/bin/cmux"
 _ACCESS_HINT = "set automation.socketControlMode to 'automation' in cmux's settings"
+_DENIAL = "only processes started inside cmux"
+_NO_APP = ("Socket not found", "No live cmux socket found", "Failed to connect to socket")
+# These would send the app's command to the caller's own app or terminal.
+_CALLERS_PLACE = (
+    *("CMUX_SOCKET_PATH", "CMUX_SOCKET"),
+    *("CMUX_WORKSPACE_ID", "CMUX_SURFACE_ID", "CMUX_TAB_ID", "CMUX_PANEL_ID"),
+)
 
 
 class NotRunning(RuntimeUnknown):
@@ -37,13 +45,17 @@ def callers_socket() -> str:
     """The socket of the app that the caller is in, else of the user's own."""
     if named := os.environ.get("CMUX_SOCKET_PATH") or os.environ.get("CMUX_SOCKET"):
         return os.path.abspath(named)
+    return next(filter(os.path.exists, _usual_sockets()), str(Path.home() / _SOCKET_FOLDERS[0] / "cmux.sock"))
+
+
+def _usual_sockets() -> list[str]:
+    """Our guesses at the user's own app. Its command knows more places."""
     candidates = []
     for folder in (Path.home() / name for name in _SOCKET_FOLDERS):
         with contextlib.suppress(OSError, ValueError):
             candidates.append((folder / "last-socket-path").read_text().strip())
         candidates.append(str(folder / "cmux.sock"))
-    present = (path for path in candidates if path.startswith("/") and os.path.exists(path))
-    return next(present, str(Path.home() / _SOCKET_FOLDERS[0] / "cmux.sock"))
+    return [path for path in candidates if path.startswith("/")]
 
 
 def after_upgrade(socket: str) -> str:
@@ -74,6 +86,8 @@ class App:
         self._command = command
         self._password_file = password_file
         self._timeout = timeout
+        #: The flags that make the app's command reach it. There are none if only that command can find it.
+        self.socket_flags = ["--socket", socket]
 
     def call(self, method: str, **params: object) -> dict[str, Any]:
         request = json.dumps({"id": 1, "method": method, "params": params})
@@ -81,22 +95,28 @@ class App:
         while True:
             left = max(round(deadline - time.monotonic(), 2), 0.01)
             line = ask_socket(self.socket, f"{request}\n".encode(), left)
+            self.socket_flags = ["--socket", self.socket]
             if line is None:
-                raise NotRunning(f"cmux is not listening at {self.socket}")
+                if self.socket not in _usual_sockets() or not find_command(self._command):
+                    raise NotRunning(f"cmux is not listening at {self.socket}")
+                self.socket_flags = []
+                return self._through_command(method, params)
             if line.startswith(b"ERROR:"):
-                return self._after_denial(method, params, line.decode(errors="replace")[:300])
+                if b"Authentication required" in line:
+                    return self._through_command(method, params)
+                raise _turned_down(line.decode(errors="replace")[:300])
             match _parsed(method, line):
                 case {"id": 1, "ok": True, "result": dict(result)}:
                     return result
                 case {"ok": False, "error": {"code": "auth_required"}}:
-                    return self._call_with_login(method, params)
+                    return self._through_command(method, params)
                 case {
                     "ok": False,
                     "error": {"code": "rate_limited" | "overloaded", "data": {"retry_after_ms": int(pause)}},
-                } if 0 <= pause / 1000 < deadline - time.monotonic() - 0.1:
+                } if 0 <= pause < 1000 * (deadline - time.monotonic() - 0.1):
                     time.sleep(pause / 1000)
-                case {"ok": False, "error": {"code": str(reason), "message": message}}:
-                    raise Declined(method, reason, message)
+                case {"ok": False, "error": {"code": str(reason), **rest}}:
+                    raise Declined(method, reason, rest.get("message", ""))
                 case _:
                     raise unreadable(method, line)
 
@@ -107,26 +127,32 @@ class App:
             raise RuntimeUnknown(f"cmux applied {method} to surface {reply.get('surface_id')}, not {surface}")
         return reply
 
-    def _after_denial(self, method: str, params: dict[str, object], denial: str) -> dict[str, Any]:
-        if "Authentication required" in denial:
-            return self._call_with_login(method, params)
-        raise RuntimeUnknown(f"cmux turned the connection down ({denial}); {_ACCESS_HINT}")
-
-    def _call_with_login(self, method: str, params: dict[str, object]) -> dict[str, Any]:
-        # The app's command does the login, and also knows the password that its settings hold.
+    def _through_command(self, method: str, params: dict[str, object]) -> dict[str, Any]:
+        """The app's command finds the socket, logs in, and knows the password that its settings hold."""
         if not (command := find_command(self._command)):
             raise RuntimeUnknown(f"cmux wants a password, and its command is not found; {_ACCESS_HINT}")
-        env = {name: value for name, value in os.environ.items() if not name.startswith("CMUX_")}
-        if password := self._password() or os.environ.get("CMUX_SOCKET_PASSWORD"):
+        env = {name: value for name, value in os.environ.items() if name not in _CALLERS_PLACE}
+        env["CMUX_QUIET"] = "1"
+        if password := self._password():
             env["CMUX_SOCKET_PASSWORD"] = password
-        argv = [command, "--socket", self.socket, "rpc", method, json.dumps(params)]
+        argv = [command, *self.socket_flags, "rpc", method, json.dumps(params)]
         done = run_runtime(argv, self._timeout, env)
-        if done.status or done.stdout.lower().startswith(b"error"):
-            reason, _, message = done.complaint.removeprefix("Error: ").partition(": ")
-            raise Declined(method, reason, message or f"check the password in {self._password_file}")
+        if done.status or not done.stdout.lstrip().startswith(b"{"):
+            raise self._failure(method, done.complaint)
         if not isinstance(result := _parsed(method, done.stdout), dict):
             raise unreadable(method, result)
         return result
+
+    def _failure(self, method: str, said: str) -> RuntimeUnknown:
+        if _DENIAL in said:
+            return _turned_down(said)
+        if re.search("Authentication required|Invalid password|no socket password", said):
+            return RuntimeUnknown(f"cmux refused the login ({said}); check {self._password_file}")
+        if coded := re.match(r"Error: ([a-z_]+): (.*)", said):
+            return Declined(method, coded[1], coded[2])
+        if not self.socket_flags and any(sign in said for sign in _NO_APP):
+            return NotRunning(f"cmux is not running: {said}")
+        return unreadable(method, said)
 
     def _password(self) -> str | None:
         try:
@@ -137,6 +163,10 @@ class App:
         except (OSError, ValueError) as error:
             raise RuntimeUnknown(f"cannot read {self._password_file}: {type(error).__name__}") from None
         return next((line for line in text.splitlines() if line.strip()), None)
+
+
+def _turned_down(said: str) -> RuntimeUnknown:
+    return RuntimeUnknown(f"cmux turned the connection down ({said}); {_ACCESS_HINT}")
 
 
 def _parsed(method: str, reply: bytes) -> object:

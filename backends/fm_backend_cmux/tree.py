@@ -6,16 +6,20 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from controlplane.sdk import ATOM, RuntimeUnknown, run_runtime
-from fm_backend_cmux.app import App, unreadable
+from fm_backend_cmux.app import App, Declined, unreadable
+
+CACHE_LIFE = 0.5  # seconds for which cmux repeats its answer to `system.top`
+_LISTING = "the request for its workspaces"
 
 
 class Surface(NamedTuple):
     id: str
     is_terminal: bool
-    pids: frozenset[int]  #: The processes that inherited its id.
+    pids: frozenset[int] | None  #: The processes that inherited its id, if this cmux tells.
     shows_life: bool  #: Whether cmux ties any process to it, even by a tty name that may be stale.
 
 
@@ -27,8 +31,13 @@ class Workspace(NamedTuple):
 
 
 def read_workspaces(app: App) -> list[Workspace]:
-    # The plain listings are cached with no expiry. This one is half a second old at most.
-    reply = app.call("system.top", all_windows=True)
+    try:
+        reply = app.call("system.top", all_windows=True)
+    except Declined as error:
+        if error.reason != "method_not_found":
+            raise
+        # The second choice: it has no processes, and a newer cmux caches it with no expiry.
+        reply = app.call("system.tree", all_windows=True)
     found = []
     for window in _nodes(reply, "windows"):
         workspaces = _nodes(window, "workspaces")
@@ -36,7 +45,7 @@ def read_workspaces(app: App) -> list[Workspace]:
             raise RuntimeUnknown(f"cmux listed only some workspaces of window {window['id']}")
         for workspace in workspaces:
             if not isinstance(title := workspace.get("title"), str):
-                raise unreadable("system.top", workspace)
+                raise unreadable(_LISTING, workspace)
             surfaces = [surface for pane in _nodes(workspace, "panes") for surface in _surfaces(pane)]
             found.append(Workspace(workspace["id"], title, window["id"], surfaces))
     return found
@@ -49,7 +58,7 @@ def _nodes(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
         for node in nodes
     ):
         return nodes
-    raise unreadable("system.top", {key: nodes})
+    raise unreadable(_LISTING, {key: nodes})
 
 
 def _surfaces(pane: dict[str, Any]) -> Iterator[Surface]:
@@ -58,14 +67,16 @@ def _surfaces(pane: dict[str, Any]) -> Iterator[Surface]:
     if not isinstance(named, list) or len(named) != len(nodes):
         raise RuntimeUnknown(f"cmux listed only some surfaces of pane {pane['id']}")
     for node in nodes:
+        shows_life = any(node.get(key) for key in ("cmux_process_pids", "tty_process_pids", "root_pids"))
         match node:
             case {"type": str(kind)} if kind != "terminal":
                 yield Surface(node["id"], False, frozenset(), False)
             case {"type": "terminal", "cmux_process_pids": list(pids)} if all(type(n) is int for n in pids):
-                shows_life = bool(pids or node.get("tty_process_pids") or node.get("root_pids"))
                 yield Surface(node["id"], True, frozenset(pids), shows_life)
+            case {"type": "terminal"} if node.get("cmux_process_pids") is None:
+                yield Surface(node["id"], True, None, shows_life)
             case _:
-                raise unreadable("system.top", node)
+                raise unreadable(_LISTING, node)
 
 
 class Processes:
@@ -84,13 +95,25 @@ class Processes:
 
         Daemons inherit the surface's id too, and so do the shells of a multiplexer that was started there.
         """
+        pids = self._heirs.get(surface.id, set()) if surface.pids is None else surface.pids
         leaders = set()
-        for pid in surface.pids & self._on_a_terminal:
-            if surface.pids.isdisjoint(self._ancestors(pid)):
+        for pid in pids & self._on_a_terminal:
+            if pids.isdisjoint(self._ancestors(pid)):
                 with contextlib.suppress(OSError):
                     leaders.add(os.getsid(pid))
         leaders &= self._on_a_terminal
         return leaders.pop() if len(leaders) == 1 else None
+
+    @cached_property
+    def _heirs(self) -> dict[str | None, set[int]]:
+        """By surface id, the processes that have it in their environment."""
+        import psutil
+
+        found: dict[str | None, set[int]] = {}
+        for pid in self._on_a_terminal:
+            with contextlib.suppress(psutil.Error, OSError):
+                found.setdefault(psutil.Process(pid).environ().get("CMUX_SURFACE_ID"), set()).add(pid)
+        return found
 
     def _ancestors(self, pid: int) -> Iterable[int]:
         seen = [pid]

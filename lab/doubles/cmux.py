@@ -96,6 +96,13 @@ class Cmux(Server):
             self._cache[all_windows] = (time.monotonic(), reply)
         return reply
 
+    def on_system_tree(self, all_windows: bool = False) -> Json:
+        def without_processes(node: Json) -> Json:
+            return {key: value for key, value in node.items() if not key.endswith("_pids")}
+
+        tree: Json = json.loads(json.dumps(self.on_system_top(all_windows)), object_hook=without_processes)
+        return tree
+
     def on_workspace_create(
         self, cwd: str, title: str = "Terminal", focus: bool = True, window_id: str | None = None
     ) -> Json:

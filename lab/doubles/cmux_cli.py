@@ -1,4 +1,4 @@
-"""A double of the cmux app's command: `version`, and `rpc` with its login."""
+"""A double of the cmux app's command: `version`, and `rpc` with its login and its search for the socket."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ def _rpc(path: str, method: str, params: str) -> int:
             print(line, file=lines, flush=True)
             return lines.readline().strip()
 
-        connection.connect(path)
+        if connection.connect_ex(path):
+            sys.exit(f"Error: Socket not found at {path}")
         password = os.environ.get("CMUX_SOCKET_PASSWORD")
         if password and (said := ask(f"auth {password}")).startswith("ERROR"):
             sys.exit(f"Error: {said}")
@@ -33,4 +34,6 @@ def main() -> int:
             return 0
         case ["--socket", path, "rpc", method, params]:
             return _rpc(path, method, params)
-    sys.exit("Error: the cmux double runs only `version` and `--socket PATH rpc METHOD PARAMS`")
+        case ["rpc", method, params]:
+            return _rpc(os.path.join(os.environ["TMPDIR"], "cmux.sock"), method, params)
+    sys.exit("Error: the cmux double runs only `version` and `[--socket PATH] rpc METHOD PARAMS`")

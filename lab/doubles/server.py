@@ -28,7 +28,8 @@ class Fault(Exception):
 class Server:
     """Answers one request at a time. The method `a.b` is a subclass's `on_a_b`, called with the params.
 
-    Methods under `double.` are the tests' own and exist in no real runtime.
+    Methods under `double.` are the tests' own and exist in no real runtime. The quirk `lacks` lists
+    methods to deny all knowledge of, as an older release would.
     """
 
     unknown_method = "method_not_found"
@@ -55,7 +56,8 @@ class Server:
         raise NotImplementedError
 
     def dispatch(self, method: str, params: Json) -> Json:
-        if not (handler := getattr(self, f"on_{method.replace('.', '_')}", None)):
+        handler = getattr(self, f"on_{method.replace('.', '_')}", None)
+        if not handler or method in self.quirks.get("lacks", ()):
             raise Fault(self.unknown_method, f"unknown method {method}")
         result: Json = handler(**params)
         return result

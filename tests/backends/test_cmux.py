@@ -60,3 +60,24 @@ def test_an_app_that_turns_us_away_is_no_proof_of_absence(sandbox, runtime):
     result = sandbox.run("fm-teardown", "a1", "--force")
     assert (result.status, "socketControlMode" in result.stderr) == (1, True)
     assert sandbox.worktree("a1").exists()
+
+
+def test_an_app_that_only_its_own_command_can_find_is_not_taken_for_stopped(sandbox, runtime):
+    agent = sandbox.spawn("a1", "--backend", "cmux")
+    runtime.socket = runtime.socket.rename(sandbox.root / "tmp/cmux.sock")
+    sandbox.make_legacy("a1")
+    sandbox.edit_record("a1", cmux_socket=None)
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert sandbox.agent("a1").pid != agent.pid
+    sandbox.ok("fm-teardown", "a1")
+    assert runtime.titles() == [["~"]]
+
+
+def test_a_task_lives_on_a_release_with_no_process_listing_and_no_surface_close(sandbox, runtime):
+    runtime.start()
+    runtime.call("double.set", lacks=["system.top", "surface.close"])
+    sandbox.spawn("a1", "--backend", "cmux")
+    sandbox.ok("fm-control", "a1", "relaunch")
+    sandbox.ok("fm-teardown", "a1")
+    runtime.call("double.set", lacks=[])
+    assert runtime.titles() == [["~"]]

@@ -183,9 +183,44 @@ def test_a_denial_names_the_setting_and_a_busy_app_is_asked_again(backend, app, 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_password_comes_from_the_homes_file(backend, app, pane, cmux, encoding):
     cmux.call("double.set", password="open sesame")
-    with pytest.raises(RuntimeUnknown, match="auth_required"):
+    with pytest.raises(RuntimeUnknown, match="cmux-socket-password"):
         backend.snapshot(app)
     backend.home.config.mkdir()
     (backend.home.config / "cmux-socket-password").write_text("\r\nopen sesame\r\n", encoding)
     backend.close(app, pane)
     assert listed(backend, app, pane) is None
+
+
+def test_a_split_is_not_closed_with_the_workspace_where_surfaces_cannot_be(backend, app, pane, record, cmux):
+    cmux.call("double.set", cache=0.4, lacks=["surface.close"])
+    backend.snapshot(app)
+    cmux.call("surface.split", workspace_id=pane.container, cwd=record["worktree"])
+    with pytest.raises(RuntimeUnknown, match="only whole workspaces"):
+        backend.close(app, pane)
+    assert cmux.titles() == [["~", "fm-a1"]]
+
+
+def test_no_close_is_sent_for_a_surface_that_has_gone(backend, app, pane, record, cmux):
+    cmux.split(record)
+    cmux.close(record)
+    with cmux.overheard() as exchanges:
+        backend.close(app, pane)
+    assert [request["method"] for request, _ in exchanges] == ["system.top"]
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo 'Error: only processes started inside cmux can connect'", "socketControlMode"),
+        ("echo 'Error: ERROR: Invalid password' >&2; exit 1", "cmux-socket-password"),
+        ("echo 'Segmentation fault' >&2; exit 1", "Segmentation"),
+        ("true", "cannot be read"),
+    ],
+)
+def test_a_command_that_does_not_say_that_the_app_is_down_leaves_it_unknown(
+    backend, app, sandbox, script, cause
+):
+    backend.settings = {"command": str(sandbox.install_program("odd-cmux", f"#!/bin/sh\n{script}\n"))}
+    with pytest.raises(RuntimeUnknown, match=cause):
+        backend.snapshot(app)
+    assert not backend.snapshot(str(sandbox.root / "named.sock")).running
