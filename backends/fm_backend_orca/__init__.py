@@ -161,7 +161,7 @@ class OrcaBackend(Backend):
         try:
             reply = self._orca(server).on_terminal("read", "terminal", pane.id, "--screen")
         except Declined as error:
-            if error.reason not in ("invalid_argument", "incompatible_runtime"):
+            if not error.too_old:
                 raise
             reply = self._orca(server).on_terminal("read", "terminal", pane.id)  # older: the output stream
         return _text(reply)

@@ -27,6 +27,11 @@ class Declined(RuntimeUnknown):
         super().__init__(f"`orca {verb}` failed with {reason}: {str(message)[:300]}")
         self.reason = reason
 
+    @property
+    def too_old(self) -> bool:
+        """Whether the command, or the app behind it, lacks the verb or one of its flags."""
+        return self.reason in ("invalid_argument", "method_not_found", "incompatible_runtime")
+
 
 def unexpected(verb: str, reply: object) -> RuntimeUnknown:
     return RuntimeUnknown(f"the output of `orca {verb}` cannot be read: {repr(reply)[:200]}")
@@ -74,8 +79,8 @@ class Orca:
                         raise RuntimeUnknown("Orca restarted between two calls")
                     self._run = run
                     return result
-                case {"ok": False, "error": {"code": str(reason), "message": message}}:
-                    raise Declined(verb, reason, message)
+                case {"ok": False, "error": {"code": str(reason), **rest}}:
+                    raise Declined(verb, reason, rest.get("message", ""))
         raise unexpected(verb, done.complaint)
 
     def status(self) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from controlplane.sdk import ATOM
+from controlplane.sdk import ATOM, run_runtime
 from fm_backend_orca.cli import Declined, Orca, unexpected
 
 if TYPE_CHECKING:
@@ -65,8 +66,15 @@ class Heads:
         return {terminal: head.pid for terminal, head in self._known.items()}
 
 
-def _sweep(orca: Orca) -> Iterator[tuple[str, object, int]]:
-    reply = orca.call("diagnostics memory")
+def _sweep(orca: Orca) -> Iterator[tuple[object, object, int]]:
+    """Each terminal's pty id, pane key and first process."""
+    try:
+        reply = orca.call("diagnostics memory")
+    except Declined as error:
+        if not error.too_old:
+            raise
+        yield from ((None, pane_key, pid) for pane_key, pid in _from_environments(orca.timeout))
+        return
     if not isinstance(worktrees := reply.get("worktrees"), list):
         raise unexpected("diagnostics memory", reply)
     for worktree in worktrees:
@@ -74,5 +82,29 @@ def _sweep(orca: Orca) -> Iterator[tuple[str, object, int]]:
             raise unexpected("diagnostics memory", worktree)
         for session in worktree["sessions"]:
             match session:
-                case {"sessionId": str(pty), "pid": int(pid)} if pty:
-                    yield pty, session.get("paneKey"), pid
+                case {"pid": int(pid)}:
+                    yield session.get("sessionId") or None, session.get("paneKey"), pid
+
+
+def _from_environments(timeout: float) -> set[tuple[str, int]]:
+    """Each inherited pane key, with the leader of the terminal session in which it first appears."""
+    import psutil
+
+    listing = run_runtime(["ps", "-A", "-o", "pid=", "-o", "tty="], timeout).text
+    found = set()
+    for pid in map(int, re.findall(r"^ *(\d+) +[^?\s]", listing, re.MULTILINE)):
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            # A multiplexer that was started in the terminal hands the key on to shells of its own.
+            if (key := _pane_key(process)) and key != _pane_key(process.parent()):
+                found.add((key, os.getsid(pid)))
+    return found
+
+
+def _pane_key(process: psutil.Process | None) -> str | None:
+    import psutil
+
+    try:
+        return process.environ().get("ORCA_PANE_KEY") if process else None
+    except psutil.AccessDenied:
+        return None

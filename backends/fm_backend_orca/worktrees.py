@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -55,9 +56,7 @@ def create(orca: Orca, project: str, name: str, base: str) -> tuple[Worktree, st
     reply = orca.call("worktree create", *flags, "--no-parent", timeout=_GIT_WAIT)
     worktree = _parse("worktree create", reply.get("worktree"))
     if worktree.name != name:
-        # Orca adds a number if a branch or a folder has the name. The folder keeps it; the label must not.
-        renamed = orca.call("worktree set", f"--worktree=id:{worktree.id}", f"--display-name={name}")
-        worktree = _parse("worktree set", renamed.get("worktree"))
+        worktree = _rename_or_undo(orca, worktree, name)
     if re.fullmatch("[0-9a-f]{40,64}", base) and worktree.head not in ("", base):
         raise RuntimeUnknown(f"Orca made {worktree.path} at commit {worktree.head}, not at {base}")
     match reply:
@@ -76,6 +75,21 @@ def remove(orca: Orca, recorded_id: str, recorded_path: str) -> None:
     reply = orca.call("worktree rm", f"--worktree=id:{worktree.id}", "--force", timeout=_GIT_WAIT)
     if reply.get("removed") is not True:
         raise unexpected("worktree rm", reply)
+
+
+def _rename_or_undo(orca: Orca, made: Worktree, name: str) -> Worktree:
+    """Orca adds a number if a branch or a folder has the name. The folder keeps it; the label must not."""
+    with contextlib.suppress(Declined):
+        reply = orca.call("worktree set", f"--worktree=id:{made.id}", f"--display-name={name}")
+        if (renamed := _parse("worktree set", reply.get("worktree"))).id == made.id and renamed.name == name:
+            return renamed
+    # Under the other name no later command would know it for the task's.
+    remove(orca, made.id, str(made.path))
+    raise Refusal(
+        "worktree_taken",
+        f"Orca named the worktree {made.name} and cannot rename it: a branch or folder is called {name}",
+        next_step="use another task id, or rename that branch or folder",
+    )
 
 
 def _named(orca: Orca, repository: str, name: str) -> Worktree | None:
@@ -112,7 +126,7 @@ def _repository_id(reply: object) -> str:
 
 def _parse(verb: str, row: object) -> Worktree:
     match row:
-        case {"id": str(key), "path": str(path), "displayName": str(name), **rest} if key and path:
-            name = "" if rest.get("isMainWorktree") else name or os.path.basename(path)
+        case {"id": str(key), "path": str(path), **rest} if key and path and "\0" not in path:
+            name = "" if rest.get("isMainWorktree") else str(rest.get("displayName") or Path(path).name)
             return Worktree(key, Path(path), name, str(rest.get("head") or ""))
     raise unexpected(verb, row)

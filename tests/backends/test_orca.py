@@ -128,3 +128,21 @@ def test_parallel_spawns_each_get_one_worktree_and_one_terminal(sandbox, runtime
         list(pool.map(lambda task: sandbox.spawn(task, "--backend", "orca"), "abc"))
     assert sorted(names(runtime)) == ["fm-a", "fm-b", "fm-c", "main"]
     assert sorted(runtime.handles()) == sorted(sandbox.record(task)["terminal"] for task in "abc")
+
+
+def test_a_task_lives_on_a_release_that_gives_no_pids(sandbox, runtime):
+    runtime.call("double.set", old=True, lacks=["diagnostics.memory"])
+    agent = sandbox.spawn("a1", "--backend", "orca")
+    sandbox.make_legacy("a1")
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert sandbox.agent("a1").pid != agent.pid
+    sandbox.ok("fm-teardown", "a1")
+    assert (names(runtime), runtime.handles()) == (["main"], [])
+
+
+def test_a_suffixed_worktree_that_cannot_be_renamed_is_not_left_behind(sandbox, runtime):
+    sandbox.git(sandbox.project, "branch", "me/fm-a1")
+    runtime.call("double.set", lacks=["worktree.set"])
+    result = sandbox.run("fm-spawn", "a1", "--backend", "orca", "--harness", "claude", cwd=sandbox.project)
+    assert (result.status, "cannot rename" in result.stderr, names(runtime)) == (1, True, ["main"])
+    assert sandbox.git(sandbox.project, "branch", "--list", "me/*") == "me/fm-a1"
