@@ -88,6 +88,6 @@ def _rows(snapshot: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
 
 
 def _require_whole(parents: dict[str, Any], link: str, children: dict[str, Any], count: str) -> None:
-    listed = Counter(str(child.get(link)) for child in children.values())
-    if dict(listed) != {name: parent.get(count) for name, parent in parents.items()}:
+    listed = Counter(repr(child.get(link)) for child in children.values())
+    if dict(listed) != {repr(name): parent.get(count) for name, parent in parents.items()}:
         raise RuntimeUnknown(f"herdr's listing is not whole: it disagrees with its own {count}")

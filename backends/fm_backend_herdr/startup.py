@@ -84,7 +84,8 @@ def _is_back(session: Session, pane: str, resumed: tuple[str, str] | None) -> bo
     agent, conversation = resumed
     at_rest = conversation in "".join(session.screen(pane).split()) and _has_read_its_input(shell)
     info = session.processes(pane)
-    for process in info.get("foreground_processes") or ():
+    foreground = info.get("foreground_processes")
+    for process in foreground if isinstance(foreground, list) else ():
         match process:
             case {"pid": pid, "name": str(name)} if pid != shell:
                 # An agent may overwrite its arguments with its name.

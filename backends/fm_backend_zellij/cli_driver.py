@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from controlplane.sdk import Finished, Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.driver import Driver, Row, with_pids
+from fm_backend_zellij.driver import Driver, Row, has_shape, with_pids
 from fm_backend_zellij.processes import pane_roots
 from fm_backend_zellij.server import Server, peer_pid
 
@@ -77,7 +77,8 @@ class CliDriver(Driver):
 
     def restored(self) -> bool:
         filled = {pane["tab_id"] for pane in self._panes()}
-        return all(tab["tab_id"] in filled for tab in self._tabs())
+        tabs = {tab["tab_id"] for tab in self._tabs()}
+        return bool(tabs) and tabs <= filled
 
     def send(self, pane: Pane, data: bytes) -> None:
         if not self._runs(pane):
@@ -139,11 +140,8 @@ class CliDriver(Driver):
     def _list(self, shape: Mapping[str, type], *action: str) -> list[dict[str, Any]]:
         reply = self._ask(*action)
         with contextlib.suppress(ValueError, RecursionError):
-            entries = json.loads(reply)
-            if isinstance(entries, list) and all(
-                isinstance(entry, dict) and all(type(entry.get(key)) is kind for key, kind in shape.items())
-                for entry in entries
-            ):
+            entries: list[dict[str, Any]] = json.loads(reply)
+            if has_shape(entries, shape):
                 return entries
         raise RuntimeUnknown(f"zellij {action[0]} printed a reply that cannot be read: {reply[:200]!r}")
 

@@ -22,6 +22,14 @@ class Row(NamedTuple):
     runs_command: bool  # instead of the user's shell; zellij holds such a pane open when it ends
 
 
+def has_shape(entries: object, shape: Mapping[str, type]) -> bool:
+    """Whether this is a list of tables that each have these fields, of exactly these types."""
+    return isinstance(entries, list) and all(
+        isinstance(entry, dict) and all(type(entry.get(key)) is kind for key, kind in shape.items())
+        for entry in entries
+    )
+
+
 def with_pids(rows: Iterable[Row], roots: Mapping[int, str | None] | None) -> list[Row]:
     # The newest wins: an older process with the same id has outlived a closed pane.
     pids = {pane: pid for pid, pane in (roots or {}).items()}

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import ckdl
 
 from controlplane.sdk import Pane
-from fm_backend_zellij.driver import Row
+from fm_backend_zellij.driver import Row, has_shape
+
+_TAB = {"position": int, "name": str, "is_sync_panes_active": bool}
+_PANE = {
+    **dict.fromkeys(("id", "tab_position", "pane_x", "pane_y", "pane_rows", "pane_columns"), int),
+    **dict.fromkeys(("is_plugin", "is_held", "exited"), bool),
+}
 
 
 class Metadata(NamedTuple):
@@ -49,6 +55,8 @@ def _interpret(written: int, sections: Mapping[str, Any]) -> Metadata | None:
         return None
     tabs = {tab["position"]: tab for tab in _entries(sections["tabs"])}
     panes = _entries(sections["panes"])
+    if not (has_shape(list(tabs.values()), _TAB) and has_shape(panes, _PANE)):
+        return None
     rows = [
         Row(
             Pane(
