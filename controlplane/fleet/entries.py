@@ -108,6 +108,15 @@ def recheck(entry: Entry) -> None:
         entry.refuse(entry.state, "identity_changed", f"{entry.path} was replaced during the scan")
 
 
+def out_of_reach(path: str | Path) -> OSError | None:
+    """Why nobody can tell whether `path` is there, if that is so."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return None if error.errno in (errno.ENOENT, errno.ENOTDIR) else error
+    return None
+
+
 def _identity(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_mtime_ns, status.st_size
 

@@ -6,6 +6,7 @@ import os
 import shlex
 import stat
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.agents import leftovers
@@ -14,7 +15,7 @@ from controlplane.endpoints.resolve import prove
 from controlplane.endpoints.subject import PANE_PINS, Subject
 from controlplane.errors import RuntimeUnknown, Unproven
 from controlplane.fleet import rebuild
-from controlplane.fleet.entries import Entry
+from controlplane.fleet.entries import Diagnostic, Entry, out_of_reach
 from controlplane.fleet.rows import intent_of
 from controlplane.fleet.survey import Survey
 from controlplane.hookspecs import Snapshot
@@ -146,7 +147,9 @@ def _about_record(survey: Survey, entry: Entry, subject: Subject) -> Iterator[Fi
         if record.get(key) and pid_of(record[key]) is None:
             message = f"{key}={record[key][:40]} in the record cannot name a process; delete that line"
             yield Finding("pin_invalid", task, message, _edit(path), path)
-    if not os.path.isdir(subject.worktree) and subject.journal.unfinished != "teardown":
+    if error := out_of_reach(subject.worktree):
+        survey.gaps.append(Diagnostic.of("scan_incomplete", task, Path(subject.worktree), error))
+    elif not os.path.isdir(subject.worktree) and subject.journal.unfinished != "teardown":
         message = f"its worktree {record['worktree']} is missing"
         yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
 

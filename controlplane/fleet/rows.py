@@ -11,7 +11,7 @@ from typing import Any
 
 from controlplane.agents import leftovers
 from controlplane.fleet.activity import activities
-from controlplane.fleet.entries import Diagnostic, Entry
+from controlplane.fleet.entries import Diagnostic, Entry, out_of_reach
 from controlplane.fleet.survey import Survey, in_parallel
 from controlplane.processes.table import HAS_PROCFS, Process, read_process
 
@@ -115,8 +115,8 @@ def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
     if entry.subject is None:
         return None
     worktree = Path(entry.subject.worktree)
-    if os.path.isdir(worktree) and layout.git_dir(worktree) is None:
-        return None  # there are files, and git cannot say which of them are saved
+    if out_of_reach(worktree) or (os.path.isdir(worktree) and layout.git_dir(worktree) is None):
+        return None  # there may be files, and git cannot say which of them are saved
     call = Task(survey.context, "status", entry.task, dry_run=True)
     call.record, call.journal, call.subject = entry.record, entry.subject.journal, entry.subject
     wired = [path for paths in survey.context.plugins.call("fm_wired_files", call=call) for path in paths]

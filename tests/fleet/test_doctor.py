@@ -197,7 +197,7 @@ def test_a_folder_that_cannot_be_listed_costs_one_check(sandbox, idle_record, wi
     idle_record("a")
     (sandbox.home / "worktrees").mkdir(mode=0)
     report = sandbox.run(*without_privilege, "fm-fleet", "doctor", "--json").json
-    assert "endpoint_gone" in [finding["code"] for finding in report["findings"]]
+    assert "worktree_missing" in [finding["code"] for finding in report["findings"]]
     assert not report["complete"]
     assert [each["path"] for each in report["diagnostics"]] == [str(sandbox.home / "worktrees")]
 
@@ -328,3 +328,17 @@ def test_an_unreadable_journal_with_no_record_is_not_passed_over(sandbox, withou
     result = sandbox.run(*without_privilege, "fm-fleet", "doctor", "--json")
     assert (result.status, result.json["complete"]) == (1, False)
     assert [each["code"] for each in result.json["diagnostics"]] == ["journal_unreadable"]
+
+
+def test_a_worktree_out_of_reach_is_not_called_missing(sandbox, idle_record, without_privilege):
+    worktree = sandbox.root / "locked/a"
+    worktree.mkdir(parents=True)
+    idle_record("a", worktree=worktree)
+    worktree.parent.chmod(0)
+    report = sandbox.run(*without_privilege, "fm-fleet", "doctor", "--json").json
+    status = sandbox.ok(*without_privilege, "fm-fleet", "--unlanded", "--json").json
+    worktree.parent.chmod(0o700)
+
+    assert "worktree_missing" not in [finding["code"] for finding in report["findings"]]
+    assert (report["complete"], report["diagnostics"][0]["path"]) == (False, str(worktree))
+    assert status["tasks"][0]["unlanded"] is None
