@@ -147,8 +147,8 @@ def _about_record(survey: Survey, entry: Entry, subject: Subject) -> Iterator[Fi
         if record.get(key) and pid_of(record[key]) is None:
             message = f"{key}={record[key][:40]} in the record cannot name a process; delete that line"
             yield Finding("pin_invalid", task, message, _edit(path), path)
-    if error := out_of_reach(subject.worktree):
-        survey.gaps.append(Diagnostic.of("scan_incomplete", task, Path(subject.worktree), error))
+    if denial := out_of_reach(subject.worktree):
+        survey.gaps.append(Diagnostic.of("scan_incomplete", task, Path(subject.worktree), denial))
     elif not os.path.isdir(subject.worktree) and subject.journal.unfinished != "teardown":
         message = f"its worktree {record['worktree']} is missing"
         yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
