@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from controlplane.errors import ControlError
 from controlplane.firstmate import checkout
@@ -16,6 +17,7 @@ from controlplane.worktrees.git import Git
 
 #: What is the secondmate's own and no part of firstmate's code. The marker comes last.
 PRIVATE = (*OPERATIONAL, ".env", checkout.PARENT_RECORD, checkout.MARKER)
+_CHECKOUT = "checkout/files"
 
 
 def project_clones(place: Path) -> list[Path]:
@@ -39,29 +41,63 @@ def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
     """
     files.private_folder(kept / "state")
     projects = project_clones(place)
-    tracked = Git(place).fields("ls-files", "-z") if layout.git_dir(place) else []
-    left_out = {".git", *tracked, *(str(each.relative_to(place)) for each in projects)}
+    left_out = {".git", *tracked(place), *(str(each.relative_to(place)) for each in projects)}
     paths = [path for path in tree.leaves(place, [""], left_out) if not _is_lock(path)]
     # firstmate distrusts a state file with a second link, and its sweep is still to come.
     tree.copy(place, kept, [path for path in paths if path.startswith("state/")])
     tree.copy(place, kept, [path for path in paths if not path.startswith("state/")], link=True)
-    moved = {place: kept}
-    for clone in projects:
-        folder = kept / clone.relative_to(place)
-        try:
-            if _holds_anything(clone, caches):
-                clones.rescue(clone, folder, caches)
-        except ControlError:  # git cannot read it, so every file is kept
-            tree.copy(clone, folder / "files", tree.leaves(clone, [""]), link=True)
-        moved = {clone: folder / "files", **moved}
-    _follow_moves(Home.at(kept), moved)
+    copies = {clone: kept / clone.relative_to(place) / "files" for clone in projects}
+    repositories = {
+        old: _repository_after(old, new) for old, new in {**copies, place: kept / _CHECKOUT}.items()
+    }
+    _follow_moves(Home.at(kept), repositories, {**copies, place: kept})
+    for clone, copy in copies.items():
+        _keep_repository(clone, copy, kept, caches)
 
 
 def keep_checkout(place: Path, kept: Path, caches: Sequence[str]) -> None:
     """Keep work on firstmate's own code. The private entries have left the home by now."""
-    if layout.git_dir(place) and (clones.unlanded(place, caches) or _has_own_rescues(place)):
-        clones.rescue(place, kept / "checkout", caches)
-        _follow_moves(Home.at(kept), {kept: kept / "checkout/files"}, exactly=True)
+    if _is_linked(place):  # a copy of its files alone would lose its HEAD
+        _rescue_if_needed(place, kept / _CHECKOUT, kept, caches)
+    elif layout.git_dir(place):
+        _keep_repository(place, kept / _CHECKOUT, kept, caches)
+
+
+def tracked(place: Path) -> list[str]:
+    """Nothing if git cannot read a clone, which is then kept whole. A linked worktree cannot be."""
+    if layout.git_dir(place) is None:
+        return []
+    try:
+        return Git(place).fields("ls-files", "-z")
+    except ControlError:
+        if _is_linked(place):
+            raise
+        return []
+
+
+def _keep_repository(clone: Path, copy: Path, kept: Path, caches: Sequence[str]) -> None:
+    try:
+        _rescue_if_needed(clone, copy, kept, caches)
+    except ControlError:  # git cannot read it, so every file is kept
+        tree.copy(clone, copy, tree.leaves(clone, [""]), link=True)
+
+
+def _rescue_if_needed(clone: Path, copy: Path, kept: Path, caches: Sequence[str]) -> None:
+    named = any(Path(each["project"]).is_relative_to(copy) for _, each in _rescues(Home.at(kept)))
+    if named or _holds_anything(clone, caches):
+        clones.rescue(clone, copy.parent, caches)
+
+
+def _is_linked(clone: Path) -> bool:
+    return layout.git_dir(clone) != layout.repository(clone)
+
+
+def _repository_after(clone: Path, copy: Path) -> Path:
+    """Where a clone's refs will be. Those of a linked worktree stay in its repository."""
+    common = layout.repository(clone)
+    if common is None or not _is_linked(clone):
+        return copy
+    return common.parent if common.name == ".git" else common
 
 
 def _checkout_risks(place: Path) -> list[str]:
@@ -95,34 +131,36 @@ def _clone_risks(clone: Path, caches: Sequence[str]) -> list[str]:
 
 def _holds_anything(clone: Path, caches: Sequence[str]) -> bool:
     git_dir = layout.git_dir(clone)
-    if git_dir is None or _has_own_rescues(clone) or _clone_risks(clone, caches):
+    if git_dir is None or _clone_risks(clone, caches):
         return True
     git = Git(clone)
-    # A commit that only a tag or a reflog holds, or one that has landed as a squash.
+    # A commit that only a tag, a rescue or a reflog holds, or one that has landed as a squash.
     lone = git.text("rev-list", "-1", "--all", "--reflog", "--not", "--remotes")
     return bool(lone or dirty.survey(clone, git_dir, git, caches).ignored)
-
-
-def _has_own_rescues(clone: Path) -> bool:
-    return (clone / ".git").is_dir() and bool(Git(clone).text("for-each-ref", "--count=1", "refs/fm-rescue/"))
 
 
 def _is_lock(path: str) -> bool:
     return path.startswith("state/.") and any(word in path for word in (".lock", "-lock", ".flock"))
 
 
-def _follow_moves(kept: Home, moved: dict[Path, Path], *, exactly: bool = False) -> None:
-    """Point each kept rescue, also those of retired descendants, at the kept copy of its project."""
+def _rescues(kept: Home) -> Iterator[tuple[rescue.Rescue, dict[str, Any]]]:
+    """Each kept rescue and its manifest, also those of retired descendants."""
     for task in checkout.names_in(kept.data):
         for each in rescue.rescues_of(kept, task):
             try:
                 manifest = each.read()
             except ControlError:
                 continue  # `fm-fleet rescued` reports it
-            project = Path(manifest["project"])
-            olds = (old for old in moved if project == old or (not exactly and old in project.parents))
-            if old := next(olds, None):
-                each.write(manifest | {"project": str(moved[old] / project.relative_to(old))})
+            yield each, manifest
         shelf = kept.data / task / "retired"
         for name in checkout.names_in(shelf):
-            _follow_moves(Home.at(shelf / name), moved, exactly=exactly)
+            yield from _rescues(Home.at(shelf / name))
+
+
+def _follow_moves(kept: Home, repositories: dict[Path, Path], folders: dict[Path, Path]) -> None:
+    """Point each kept rescue at its project's new place: as one of `repositories`, or below a folder."""
+    for each, manifest in _rescues(kept):
+        project = Path(manifest["project"])
+        below = (new / project.relative_to(old) for old, new in folders.items() if old in project.parents)
+        if moved := repositories.get(project) or next(below, None):
+            each.write(manifest | {"project": str(moved)})

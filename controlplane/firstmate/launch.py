@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
 
 from controlplane.errors import ControlError
-from controlplane.firstmate import checkout, wiring
+from controlplane.firstmate import checkout, transcripts, wiring
 from controlplane.hookspecs import Call, Launch
 
 _ENVELOPE = "\u2063FIRSTMATE_OP: v1 launch-brief: "
 _MODES = ("no-mistakes", "direct-PR", "local-only")
+_CURSOR_MARKERS = ("CURSOR_AGENT", "CURSOR_INVOKED_AS")
+_MARKERS = (*_CURSOR_MARKERS, "CLAUDECODE", "PI_CODING_AGENT", "GROK_AGENT", "FM_PI_HARNESS")
 
 
 def plan(call: Call, launch: Launch) -> None:
@@ -19,8 +22,7 @@ def plan(call: Call, launch: Launch) -> None:
     launch.fields["control_relaunch_tx"] = None
     carrier = _trace_carrier(call)
     launch.fields["traceparent"] = launch.environment["TRACEPARENT"] = carrier
-    if launch.harness == "claude" and (folder := os.environ.get("CLAUDE_CONFIG_DIR")):
-        launch.environment["CLAUDE_CONFIG_DIR"] = folder
+    _fit_harness(call, launch)
     if temp := _go_temp(call):
         launch.environment["GOTMPDIR"] = str(temp)
     kind = call.record.get("kind") or "ship"
@@ -37,9 +39,9 @@ def plan(call: Call, launch: Launch) -> None:
 
 
 def wire(call: Call, launch: Launch) -> None:
-    if temp := _go_temp(call):
-        temp.parent.mkdir(mode=0o700, exist_ok=True)
-        temp.mkdir(exist_ok=True)
+    if temp := launch.environment.get("GOTMPDIR"):
+        Path(temp).parent.mkdir(mode=0o700, exist_ok=True)
+        Path(temp).mkdir(exist_ok=True)
     if call.record.get("kind") == "secondmate":
         from controlplane.firstmate import secondmate_launch
 
@@ -47,6 +49,25 @@ def wire(call: Call, launch: Launch) -> None:
     else:
         wiring.clear(call)
         wiring.wire(call, launch)
+
+
+def _fit_harness(call: Call, launch: Launch) -> None:
+    """firstmate tells harnesses apart by their variables, so none may inherit another's from the pane."""
+    harness, environment = launch.harness, launch.environment
+    environment |= dict.fromkeys(_MARKERS if harness in ("cursor", "muse") else _CURSOR_MARKERS)
+    if harness == "claude" and (folder := os.environ.get("CLAUDE_CONFIG_DIR")):
+        environment["CLAUDE_CONFIG_DIR"] = folder
+    elif harness == "muse":
+        # Without this, muse sends the user's rules for other agents to its own service.
+        environment["MUSE_EXPERIMENTAL_FOREIGN_PERSONAL_CONTEXT_KILL"] = "on"
+        environment |= transcripts.muse_folders()
+    elif harness in ("pi", "pi-signed"):
+        from controlplane.harnesses.probe import has_flag
+
+        environment["FM_PI_HARNESS"] = harness
+        with contextlib.suppress(ControlError):
+            if has_flag(call, launch.program, "--tui-mode"):
+                launch.arguments += ["--tui-mode", "regular"]
 
 
 def _enveloped(call: Call, prompt: str) -> str:
@@ -93,9 +114,8 @@ def _go_temp(call: Call) -> Path | None:
     folder = Path(call.record.get("tasktmp", ""))
     if not folder.is_absolute() or folder.name != f"fm-{call.task}" or not folder.parent.is_dir():
         return None
-    if os.path.lexists(folder) and (
-        folder.is_symlink() or not folder.is_dir() or folder.stat().st_uid != os.geteuid()
-    ):
-        call.warn(f"GOTMPDIR is not set: {folder} is not a real folder of yours")
-        return None
+    for path in filter(os.path.lexists, (folder, folder / "gotmp")):
+        if path.is_symlink() or not path.is_dir() or path.stat().st_uid != os.geteuid():
+            call.warn(f"GOTMPDIR is not set: {path} is not a real folder of yours")
+            return None
     return folder / "gotmp"

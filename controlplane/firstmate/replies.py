@@ -21,7 +21,7 @@ def check_public(call: Call) -> None:
     task, home = call.task, call.home
     if (home.path / checkout.MARKER).is_file():
         mate = checkout.first_line(home.path / checkout.MARKER)
-        owner, work_home = _parent(home, mate), f"secondmate:{mate}"
+        owner, work_home = _parent(call, mate), f"secondmate:{mate}"
     else:
         owner, work_home = home, f"secondmate:{task}" if call.record.get("kind") == "secondmate" else "main"
     promises = _files_in(owner.state / "public-followup/registry") if owner else []
@@ -47,7 +47,8 @@ def check_public(call: Call) -> None:
 
 def check_pending(call: Call) -> None:
     for path in _files_in(call.home.state / "pending-replies"):
-        if f"task_id={call.task}" in (lines := _lines(path)) and "phase=resolved" not in lines:
+        phases = re.findall(r"(?m)^phase=(\S*)", checkout.text_of(path))
+        if f"task_id={call.task}" in _lines(path) and phases[-1:] != ["resolved"]:
             raise Refusal(
                 "reply_pending",
                 f"secondmate {call.task} still has an unresolved routed reply: {path}",
@@ -76,17 +77,18 @@ def _stored_token(home: Home) -> str:
     return values[-1].strip().strip("'\"") if values else ""
 
 
-def _parent(home: Home, mate: str) -> Home | None:
+def _parent(call: Call, mate: str) -> Home | None:
     """The local home that answers for this secondmate's public replies, or None if there is none."""
+    home, record = call.home, call.home.path / checkout.PARENT_RECORD
     unresolved = Refusal(
         "parent_unresolved",
         f"cannot resolve the primary home for marked secondmate {mate}; "
         "refusing cleanup without its durable parent binding.",
-        next_step=f"correct {home.path / checkout.PARENT_RECORD}, or go without: fm-teardown --force",
+        next_step=f"correct {record}, or go without: fm-teardown {call.task} --force",
     )
     named = os.environ.get("FM_PUBLIC_FOLLOWUP_PRIMARY_HOME")
     try:
-        link = Record.read(home.path / checkout.PARENT_RECORD)
+        link = Record.read(record)
     except FileNotFoundError:
         if not _relay_is_on(Home.at(Path(named)) if named else home):
             return None

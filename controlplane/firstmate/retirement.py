@@ -47,8 +47,14 @@ class Retirement:
 
     def check(self) -> None:
         call, place = self._call, self._place
-        registry.read(call.home)
+        listed = registry.local_homes(call.home).get(call.task, place)
         if not self._present:
+            if listed != place and listed.exists():
+                raise Refusal(
+                    "home_unsafe",
+                    f"secondmate home {place} is missing, and {registry.path_of(call.home)} gives {listed}",
+                    next_step=f"correct home= and worktree= in {call.record.path}",
+                )
             return
         if fault := secondmate_home.fault(call, marked=not call.recall(_REMOVING)) or self._other_users():
             raise Refusal(
@@ -109,9 +115,9 @@ class Retirement:
         tasktmp.remove(call)
         if not (kept := call.recall(_KEPT)):
             return {}
-        call.warn(
-            f"what the home held is kept; for its rescues: FM_HOME={shlex.quote(kept)} fm-fleet rescued"
-        )
+        if "descendant" not in call.options:  # else that folder is about to move with its parent's home
+            listing = f"FM_HOME={shlex.quote(kept)} fm-fleet rescued"
+            call.warn(f"what the home held is kept; for its rescues: {listing}")
         return {"kept": kept}
 
     @property
@@ -172,6 +178,7 @@ class Retirement:
         tree.Walk(place).require_removable()
         if git_dir := layout.git_dir(place):
             removal.require_unlocked(place, git_dir)
+            home_contents.tracked(place)  # raises now what would fail after the stop
         if pool.find_slot(place):
             pool.require_treehouse(place)
             if vacant and (strangers := self._call.strangers(place)):
@@ -211,10 +218,7 @@ class Retirement:
 @contextlib.contextmanager
 def _set_aside(place: Path, aside: Path) -> Iterator[None]:
     """Move the secondmate's own entries out of the home, and back again if the home stays."""
-    tracked = (
-        Git(place).fields("ls-files", "-z", "--", *home_contents.PRIVATE) if layout.git_dir(place) else []
-    )
-    in_git = {path.partition("/")[0] for path in tracked}
+    in_git = {path.partition("/")[0] for path in home_contents.tracked(place)}
     try:
         for name in home_contents.PRIVATE:
             if name not in in_git and os.path.lexists(place / name):

@@ -90,7 +90,8 @@ def _require_readable_children(call: Call, state: Path) -> None:
         records = [state / name for name in os.listdir(state) if name.endswith(".meta")]
     except OSError as error:
         cause = f"{state}: {error.strerror}"
-        raise _unfit(f"secondmate {call.task}'s child records cannot be traversed: {cause}") from None
+        step = f"make {state} a folder that you can read, then run this command again"
+        raise _unfit(f"secondmate {call.task}'s child records cannot be traversed: {cause}", step) from None
     for path in records:
         if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
             raise _unfit(f"secondmate {call.task}'s child record {path} is not a readable regular file")

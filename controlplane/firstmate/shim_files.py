@@ -15,7 +15,7 @@ from controlplane.errors import ControlError
 from controlplane.firstmate.checkout import BYPASS
 from controlplane.store import files
 from controlplane.store.home import Home
-from controlplane.worktrees import layout
+from controlplane.worktrees import layout, pool
 from controlplane.worktrees.git import Git
 
 COMMANDS = {"fm-control.sh": "fm-control", "fm-teardown.sh": "fm-teardown"}
@@ -79,12 +79,20 @@ def take_out(root: Path) -> None:
             _rewrite(root, name, b"")
     if (git_dir := layout.git_dir(root)) and (git_dir / _LINES).is_dir():
         common = layout.common_dir(git_dir)
-        others = {common, *layout.registrations(common).values()} - {git_dir}
+        linked = (each for place, each in layout.registrations(common).items() if place.exists())
+        others = {common, *linked} - {git_dir}
         if not any((other / _LINES).is_dir() for other in others):
             _set_filter(root, common, on=False)
         for name in COMMANDS:
             files.remove(git_dir / _LINES / name)
         (git_dir / _LINES).rmdir()
+
+
+def left_in_pool(root: Path) -> list[Path]:
+    """Free slots that still have shims: firstmate's own teardown returns a secondmate's home with them."""
+    places = layout.registrations(layout.repository(root) or root)
+    slots = {place: pool.find_slot(place) for place, git_dir in places.items() if (git_dir / _LINES).is_dir()}
+    return [place for place, slot in slots.items() if slot and not slot.leased]
 
 
 def _read(script: Path) -> list[bytes]:

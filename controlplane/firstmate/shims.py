@@ -36,6 +36,9 @@ def run(context: Context, arguments: argparse.Namespace) -> Outcome:
             next_step="run this in one, or name it with FM_HOME or FM_ROOT_OVERRIDE",
         )
     wanted = {root: _lines(root, home) for root, home in reversed(checkouts.items())}
+    if action != "install":
+        for slot in (each for root in checkouts for each in shim_files.left_in_pool(root)):
+            wanted.setdefault(slot, dict.fromkeys(_lines(slot, context.home), ""))
     if action == "status":
         return _report(action, wanted)
     context.plugins.call("fm_admit", verb="shims")

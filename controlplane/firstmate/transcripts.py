@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import Any
 
 
-def muse_binding(worktree: str, data_home: str | None) -> str:
-    root = Path(data_home or os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "muse/sessions")
+def muse_folders() -> dict[str, str]:
+    """The agent is given these too, so that it writes its log where the binding says."""
+    defaults = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share"}
+    return {name: os.path.abspath(os.environ.get(name) or Path.home() / at) for name, at in defaults.items()}
+
+
+def muse_binding(worktree: str) -> str:
+    root = Path(muse_folders()["XDG_DATA_HOME"], "muse/sessions")
     logs = sorted(root.glob("*/*/*/*/session.jsonl"))
     prior = (log for log in logs if _value(log, "payload", "record", "workspace_root") == worktree)
     binding = f"{os.getpid()}.{int.from_bytes(os.urandom(2))}.{int(time.time())}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -49,6 +50,17 @@ def is_free(worktree: str, name: str) -> bool:
     return (not os.path.lexists(path) or _is_wiring(root, name)) and not _tracked(root, [name])
 
 
+def claude_runs_hooks(worktree: str) -> bool:
+    """False if the nearest of its settings files that speaks of it turns every hook off."""
+    import json
+
+    user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    for path in (Path(worktree, CLAUDE), Path(worktree, ".claude/settings.json"), user / "settings.json"):
+        with contextlib.suppress(OSError, ControlError, ValueError, LookupError, TypeError, RecursionError):
+            return json.loads(checkout.text_of(path))["disableAllHooks"] is not True
+    return True
+
+
 def token_folder(harness: str) -> Path:
     """Where a harness's one global hook looks tokens up."""
     if harness == "grok":
@@ -88,7 +100,7 @@ def _has_only_our_hooks(text: str) -> bool:
         settings = json.loads(text)
         groups = [group for event in settings.get("hooks", {}).values() for group in event]
         commands = [hook["command"] for group in groups for hook in group["hooks"]]
-        return settings.keys() <= {"hooks"} and all(map(_REPORTS.search, commands))
+        return settings.keys() == {"hooks"} and bool(commands) and all(map(_REPORTS.search, commands))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 

@@ -6,13 +6,12 @@ import os
 from pathlib import Path
 
 from controlplane.errors import ControlError, Refusal
-from controlplane.firstmate import busy, checkout, hook_sources, state, transcripts, wired_files
+from controlplane.firstmate import busy, checkout, global_hooks, hook_sources, state, transcripts, wired_files
 from controlplane.firstmate.wired_files import CLAUDE, OPENCODE, POINTERS
 from controlplane.hookspecs import Call, Launch
 from controlplane.store import files
 from controlplane.worktrees import layout
 
-_KIMI_INSTALLER = "fm-kimi-turnend-hook.sh"
 _WIRED = ("codex", "cursor", "muse", *busy.SOURCES, *POINTERS)
 
 
@@ -33,9 +32,13 @@ def plan(call: Call, launch: Launch) -> None:
             next_step="move that file away, or choose another --harness",
         )
     if harness == "kimi":
-        _require_kimi_hook(call)
+        global_hooks.check_kimi(call)
+    elif harness == "grok":
+        global_hooks.check_grok()
     if harness in busy.SOURCES and not _busy_script(call):
         call.warn(f"firstmate's bin/{busy.SCRIPT} cannot be run, so the busy state stays unknown")
+    if _is_deaf(call, harness):
+        call.warn("claude's settings have disableAllHooks, so firstmate will not see this agent's turns end")
     if harness not in _WIRED:
         _go_unwired(call, harness)
 
@@ -52,11 +55,10 @@ def wire(call: Call, launch: Launch) -> None:
     elif harness in ("pi", "pi-signed"):
         files.write_private(_state_file(call, "pi-ext.ts"), hook_sources.pi(reporting))
     elif harness in POINTERS:
-        if harness == "grok":
-            _install_grok_hook()
+        global_hooks.install(call, harness)
         _register_token(call, harness)
     elif harness == "muse":
-        binding = transcripts.muse_binding(worktree, launch.environment.get("XDG_DATA_HOME"))
+        binding = transcripts.muse_binding(worktree)
         files.write_private(_state_file(call, "muse-session"), binding)
     elif harness == "cursor":
         files.write_private(_state_file(call, "cursor-session"), transcripts.cursor_binding(worktree))
@@ -90,38 +92,19 @@ def _busy_script(call: Call) -> Path | None:
     return script if script and os.access(script, os.X_OK) else None
 
 
+def _is_deaf(call: Call, harness: str) -> bool:
+    return harness == "claude" and not wired_files.claude_runs_hooks(call.record["worktree"])
+
+
 def _arm(call: Call, launch: Launch) -> hook_sources.Reporting:
     source = busy.SOURCES.get(launch.harness)
-    script = _busy_script(call) if source else None
+    script = _busy_script(call) if source and not _is_deaf(call, launch.harness) else None
     generation = busy.arm(call, script, prompted=bool(launch.prompt)) if script else None
     launch.fields["busy_gen"] = generation
     if not generation or not source:
         return hook_sources.Reporting(_marker(call))
     apply = (str(script), "apply", str(call.home.state.resolve()), call.task)
     return hook_sources.Reporting(_marker(call), apply, ("--gen", generation, "--source", source))
-
-
-def _require_kimi_hook(call: Call) -> None:
-    """Only installing it shows whether it can be. It is shared, and does nothing without a task's token."""
-    if (installer := checkout.script(call.home, _KIMI_INSTALLER)) is None:
-        raise checkout.missing_script(_KIMI_INSTALLER, "kimi reports its turns through a global hook")
-    if call.dry_run:
-        return
-    if (done := checkout.run(call.home, installer, "install")).status:
-        raise ControlError(
-            "script_failed",
-            f"kimi's global turn-end hook could not be installed safely: {done.complaint}",
-            next_step="put that right, or choose another --harness",
-        )
-    call.changed("installed kimi's global turn-end hook")
-
-
-def _install_grok_hook() -> None:
-    tokens = wired_files.token_folder("grok")
-    tokens.parent.mkdir(parents=True, exist_ok=True)
-    for name, text in hook_sources.grok(tokens).items():
-        if not os.path.lexists(tokens.with_name(name)):  # firstmate's own does the same job
-            files.write_private(tokens.with_name(name), text)
 
 
 def _register_token(call: Call, harness: str) -> None:

@@ -37,7 +37,17 @@ class Mate:
         (self.agent,) = sandbox.agents(self.home)
 
     def spawn(self, task, *options):
-        spawn = ("fm-spawn", task, "app", "--harness", "claude", "--prompt", "Do it.", "--json", *options)
+        spawn = (
+            "fm-spawn",
+            task,
+            self.clone,
+            "--harness",
+            "claude",
+            "--prompt",
+            "Do it.",
+            "--json",
+            *options,
+        )
         worktree = Path(self.sandbox.ok(*spawn, env=self.env).json["worktree"])
         return worktree, self.sandbox.agents(worktree)[-1]
 
@@ -95,7 +105,7 @@ def test_a_home_that_is_not_provably_its_own_is_never_removed(sandbox, superviso
 def test_retirement_keeps_the_data_and_drops_exactly_its_registry_line(sandbox, supervisor, mate):
     neighbour = f"- a-b - x (home: {sandbox.root}/other; scope: y; projects: ; added 2026-01-01)\n"
     mate.registry.write_text(f"# Mates\n{neighbour}{mate.entry}")
-    pending = supervisor.write("state/pending-replies/1", "task_id=a.b\nphase=awaiting_report\n")
+    pending = supervisor.write("state/pending-replies/1", "task_id=a.b\nphase=resolved\nphase=escalated\n")
     supervisor.refuses(mate.agent, *RETIRE, saying="unresolved routed reply")
     pending.write_text("task_id=a-b\nphase=awaiting_report\n")
     done = sandbox.ok(*RETIRE)
@@ -119,6 +129,51 @@ def test_unlanded_work_in_the_home_refuses_and_is_kept_when_forced(sandbox, supe
     assert (kept / "projects/damaged/files/work").exists()
     assert sandbox.git(kept / "projects/app/files", "log", "-1", "--format=%s") == "Unpushed"
     assert (kept / "checkout/files/README").read_text() == "an edit\n"
+
+
+def test_a_commit_that_only_a_tag_of_the_home_holds_is_kept(sandbox, mate):
+    sandbox.git(mate.home, "commit", "-qm", "Lone", "--allow-empty")
+    sandbox.git(mate.home, "tag", "idea")
+    sandbox.git(mate.home, "reset", "-q", "--hard", "HEAD~")
+    kept = Path(sandbox.ok(*RETIRE, "--json").json["kept"])
+    assert sandbox.git(kept / "checkout/files", "log", "-1", "--format=%s", "idea") == "Lone"
+
+
+def test_a_home_that_git_cannot_read_is_kept_whole_when_forced(sandbox, supervisor, mate):
+    sandbox.git(mate.home, "commit", "-qm", "Unpushed", "--allow-empty")
+    (mate.home / ".git/index").write_text("damaged" * 9)
+    supervisor.refuses(mate.agent, *RETIRE, saying="index file corrupt")
+    kept = Path(sandbox.ok(*FORCED, "--json").json["kept"])
+    assert sandbox.git(kept / "checkout/files", "log", "-1", "--format=%s") == "Unpushed"
+    assert (kept / "data/charter.md").exists()
+
+
+def test_a_moved_home_keeps_its_record_and_its_registry_line(sandbox, supervisor, mate):
+    moved = mate.home.rename(sandbox.root / "moved")
+    mate.registry.write_text(mate.entry.replace(str(mate.home), str(moved)))
+    supervisor.refuses(mate.agent, *FORCED, saying=f"secondmates.md gives {moved}")
+
+
+@pytest.mark.parametrize("project", ["clone", "linked worktree", "home"])
+def test_a_childs_rescue_can_be_restored_once_its_project_has_gone(sandbox, supervisor, mate, project):
+    if project == "linked worktree":
+        shutil.rmtree(mate.clone)
+        sandbox.git(sandbox.project, "worktree", "add", "-q", "--detach", mate.clone)
+    elif project == "home":
+        mate.clone = mate.home
+    worktree, _ = mate.spawn("c1")
+    Record.read(mate.home / "state/c1.meta").changed({"project": str(mate.clone)}).write()
+    supervisor.write(sandbox.root / "user/.config/git/ignore", ".env\n")
+    (worktree / ".env").write_text("only here\n")
+    done = sandbox.ok(*FORCED, "--json")
+    env = {"FM_HOME": done.json["kept"]}
+    sandbox.ok("fm-fleet", "restore", "c1", "--to", sandbox.root / "back", env=env)
+    assert (sandbox.root / "back/.env").read_text() == "only here\n"
+
+
+def test_a_liveness_check_in_progress_refuses_the_retirement(supervisor, mate):
+    with locks.held(supervisor.state / ".secondmate-liveness-a.b.lock", "busy"):
+        supervisor.refuses(mate.agent, *FORCED, saying="a liveness check of secondmate a.b is running")
 
 
 def test_every_descendant_is_checked_before_any_is_torn_down(sandbox, supervisor, tmux, mate):

@@ -1,5 +1,7 @@
 """Shims put our commands behind firstmate's names, unseen by git, and come out without a trace."""
 
+from pathlib import Path
+
 import pytest
 
 NAMES = ("fm-control.sh", "fm-teardown.sh")
@@ -76,6 +78,23 @@ def test_an_update_of_a_shimmed_script_reaches_every_home_and_keeps_the_shim(san
     assert sandbox.ok(crew / "bin/fm-teardown.sh").stdout == "newer\n"
     sandbox.ok("fm-fleet", "shims", "remove")
     assert sandbox.ok(mate / "bin/fm-teardown.sh").stdout == "newer\n"
+
+
+def test_removal_reaches_a_home_that_firstmate_has_returned_to_its_pool(sandbox, supervisor, upstream):
+    supervisor.with_treehouse()
+    before = contents(sandbox.home)
+    slot = Path(
+        sandbox.ok("treehouse", "get", "--lease", "--lease-holder=ops", cwd=sandbox.home).stdout.split()[-1]
+    )
+    supervisor.write(slot / ".fm-secondmate-home", "ops\n")
+    record = supervisor.write("state/ops.meta", f"kind=secondmate\nhome={slot}\n")
+    sandbox.ok("fm-fleet", "shims", "install")
+    sandbox.ok("treehouse", "return", "--force", slot, cwd=sandbox.home)
+    record.unlink()
+    assert states(sandbox) == {"installed", "stale"}
+    sandbox.ok("fm-fleet", "shims", "remove")
+    assert sandbox.ok(slot / "bin/fm-teardown.sh").stdout == "original\n"
+    assert contents(sandbox.home) == before
 
 
 def test_removal_lists_the_tasks_that_firstmate_could_not_finish(sandbox, upstream):

@@ -44,6 +44,14 @@ def test_teardown_removes_this_tasks_state_and_no_neighbours(sandbox, supervisor
     assert cursors.read_text() == "a.b\t1:1\t5\nab\t1:3\t7\n"
 
 
+def test_a_later_firstmate_is_asked_to_drop_the_tasks_queued_wakes(sandbox, supervisor):
+    supervisor.task("a")
+    window, asked = sandbox.record("a")["window"], sandbox.root / "asked"
+    supervisor.script("fm-wake-lib.sh", f'fm_wake_queue_prune_task() {{ echo "$*" >{asked}; return 1; }}')
+    assert "dropping the task's queued wakes failed" in sandbox.ok("fm-teardown", "a").stderr
+    assert asked.read_text() == f"{supervisor.state} a {window}\n"
+
+
 def test_a_damaged_shared_file_refuses_before_the_stop(supervisor):
     agent = supervisor.task("a")
     supervisor.write("state/.status-presentation-cursor", "b\t1:1\t5\nnonsense\n")

@@ -74,11 +74,53 @@ def test_the_users_settings_are_neither_overwritten_nor_deleted(sandbox, supervi
     assert settings.read_text() == text
 
 
+def test_settings_that_turn_hooks_off_or_say_nothing_are_the_users(sandbox, supervisor):
+    supervisor.task("t")
+    supervisor.with_busy_script()
+    settings = supervisor.write(sandbox.worktree("t") / SETTINGS, "{}")
+    supervisor.write(sandbox.root / "user/.claude/settings.json", '{"disableAllHooks": true}')
+    assert "disableAllHooks" in sandbox.ok(*RELAUNCH).stderr
+    assert not list(supervisor.state.glob("t.busy-*"))
+    assert settings.read_text() == "{}"
+    settings.write_text('{"disableAllHooks": false}')
+    sandbox.ok(*RELAUNCH)
+    assert activity(sandbox) == "working"
+
+
+def test_a_harness_gets_its_own_variables_and_not_those_of_another(sandbox, supervisor):
+    supervisor.write(
+        sandbox.root / "user/.bashrc", "export CURSOR_AGENT=1 CLAUDECODE=1 XDG_DATA_HOME=/pane\n"
+    )
+    supervisor.task("t")
+    relaunch_as(sandbox, "pi-signed")
+    environment = sandbox.agent("t").start["environment"]
+    assert (environment["FM_PI_HARNESS"], environment.get("CURSOR_AGENT")) == ("pi-signed", None)
+    relaunch_as(sandbox, "muse")
+    environment = sandbox.agent("t").start["environment"]
+    assert "CLAUDECODE" not in environment
+    assert environment["MUSE_EXPERIMENTAL_FOREIGN_PERSONAL_CONTEXT_KILL"] == "on"
+    binding = (supervisor.state / "t.muse-session").read_text()
+    assert binding.startswith(f"sessions_root={environment['XDG_DATA_HOME']}/muse/sessions\n")
+
+
+def test_kimis_settings_are_edited_only_by_a_launch_that_goes_ahead(sandbox, supervisor):
+    agent, settings = supervisor.task("t"), supervisor.write("../user/.kimi-code/config.toml", "mine\n")
+    supervisor.script("fm-kimi-turnend-hook.sh", 'echo hook >>"$HOME/.kimi-code/config.toml"')
+    sandbox.install_agent("kimi")
+    sandbox.behave(screen="Welcome to Kimi Code!")
+    supervisor.refuses(agent, *RELAUNCH, "--harness", "kimi", "--model", "m" * 131_000, saying="too large")
+    assert settings.read_text() == "mine\n"
+    relaunch_as(sandbox, "kimi")
+    assert settings.read_text() == "mine\nhook\n"
+
+
 def test_whatever_cannot_be_wired_is_refused_before_the_stop(sandbox, supervisor):
     agent = supervisor.task("t")
     supervisor.write(sandbox.worktree("t") / ".opencode/plugins/fm-busy-state.js", "// mine\n")
     supervisor.write("state/t.gemini-settings.json", "{}")
+    supervisor.write("../user/.grok/hooks", "a file")
     for harness, saying in [
+        ("grok", "is not a writable folder"),
         ("opencode", "which is tracked or the user's"),
         ("kimi", "bin/fm-kimi-turnend-hook.sh is missing"),
         ("gemini", "which only it can write"),
