@@ -34,6 +34,7 @@ from fm_backend_orca import terminals, worktrees
 from fm_backend_orca.cli import Declined, Orca, callers_data_folder, find_command, unexpected
 
 _START_WAIT = 60
+_STARTUP_TERMINAL_WAIT = 3
 _SOCKET_IS_DEAD = ("not_running", "stale_bootstrap")
 
 
@@ -53,7 +54,7 @@ class OrcaBackend(Backend):
         self._heads: dict[str, terminals.Heads] = {}
         self._names: dict[str, dict[str, str]] = {}  # by server, each worktree's at the last snapshot
         self._fresh: dict[str, str | None] = {}  # the startup terminal of each worktree that we made
-        self._closed: set[str] = set()
+        self._closed: dict[str, int | None] = {}  # by handle, the pid that each had
 
     def runtime_version(self) -> str | None:
         if not find_command(self.settings.get("command")):
@@ -98,7 +99,8 @@ class OrcaBackend(Backend):
                 terminal.handle, terminal.worktree, names.get(terminal.worktree, ""), pid=pids.get(terminal)
             )
             dead = not pane.pid and pane.label.startswith("fm-") and terminals.has_exited(orca, pane.id)
-            if not (dead and pane.id in self._closed):  # Orca may go on listing one that was closed
+            # Orca may go on listing one that was closed, and need not admit that it has exited.
+            if not (pane.id in self._closed and (dead or terminals.has_ended(self._closed[pane.id]))):
                 panes.append(pane._replace(dead=dead))
         return Snapshot(panes)
 
@@ -189,7 +191,7 @@ class OrcaBackend(Backend):
         except Declined as error:
             if error.reason not in ("terminal_exited", "terminal_gone"):
                 raise
-        self._closed.add(pane.id)
+        self._closed[pane.id] = pane.pid
 
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         command = self._orca(server).command
@@ -234,7 +236,12 @@ class OrcaBackend(Backend):
             return None
         if handle := self._fresh.pop(worktree):
             return handle
-        there = [row.handle for row in terminals.listed(self._orca(server)) if row.worktree == worktree]
+
+        def handles() -> list[str]:
+            return [row.handle for row in terminals.listed(self._orca(server)) if row.worktree == worktree]
+
+        # If we opened a second one, the first would later pass for a person's and block the teardown.
+        there = wait_for(handles, _STARTUP_TERMINAL_WAIT) or []
         return there[0] if len(there) == 1 else None
 
     def _open_terminal(self, server: str, worktree: str, label: str) -> str:

@@ -45,6 +45,12 @@ def has_exited(orca: Orca, handle: str) -> bool:
         return error.reason in ("terminal_exited", "terminal_gone")
 
 
+def has_ended(pid: int | None) -> bool:
+    import psutil
+
+    return pid is not None and not psutil.pid_exists(pid)
+
+
 class Heads:
     """Orca gives pids only in a sweep of the whole machine, so each is kept for as long as it lives."""
 

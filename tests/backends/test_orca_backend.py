@@ -211,3 +211,27 @@ def test_the_machine_is_swept_once_for_a_terminal(backend, app, spawn, orca):
     with orca.overheard() as exchanges:
         backend.snapshot(app)
     assert [request["method"] for request, _ in exchanges] == ["status", "terminal.list", "worktree.list"]
+
+
+def test_a_closed_row_that_lingers_is_gone_only_once_its_process_is(backend, app, spawn, orca, sandbox):
+    def pretend(request, forward):
+        closed = {"ok": True, "result": {"close": {"handle": pane.id}}, "_meta": {"runtimeId": None}}
+        return closed if request["method"] == "terminal.close" else forward()
+
+    pane, record = spawn()
+    orca.call("double.set", lingering=True)
+    with orca.meddling(pretend):
+        backend.close(app, pane)
+    assert backend.snapshot(app).panes == [pane]
+    orca.close(record)
+    with orca.rewriting("terminal.read", lambda result: result["terminal"].update(status="unknown")):
+        sandbox.eventually(lambda: not backend.snapshot(app).panes)
+
+
+def test_a_startup_terminal_that_is_listed_late_is_not_doubled(spawn, orca):
+    hidden = [{"terminals": [], "totalCount": 0}]
+    orca.start()
+    orca.call("double.set", old=True)
+    with orca.rewriting("terminal.list", lambda result: hidden and result.update(hidden.pop())):
+        pane, _ = spawn()
+    assert orca.handles() == [pane.id]
