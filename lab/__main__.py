@@ -46,7 +46,9 @@ def main(argv: Sequence[str]) -> int:
         if command == "setup":
             return _report(lab, env["PATH"])
         if command == "test":
-            return run_contained([str(lab.python), "-m", "pytest", "-n", "auto", *arguments], env, CHECKOUT)
+            # Tests spend much of their time waiting on servers and shells.
+            workers = str(min(2 * (os.cpu_count() or 1), 16))
+            return run_contained([str(lab.python), "-m", "pytest", "-n", workers, *arguments], env, CHECKOUT)
         call = f"import sys; from lab.{command} import main; sys.exit(main(sys.argv[1:]))"
         return run_contained([str(lab.python), "-P", "-c", call, *arguments], env)
 
