@@ -61,7 +61,7 @@ def as_control_error(error: BaseException) -> ControlError:
     if isinstance(error, ControlError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        return ControlError("interrupted", "interrupted", exit_code=130)
+        return ControlError("interrupted", "interrupted", next_step="run this command again", exit_code=130)
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return ControlError("io_error", f"{place}{error.strerror or error}")

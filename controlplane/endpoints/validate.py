@@ -64,7 +64,9 @@ def _invalid(record: Record, text: str, key: str, *, way_out: str | None = None)
     numbers = record.line_numbers(key)
     lines = f"line{'s' * (len(numbers) > 1)} {' and '.join(map(str, numbers))}"
     where = f"{record.path}: see '{key}' on {lines}" if numbers else f"{record.path} has no '{key}' line"
-    repair = f"correct that file, or run {way_out or 'fm-fleet doctor'}"
+    # Dropping the endpoint helps only a record that still says where the work is.
+    helps = way_out and record.exact("worktree") and record.exact("project")
+    repair = f"correct that file, or run {way_out if helps else 'fm-fleet doctor'}"
     return preserving("record_invalid", text, where, next_step=repair)
 
 

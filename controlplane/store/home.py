@@ -59,10 +59,11 @@ class Home(NamedTuple):
         """Raise unless the home exists. The user's own home may be missing: it then has no tasks."""
         if self.path == default_home() and not self.path.exists():
             return
+        advice = "point FM_HOME at a home, or unset it; fm-spawn makes a new one"
         if not self.path.is_dir():
-            raise ControlError("no_home", f"FM_HOME '{self.path}' is not a directory")
+            raise ControlError("no_home", f"FM_HOME '{self.path}' is not a directory", next_step=advice)
         if not self.state.is_dir():
-            raise ControlError("no_home", f"state dir '{self.state}' is missing")
+            raise ControlError("no_home", f"state dir '{self.state}' is missing", next_step=advice)
 
     def tasks(self) -> list[str]:
         """The id of every record, readable or not."""

@@ -42,7 +42,8 @@ def run(task: Task) -> Outcome:
         facts = take_away(task, workspace, seen)
         outcome = _report(task, facts)
         remove_state(task, outcome=outcome)
-    if restore := facts.get("restore"):
+    # A task that goes with its home is restored from wherever that home is kept.
+    if (restore := facts.get("restore")) and not task.options.get("descendant"):
         task.context.say(f"teardown: work was rescued; to bring it back: {restore}")
     try:
         extra = [line for lines in task.context.plugins.call("fm_torn_down", call=task) for line in lines]

@@ -110,3 +110,16 @@ def test_an_id_may_begin_with_a_dash(sandbox, tmux):
     sandbox.ok("fm-control", "-x", "relaunch")
     sandbox.ok("fm-teardown", "-x")
     assert not tmux.panes()
+
+
+def test_a_scout_is_told_where_its_report_goes(sandbox, tmux):
+    prompt = sandbox.spawn("a1", "--scout").start["argv"][-1]
+    assert prompt == f"Work on a1.\n\nWrite your report to {sandbox.home}/data/a1/report.md."
+
+
+def test_an_earlier_tasks_screen_is_not_shown_as_this_ones(sandbox, tmux):
+    sandbox.spawn("a1")
+    sandbox.ok("fm-teardown", "a1")
+    sandbox.spawn("a1")
+    tmux.stop(sandbox.record("a1"))
+    assert "no screen to show" in sandbox.run("fm-control", "a1", "peek").stderr

@@ -58,6 +58,7 @@ def run(task: Task) -> Outcome:
         if failure.code != "interrupted":
             undo_after(task, failure)
         raise
+    files.remove(home.screen_path(task.task))  # an earlier task's, which peek would show as this one's
     return _report(task, place.pane, agent)
 
 
@@ -134,7 +135,10 @@ def _draft(task: Task) -> None:
 def _brief_text(task: Task) -> str:
     path = task.home.brief_path(task.task)
     if "prompt" in task.options:
-        return f"{task.options['prompt']}\n"
+        prompt, report = task.options["prompt"], path.with_name("report.md")
+        if task.options.get("scout") and str(report) not in prompt:
+            return f"{prompt}\n\nWrite your report to {report}.\n"
+        return f"{prompt}\n"
     if not os.path.lexists(path):
         return ""
     task.warn(f"no --prompt or --brief was given, so the agent gets the brief that is already at {path}")
