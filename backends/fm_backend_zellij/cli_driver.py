@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from controlplane.sdk import Finished, Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.driver import Driver, Row, has_shape, with_pids
+from fm_backend_zellij.driver import Driver, Row, client_focuses, has_shape, with_pids
 from fm_backend_zellij.processes import pane_roots
 from fm_backend_zellij.server import Server, peer_pid
 
@@ -120,12 +120,28 @@ class CliDriver(Driver):
     def _keeping_focus(self) -> Iterator[None]:
         """A new tab takes the focus of whoever typed last."""
         with self.server.turn():
-            active = [str(tab["tab_id"]) for tab in self._tabs() if tab["active"]]
+            watched = [tab for tab in self._tabs() if tab["active"] or tab.get("other_focused_clients")]
+            # `active` is the first client's tab, who need not be the one that typed last.
+            before = self._clients_tabs() if len(watched) > 1 else {}
             try:
                 yield
             finally:
-                if active:
-                    self._act("go-to-tab-by-id", active[0])
+                if before:
+                    after = self._clients_tabs()
+                    back = [tab for client, tab in before.items() if after.get(client, tab) != tab]
+                else:
+                    back = [tab["tab_id"] for tab in watched if tab["active"]]
+                if back:
+                    self._act("go-to-tab-by-id", str(back[0]))
+
+    def _clients_tabs(self) -> dict[int, int]:
+        """By attached client, the id of the tab that it is in."""
+        focuses = client_focuses(self._ask("list-clients"))
+        tabs = {
+            f"{'plugin' if pane['is_plugin'] else 'terminal'}_{pane['id']}": pane["tab_id"]
+            for pane in self._panes()
+        }
+        return {client: tabs[place] for client, place in focuses if place in tabs}
 
     def _socket_identity(self) -> tuple[int, int]:
         facts = self.socket_path.stat()

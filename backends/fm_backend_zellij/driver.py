@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from fm_backend_zellij.processes import is_root, pane_roots, started_at, works_i
 from fm_backend_zellij.server import START_PATIENCE, Server
 
 _ONE_LAYOUT = 0.5  # seconds within which the processes of one layout start
+_CLIENT_ROW = re.compile(r"^(\d{1,9}) +((?:terminal|plugin)_\d{1,10}) ", re.MULTILINE)
 
 
 class Row(NamedTuple):
@@ -20,6 +22,11 @@ class Row(NamedTuple):
 
     pane: Pane
     runs_command: bool  # instead of the user's shell; zellij holds such a pane open when it ends
+
+
+def client_focuses(table: str) -> set[tuple[int, str]]:
+    """From the list of clients, each one's id with its pane, such as `terminal_3`."""
+    return {(int(client), pane) for client, pane in _CLIENT_ROW.findall(table)}
 
 
 def has_shape(entries: object, shape: Mapping[str, type]) -> bool:

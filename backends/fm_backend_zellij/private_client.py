@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import contextlib
 import queue
-import re
 import socket
 import threading
 
 import msgpack
 
 from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown
+from fm_backend_zellij.driver import client_focuses
 
 _NO_CALL_STACK = [["Empty"] * 6]
-_CLIENT_ROW = re.compile(r"^(\d+) +((?:terminal|plugin)_\d+) ", re.MULTILINE)
 
 
 class PrivateClient:
@@ -54,9 +53,7 @@ class PrivateClient:
         return self._ask("QueryTabNames")
 
     def focuses(self) -> set[tuple[int, str]]:
-        """Each attached client's id with its pane, such as `terminal_3`."""
-        table = "\n".join(self._ask("ListClients"))
-        return {(int(client), pane) for client, pane in _CLIENT_ROW.findall(table)}
+        return client_focuses("\n".join(self._ask("ListClients")))
 
     def close(self) -> None:
         self.connected = False

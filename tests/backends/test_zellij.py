@@ -143,3 +143,21 @@ def test_several_spawns_at_once_share_one_new_session(sandbox, zellij):
     assert all(agent.untouched for agent in agents)
     assert len({sandbox.record(task)["window"] for task in tasks}) == len(tasks)
     assert sorted(zellij.tab_names()) == ["Tab #1", *(scoped(sandbox, task) for task in tasks)]
+
+
+@pytest.mark.parametrize("release", [name for name in every_zellij() if name not in ("double", "missing")])
+def test_two_people_each_keep_their_tab_through_a_spawn(sandbox, release):
+    zellij = private_zellij(sandbox, release)
+    agent = spawn(sandbox)
+    first, pane = zellij.attach(), sandbox.record("a1")["zellij_pane_id"]
+    zellij.action("go-to-tab", "2")
+    sandbox.eventually(lambda: zellij.focused_panes() == [pane])
+    zellij.person = None
+    second = zellij.attach()
+    # zellij's own commands act for whoever typed last, or on 0.43 for the first to come.
+    sandbox.eventually(lambda: second.write(b"z") or agent.received)
+    zellij.action("go-to-tab", "1")
+    sandbox.eventually(lambda: len(set(zellij.focused_panes())) == 2)
+    before = zellij.focused_panes()
+    spawn(sandbox, "b2")
+    assert (zellij.focused_panes(), first.status) == (before, None)
