@@ -121,7 +121,7 @@ class CliDriver(Driver):
         """A new tab takes the focus of whoever typed last."""
         with self.server.turn():
             watched = [tab for tab in self._tabs() if tab["active"] or tab.get("other_focused_clients")]
-            # `active` is the first client's tab, who need not be the one that typed last.
+            # With people in several tabs, the list of tabs does not say which of them typed last.
             before = self._clients_tabs() if len(watched) > 1 else {}
             try:
                 yield

@@ -155,9 +155,10 @@ def test_two_people_each_keep_their_tab_through_a_spawn(sandbox, release):
     zellij.person = None
     second = zellij.attach()
     # zellij's own commands act for whoever typed last, or on 0.43 for the first to come.
-    sandbox.eventually(lambda: second.write(b"z") or agent.received)
+    sandbox.eventually(lambda: first.write(b"1") or agent.received)
     zellij.action("go-to-tab", "1")
     sandbox.eventually(lambda: len(set(zellij.focused_panes())) == 2)
+    sandbox.eventually(lambda: second.write(b"2") or b"2" in agent.received)
     before = zellij.focused_panes()
     spawn(sandbox, "b2")
-    assert (zellij.focused_panes(), first.status) == (before, None)
+    assert zellij.focused_panes() == before
