@@ -59,5 +59,5 @@ def _line(plugin: dict[str, Any]) -> str:
         abilities = ", ".join(plugin["capabilities"]) or "only look"
         state = f"runtime {plugin['runtime'] or 'not found'}; can {abilities}"
     else:
-        state = f"{len(plugin['capabilities'])} hooks"
+        state = f"hooks: {len(plugin['capabilities'])}"
     return f"{plugin['name']:<10} {plugin['kind']:<8} {plugin['package']} {plugin['version']}  {state}"
