@@ -122,6 +122,12 @@ class Task:
         if self.verb == "teardown":
             self._releases.enter_context(self.meta_lock())
 
+    def reserve_worktree(self) -> None:
+        """Keep a launch for any other task out of this worktree: neither would see the other's agent yet."""
+        if not self.dry_run:
+            busy = f"another command is starting an agent in {self.record['worktree']}"
+            self._releases.enter_context(locks.folder_held(self.subject.worktree, busy))
+
     def load(self) -> None:
         """Read the record and its journal, checking nothing more."""
         self.record = read_record(self.home, self.task, self.verb)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 from controlplane.errors import ControlError
 from controlplane.store import link_lock
 from controlplane.waiting import wait_for
+
+_TRY_LATER = "let that finish, then run this command again"
 
 
 @contextlib.contextmanager
@@ -21,9 +24,24 @@ def held(path: Path, busy_message: str, *, wait: float = 0) -> Iterator[None]:
                 "lock_busy",
                 busy_message,
                 details=[f"{path} is held by {_holder(path)}"],
-                next_step="let that finish, then run this command again",
+                next_step=_TRY_LATER,
                 stage="lock",
             )
+        yield
+
+
+@contextlib.contextmanager
+def folder_held(folder: str, busy_message: str) -> Iterator[None]:
+    """Hold a kernel lock on a folder itself, which needs no file and is seen from every home."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ControlError("lock_busy", busy_message, next_step=_TRY_LATER, stage="lock") from None
+        except OSError:
+            pass  # it is not there yet, or its file system cannot lock a folder
         yield
 
 

@@ -23,6 +23,7 @@ _KINDS = ("ship", "scout", "secondmate")
 
 def run(task: Task) -> Outcome:
     open_task(task)
+    task.reserve_worktree()
     choice = _choose(task)
     _require_relaunchable(task)
     note = task.options.get("note")

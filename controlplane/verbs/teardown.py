@@ -20,7 +20,7 @@ from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome, dry_run
 from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process
-from controlplane.store import files
+from controlplane.store import files, locks
 from controlplane.store.journal import Journal
 from controlplane.task import Task
 from controlplane.verbs.opening import first_look, open_task, opening_steps
@@ -119,6 +119,8 @@ def remove_state(task: Task, outcome: Outcome | None = None) -> None:
     task.stage("state", outcome=outcome and outcome._asdict())
     task.context.plugins.call("fm_clean_up", call=task)
     clear_folder(task.home.launch_folder(task.task))
+    if locks.is_stale(spawn_lock := task.home.lock_path("spawn", task.task)):
+        task.hold_lock(spawn_lock, f"another spawn is already creating task {task.task}")  # and so clear it
     if task.published:
         files.remove(task.record.path)
     task.journal.remove()

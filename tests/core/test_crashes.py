@@ -217,3 +217,25 @@ def test_of_many_racing_commands_one_acts(sandbox, tmux):
             assert "another lifecycle action is already running for task a1" in told
             assert f"pid {winner.pid} " in told
     assert len(sandbox.agents()) == 2
+
+
+def test_two_tasks_that_race_for_one_worktree_start_one_agent(sandbox, tmux):
+    gate, shared = sandbox.root / "gate", sandbox.root / "shared"
+    sandbox.git(sandbox.project, "worktree", "add", "-qb", "feature", str(shared))
+    (sandbox.root / "user/.bashrc").write_text(f"until [ -e {gate} ]; do sleep 0.05; done\n")
+    adopt = ["--harness", "claude", "--worktree", shared]
+    with subprocess.Popen(["fm-spawn", "a1", *adopt], env=sandbox.env) as first:
+        sandbox.eventually(tmux.panes)
+        second = sandbox.run("fm-spawn", "b1", *adopt, env={"FM_CONTROL_LAUNCH_WAIT": "2"})
+        gate.touch()
+    assert "another command is starting an agent" in second.stderr
+    assert (first.returncode, len(sandbox.agents())) == (0, 1)
+
+
+def test_teardown_clears_the_locks_of_a_killed_relaunch(sandbox, tmux):
+    sandbox.spawn("a1")
+    killed = sandbox.run(*patched(KILL_AT % (8, signal.SIGKILL), "fm-control", "a1", "relaunch"))
+    assert killed.status == -signal.SIGKILL
+    assert (sandbox.home / "state/.spawn-a1.lock").is_symlink()
+    sandbox.ok("fm-teardown", "a1")
+    assert not list((sandbox.home / "state").iterdir())

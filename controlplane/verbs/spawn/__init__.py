@@ -39,6 +39,7 @@ def run(task: Task) -> Outcome:
         return finished
 
     _draft(task)
+    task.reserve_worktree()
     files.require_real_folder(home.brief_path(task.task).parent)
     task.context.plugins.call("fm_check", call=task)
     text = _brief_text(task)
