@@ -1,10 +1,14 @@
 import os
 import shutil
+import signal
 
 import pytest
 
 from controlplane.testing import Sandbox
 from lab.runtimes.tmux import RealTmux
+
+# A run in the background ignores Ctrl+C, and so would every command that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
