@@ -7,8 +7,10 @@ import pytest
 from controlplane.testing import Sandbox
 from lab.runtimes.tmux import RealTmux
 
-# A run in the background ignores Ctrl+C, and so would every command that it starts.
+# A run in the background or under nohup ignores these, and so would every command that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

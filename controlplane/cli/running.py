@@ -44,6 +44,7 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         from controlplane.context import Context
         from controlplane.store.home import Home
 
+        _keep_ignored_signals_to_ourselves()
         context = Context(Home.find())
         try:
             outcome = work(context)
@@ -60,6 +61,16 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
 
             traceback.print_exc()
         return _report(as_control_error(error), context.changes if context else [], as_json)
+
+
+def _keep_ignored_signals_to_ourselves() -> None:
+    # nohup and `&` ignore these. A server that we start would inherit that, and its agents would outlive
+    # their panes. A handler is not inherited.
+    import signal
+
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def _print(lines: Sequence[str], data: Mapping[str, Any], status: int, as_json: bool) -> int:

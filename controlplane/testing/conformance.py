@@ -246,6 +246,11 @@ class Conformance:
         assert _status(sandbox) == ("valid", "present", "alive")
         assert fault == "stop" or other.untouched
 
+    def test_a_pane_opened_under_nohup_still_hangs_up(self, sandbox: Sandbox, runtime: Runtime) -> None:
+        spawn = ("fm-spawn", "a1", "app", "--harness=claude", f"--backend={runtime.backend}")
+        sandbox.ok("sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh", *spawn)
+        _close(runtime, sandbox.agent("a1"))
+
     def test_abandon_is_the_way_out(self, sandbox: Sandbox, runtime: Runtime, agent: Agent) -> None:
         record = sandbox.record("a1")
         sandbox.make_legacy("a1")

@@ -12,9 +12,7 @@ from tests.core.helpers import pane_of, patched, status
 # The command signals itself just before its Nth effect: a rename (so every journal and record write), a
 # removal, a new lock, a signal, or the start of another program.
 KILL_AT = """
-    import os, signal, sys
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a test run in the background ignores it
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    import os, sys
     left = %d
     def count(event, arguments):
         global left
