@@ -122,6 +122,7 @@ def large_repository(timings: Timings, files: int, rounds: int) -> list[str]:
             sandbox.git(sandbox.project, "worktree", "add", "--quiet", "--detach", str(twin))
             for worktree in (sandbox.worktree(task), twin):
                 sandbox.git(worktree, "status")  # a new index has git read the newest files again
+            os.sync()  # files that have not reached the disk are far quicker to remove, and the twin is newer
             git = partial(timed, sandbox, "sh", "-c", by_hand, "-", sandbox.project, twin)
             timings.take(row, {OURS: partial(tool.do, TEARDOWN, task), GIT: git})
     gits = timings.median(row, GIT)
