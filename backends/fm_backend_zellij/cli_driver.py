@@ -114,7 +114,13 @@ class CliDriver(Driver):
 
     def _open_tab(self, label: str, directory: Path) -> Callable[[], None]:
         tab_id = self._act("new-tab", f"--name={label}", f"--cwd={directory}").strip()
-        return lambda: self._close_tab(tab_id, label)
+
+        def close_if_empty() -> None:
+            # A tab's id passes to the next one, so a terminal there may be a stranger's.
+            if not any(row.pane.container == tab_id for row in self.rows()):
+                self._close_tab(tab_id, label)
+
+        return close_if_empty
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:

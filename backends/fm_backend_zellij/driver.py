@@ -89,7 +89,10 @@ class Driver(ABC):
 
     @abstractmethod
     def _open_tab(self, label: str, directory: Path) -> Callable[[], None] | None:
-        """Ask for a tab, once: a second request could make a second tab. Return its undoing, if any."""
+        """Ask for a tab, once: a second request could make a second tab.
+
+        If the release can name a tab, return what closes this one provided that it has no terminal.
+        """
 
     def _patient_rows(self) -> list[Row]:
         """The rows, while a tab is opening."""
@@ -108,30 +111,45 @@ class Driver(ABC):
         namesakes = self.tab_names().count(label)
         older = {row.pane.id for row in labelled()} if namesakes else set()
 
+        def in_new_tabs(rows: list[Row]) -> list[Row]:
+            old = {
+                pane.container for pane, _ in rows if (pane.pid in known if pane.pid else pane.id in older)
+            }
+            return [row for row in rows if row.pane.container not in old]
+
         def our_tab() -> list[Row]:
-            rows = [row for row in labelled() if row.pane.id not in older]
-            tabs = {row.pane.container for row in rows}
-            if len(tabs) > 1 or (tabs and self.tab_names().count(label) != namesakes + 1):
-                # Somebody else has just used this label too. Only the directory tells the tabs apart.
-                tabs = {row.pane.container for row in rows if works_in(row.pane.pid, directory)}
-            return [row for row in rows if {row.pane.container} == tabs]
+            # The label proves nothing: somebody else may have used it too, and our tab may have closed.
+            rows = labelled()
+            new = in_new_tabs(rows)
+            tabs = {pane.container for pane, _ in new if works_in(pane.pid, directory)}
+            if not tabs and self._holds_one_of(born, new):
+                # An rc file has moved the shell, or its pid is hidden. Then no rival may be in sight or due.
+                listed = len({pane.container for pane, _ in rows})
+                if listed == namesakes + 1 == self.tab_names().count(label):
+                    tabs = {pane.container for pane, _ in new}
+            return [row for row in new if {row.pane.container} == tabs]
 
         with self._keeping_focus():
             with self.server.turn():
                 known = self._root_pids()
-                undo = self._open_tab(label, directory)
+                close_if_empty = self._open_tab(label, directory)
                 born = wait_for(lambda: self._root_pids() - known, self.timeout)
             limit = self.timeout * (START_PATIENCE if born else 1)
             rows = wait_for(our_tab, limit)
-        if not rows:
-            if undo:
-                undo()
-            if self.tab_names().count(label) > namesakes + (0 if undo else 1):
-                raise RuntimeUnknown(f"another tab {label} opened in {self.server} at the same moment")
-            raise RuntimeUnknown(
-                f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
-            )
-        return self._only_shell(rows, born)
+        if rows:
+            return self._only_shell(rows, born)
+        if close_if_empty:
+            close_if_empty()
+        if in_new_tabs(labelled()):
+            raise RuntimeUnknown(f"the new tab {label} in {self.server} is not shown to be the one we opened")
+        raise RuntimeUnknown(
+            f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
+        )
+
+    def _holds_one_of(self, pids: set[int], rows: list[Row]) -> bool:
+        """Whether one of these processes still runs, and may be in one of these panes."""
+        alive = pids & self._root_pids()
+        return bool(alive) and any(pane.pid in alive or not pane.pid for pane, _ in rows)
 
     def _only_shell(self, rows: list[Row], born: set[int]) -> Pane:
         """Keep one shell of a new tab. The session's layout may have put more panes there."""

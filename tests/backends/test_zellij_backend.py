@@ -371,3 +371,63 @@ def test_a_strangers_tab_that_takes_the_label_meanwhile_is_left_alone(bench, mon
     backend.release()
     assert psutil.Process(pane.pid).cwd() == str(bench.sandbox.project)
     assert [each.label for each in bench.panes()] == ["Tab #1", "fm-a1", "fm-a1"]
+
+
+def create_seeing(bench, monkeypatch, change, timeout=20):
+    """Create fm-a1, with `change(rows, asked)` altering each listing before and after it is asked for."""
+    backend, asked = bench.backend(), []
+    backend.start(bench.server, NO_RECORD)
+    driver = backend._running(bench.server)
+    open_tab, rows, driver.timeout = driver._open_tab, driver._patient_rows, timeout
+    monkeypatch.setattr(driver, "_open_tab", lambda *place: asked.append(True) or open_tab(*place))
+    monkeypatch.setattr(driver, "_patient_rows", lambda: change(rows, bool(asked)))
+    try:
+        return backend.create(bench.server, "fm-a1", bench.sandbox.project, NO_RECORD)
+    finally:
+        backend.release()
+
+
+def test_a_strangers_tab_that_is_listed_late_is_not_taken_for_the_new_one(bench, monkeypatch):
+    bench.call("start", NO_RECORD)
+    bench.zellij.add_decoy(NO_RECORD, "fm-a1")
+    [stranger] = bench.sandbox.eventually(lambda: [each for each in bench.panes() if each.label == "fm-a1"])
+    lagging = iter([True])
+
+    def one_tab_behind(rows, asked):
+        if not asked:
+            return [row for row in rows() if row.pane.id != stranger.id]
+        return [row for row in rows() if row.pane.id == stranger.id] if next(lagging, False) else rows()
+
+    pane = create_seeing(bench, monkeypatch, one_tab_behind)
+    assert psutil.Process(pane.pid).cwd() == str(bench.sandbox.project)
+
+
+@pytest.mark.parametrize("environments", ["readable", "hidden"])
+def test_a_strangers_tab_that_replaces_the_new_one_is_left_alone(bench, monkeypatch, environments):
+    zellij, sandbox, strangers = bench.zellij, bench.sandbox, []
+    if environments == "hidden":
+        monkeypatch.setattr("fm_backend_zellij.processes.environment_of", lambda pid: {})
+
+    def after_the_swap(rows, asked):
+        if asked and not strangers:
+            [ours] = sandbox.eventually(
+                lambda: [s for s in zellij.shells() if s.cwd() == str(sandbox.project)]
+            )
+            zellij.attach()  # or 0.44 would keep the empty tab
+            ours.kill()
+            sandbox.eventually(lambda: "fm-a1" not in zellij.tab_names())
+            strangers.append(zellij.open_pane("new-tab", "--name=fm-a1", "--cwd", sandbox.root))
+        return rows()
+
+    with pytest.raises(RuntimeUnknown, match="not shown to be"):
+        create_seeing(bench, monkeypatch, after_the_swap, timeout=2)
+    assert "fm-a1" in zellij.tab_names()
+    assert strangers[0] in zellij.shells()
+
+
+def test_a_shell_whose_rc_file_leaves_the_directory_is_still_the_new_one(bench):
+    with (bench.sandbox.root / "user/.bashrc").open("a") as file:
+        file.write("cd /\n")
+    first, second = bench.create(), bench.create()
+    assert first.pid != second.pid
+    assert {first, second} <= set(bench.panes())
