@@ -22,6 +22,7 @@ import psutil
 
 from controlplane.sdk import Record
 from controlplane.testing import Runtime, Sandbox
+from controlplane.testing.sandbox import Result
 from lab.doubles.terminal import Terminal
 
 SESSION = "firstmate"
@@ -95,7 +96,15 @@ class RealZellij(Runtime):
         return min(found, key=psutil.Process.create_time)
 
     def action(self, *arguments: str | Path) -> str:
-        return self.sandbox.ok("zellij", f"--session={SESSION}", "action", *arguments).stdout
+        def delivered() -> Result | None:
+            result = self.sandbox.run("zellij", f"--session={SESSION}", "action", *arguments)
+            # zellij misses a live session whose server is busy with another client, and then sends nothing.
+            return None if "There is no active session" in result.stderr + result.stdout else result
+
+        result = self.sandbox.eventually(delivered)
+        assert result
+        assert result.status == 0, f"zellij action {arguments}: {result}"
+        return result.stdout
 
     def tab_names(self) -> list[str]:
         return self.sandbox.eventually(lambda: self.action("query-tab-names")).splitlines()
