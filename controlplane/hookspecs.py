@@ -156,7 +156,7 @@ class Backend:
         """`CREATE`: open the user's shell in `directory`, alone in a new container labelled `label`.
 
         `record` tells where the task's last endpoint was, if it had one. The pane that is returned has
-        a `pid` or a `tty`.
+        a `pid` or a `tty`. Raise `Unproven` if the new pane cannot be told from somebody else's.
         """
         raise NotImplementedError
 

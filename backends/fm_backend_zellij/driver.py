@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from controlplane.sdk import Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.processes import is_root, pane_roots, started_at, works_in
+from controlplane.sdk import Pane, RuntimeUnknown, Unproven, wait_for
+from fm_backend_zellij.new_tab import NewTab, may_be_born
+from fm_backend_zellij.processes import is_root, pane_roots, started_at
 from fm_backend_zellij.server import START_PATIENCE, Server
 
 _ONE_LAYOUT = 0.5  # seconds within which the processes of one layout start
+_NEXT_PANE = 0.05  # and within which each follows the last
 _CLIENT_ROW = re.compile(r"^(\d{1,9}) +((?:terminal|plugin)_\d{1,10}) ", re.MULTILINE)
 
 
@@ -44,6 +46,10 @@ def with_pids(rows: Iterable[Row], roots: Mapping[int, str | None] | None) -> li
         row if row.pane.dead else row._replace(pane=row.pane._replace(pid=pids.get(row.pane.id)))
         for row in rows
     ]
+
+
+def _panes(rows: Iterable[Row]) -> list[Pane]:
+    return [row.pane for row in rows]
 
 
 class Driver(ABC):
@@ -108,48 +114,41 @@ class Driver(ABC):
         def labelled() -> list[Row]:
             return [row for row in self._patient_rows() if row.pane.label == label]
 
-        namesakes = self.tab_names().count(label)
-        older = {row.pane.id for row in labelled()} if namesakes else set()
-
-        def in_new_tabs(rows: list[Row]) -> list[Row]:
-            old = {
-                pane.container for pane, _ in rows if (pane.pid in known if pane.pid else pane.id in older)
-            }
-            return [row for row in rows if row.pane.container not in old]
-
         def our_tab() -> list[Row]:
-            # The label proves nothing: somebody else may have used it too, and our tab may have closed.
             rows = labelled()
-            new = in_new_tabs(rows)
-            tabs = {pane.container for pane, _ in new if works_in(pane.pid, directory)}
-            if not tabs and self._holds_one_of(born, new):
-                # An rc file has moved the shell, or its pid is hidden. Then no rival may be in sight or due.
-                listed = len({pane.container for pane, _ in rows})
-                if listed == namesakes + 1 == self.tab_names().count(label):
-                    tabs = {pane.container for pane, _ in new}
-            return [row for row in new if {row.pane.container} == tabs]
+            tab = new.choose(self.tab_names().count(label), _panes(rows), born & self._root_pids())
+            return [row for row in rows if row.pane.container == tab]
 
+        namesakes = self.tab_names().count(label)
+        new = NewTab(directory, namesakes, _panes(labelled()) if namesakes else [])
         with self._keeping_focus():
             with self.server.turn():
-                known = self._root_pids()
+                new.older_pids = self._root_pids()
                 close_if_empty = self._open_tab(label, directory)
-                born = wait_for(lambda: self._root_pids() - known, self.timeout)
-            limit = self.timeout * (START_PATIENCE if born else 1)
-            rows = wait_for(our_tab, limit)
+                born = self._await_processes(new.older_pids)
+            rows = wait_for(our_tab, self.timeout * (START_PATIENCE if born else 1))
         if rows:
             return self._only_shell(rows, born)
         if close_if_empty:
             close_if_empty()
-        if in_new_tabs(labelled()):
-            raise RuntimeUnknown(f"the new tab {label} in {self.server} is not shown to be the one we opened")
+        if new.candidates(_panes(labelled())):
+            raise Unproven(
+                f"the new tab {label} in {self.server} is not shown to be the one we opened, and stays open"
+            )
         raise RuntimeUnknown(
             f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
         )
 
-    def _holds_one_of(self, pids: set[int], rows: list[Row]) -> bool:
-        """Whether one of these processes still runs, and may be in one of these panes."""
-        alive = pids & self._root_pids()
-        return bool(alive) and any(pane.pid in alive or not pane.pid for pane, _ in rows)
+    def _await_processes(self, older: set[int]) -> set[int]:
+        """Those that come with a new tab. A layout starts one after another."""
+        born: set[int] = set()
+
+        def unseen() -> set[int]:
+            return self._root_pids() - older - born
+
+        while more := wait_for(unseen, _NEXT_PANE if born else self.timeout):
+            born |= more
+        return born
 
     def _only_shell(self, rows: list[Row], born: set[int]) -> Pane:
         """Keep one shell of a new tab. The session's layout may have put more panes there."""
@@ -157,9 +156,11 @@ class Driver(ABC):
         opened = min((started_at(row.pane.pid) for row in rows if row.pane.pid), default=0)
         rows = [row for row in rows if not row.pane.pid or started_at(row.pane.pid) <= opened + _ONE_LAYOUT]
         shell = next((row.pane for row in rows if not row.runs_command), None)
-        for row in rows:
-            if row.pane is not shell:
-                self.close(row.pane)
+        # A title and a directory are not enough to close anything.
+        if any(may_be_born(row.pane, born) for row in rows):
+            for row in rows:
+                if row.pane is not shell:
+                    self.close(row.pane)
         if shell is None:
             raise RuntimeUnknown(f"the layout of {self.server} puts no shell in a new tab")
         if shell.pid:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from controlplane.endpoints.observe import Observation, root_of, works_there
 from controlplane.endpoints.subject import Sighting
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND, abandon_hint
-from controlplane.errors import ControlError, Refusal, RuntimeUnknown
+from controlplane.errors import ControlError, Refusal, RuntimeUnknown, Unproven
 from controlplane.hookspecs import Capability, Pane
 from controlplane.processes.census import Census
 from controlplane.processes.table import Process
@@ -65,7 +65,12 @@ def open_pane(task: Task) -> Place:
     backend, server, label = task.backend, task.server, task.subject.labels[0]
     before = [pane.id for pane in backend.snapshot(server).panes if pane.label == label]
     task.stage("endpoint", creating={"server": server, "label": label, "before": before})
-    pane = backend.create(server, label, Path(task.record["worktree"]), task.record)
+    try:
+        pane = backend.create(server, label, Path(task.record["worktree"]), task.record)
+    except Unproven as doubt:
+        task.journal.put(creating=None)  # or the clean-up would go by label and directory after all
+        task.changed("asked for a pane")
+        raise ControlError("endpoint_lost", str(doubt), next_step="run the same command again") from None
     task.changed("opened a pane")
 
     def with_root() -> Place | None:

@@ -360,13 +360,13 @@ def test_a_strangers_tab_that_takes_the_label_meanwhile_is_left_alone(bench, mon
     backend = bench.backend()
     backend.start(bench.server, NO_RECORD)
     driver = backend._running(bench.server)
-    open_tab = driver._open_tab
+    keeping_focus = driver._keeping_focus
 
-    def after_a_stranger(label, directory):
-        bench.zellij.add_decoy(NO_RECORD, label)
-        return open_tab(label, directory)
+    def after_a_stranger():
+        bench.zellij.add_decoy(NO_RECORD, "fm-a1")
+        return keeping_focus()
 
-    monkeypatch.setattr(driver, "_open_tab", after_a_stranger)
+    monkeypatch.setattr(driver, "_keeping_focus", after_a_stranger)
     pane = backend.create(bench.server, "fm-a1", bench.sandbox.project, NO_RECORD)
     backend.release()
     assert psutil.Process(pane.pid).cwd() == str(bench.sandbox.project)
@@ -419,15 +419,52 @@ def test_a_strangers_tab_that_replaces_the_new_one_is_left_alone(bench, monkeypa
             strangers.append(zellij.open_pane("new-tab", "--name=fm-a1", "--cwd", sandbox.root))
         return rows()
 
-    with pytest.raises(RuntimeUnknown, match="not shown to be"):
+    with pytest.raises(Unproven, match="not shown to be"):
         create_seeing(bench, monkeypatch, after_the_swap, timeout=2)
     assert "fm-a1" in zellij.tab_names()
     assert strangers[0] in zellij.shells()
 
 
-def test_a_shell_whose_rc_file_leaves_the_directory_is_still_the_new_one(bench):
+@pytest.fixture
+def wandering(bench):
+    """Each shell's rc file leaves its directory, unless that has a file `stay`."""
     with (bench.sandbox.root / "user/.bashrc").open("a") as file:
-        file.write("cd /\n")
-    first, second = bench.create(), bench.create()
+        file.write("[ -e stay ] || cd /\n")
+    return bench
+
+
+def test_a_shell_whose_rc_file_leaves_the_directory_is_still_the_new_one(wandering):
+    first, second = wandering.create(), wandering.create()
     assert first.pid != second.pid
-    assert {first, second} <= set(bench.panes())
+    assert {first, second} <= set(wandering.panes())
+
+
+def test_so_it_is_after_a_layouts_short_command(wandering, real):
+    real.zellij.configure(tab='pane command="git" { args "status"; }; pane;')
+    pane = real.create()
+    assert [each for each in real.panes() if each.label == "fm-a1"] == [pane]
+
+
+def test_so_it_is_beside_an_older_tab_with_no_terminal(wandering):
+    zellij = wandering.zellij
+    if not isinstance(zellij, ZellijDouble):
+        zellij.configure(tab='pane { plugin location="strider"; }; pane;')
+    psutil.Process(wandering.create().pid).kill()
+    wandering.sandbox.eventually(lambda: "fm-a1" not in [each.label for each in wandering.panes()])
+    assert "fm-a1" in zellij.tab_names()
+    assert wandering.create() in wandering.panes()
+
+
+def test_a_rival_in_the_directory_is_not_preferred_to_a_shell_that_left_it(wandering, monkeypatch):
+    zellij, project, rivals = wandering.zellij, wandering.sandbox.project, []
+
+    def with_a_rival(rows, asked):
+        if asked and not rivals:
+            wandering.sandbox.eventually(lambda: all(shell.cwd() == "/" for shell in zellij.shells()))
+            (project / "stay").touch()
+            rivals.append(zellij.open_pane("new-tab", "--name=fm-a1", "--cwd", project))
+        return rows()
+
+    with pytest.raises(Unproven, match="not shown to be"):
+        create_seeing(wandering, monkeypatch, with_a_rival, timeout=2)
+    assert rivals[0] in zellij.shells()

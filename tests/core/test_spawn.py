@@ -1,6 +1,6 @@
 import pytest
 
-from tests.core.helpers import start_by_hand
+from tests.core.helpers import patched, start_by_hand
 
 
 def assert_nothing_is_left(sandbox, tmux):
@@ -123,3 +123,20 @@ def test_an_earlier_tasks_screen_is_not_shown_as_this_ones(sandbox, tmux):
     sandbox.spawn("a1")
     tmux.stop(sandbox.record("a1"))
     assert "no screen to show" in sandbox.run("fm-control", "a1", "peek").stderr
+
+
+def test_a_new_pane_that_its_backend_doubts_is_not_cleaned_up(sandbox, tmux):
+    prelude = """
+        from controlplane.sdk import Unproven
+        from fm_backend_tmux import TmuxBackend
+        create = TmuxBackend.create
+        def doubt(self, *arguments):
+            raise Unproven(f"pane {create(self, *arguments).id} may be a stranger's")
+        TmuxBackend.create = doubt
+    """
+    result = sandbox.run(*patched(prelude, "fm-spawn", "a1", "app", "--harness=claude"))
+    [pane] = tmux.panes()
+    assert (result.status, f"pane {pane} may be a stranger's" in result.stderr) == (1, True)
+    assert not sandbox.agents()
+    sandbox.spawn("a1")
+    assert sandbox.record("a1")["tmux_pane_id"] != pane
