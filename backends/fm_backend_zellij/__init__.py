@@ -80,13 +80,19 @@ class ZellijBackend(Backend):
         return str(Path(folder, session if re.fullmatch(_SESSION, session) else self._new_session(folder)))
 
     def snapshot(self, server: str) -> Snapshot:
-        driver = self._driver(server)
+        deadline = time.monotonic() + self.timeout
+        driver = None
         try:
+            driver = self._driver(server)
             return _listing(driver)
         except RuntimeUnknown:
-            if driver is None or driver.usable or self._server(server).sockets():
+            if driver and driver.usable:
                 raise
-            return Snapshot(running=False)  # it ended just as we asked
+            # A server that is ending hangs up on its clients some time before it removes its socket.
+            patience = deadline - time.monotonic() if driver else 0
+            if not wait_for(lambda: not self._server(server).sockets(), patience):
+                raise
+            return Snapshot(running=False)
 
     def bind(self, task: str, server: str, pane: Pane) -> Mapping[str, str]:
         place = self._server(server)

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -266,6 +268,31 @@ def test_closing_the_last_pane_is_no_failure(bench):
     bench.call("start", NO_RECORD)
     bench.call("close", *bench.panes())
     bench.sandbox.eventually(lambda: not bench.panes())
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_server_that_hangs_up_has_ended_only_once_its_socket_goes(sandbox, ends):
+    path = sandbox.root / "0.43.1" / SESSION
+    path.parent.mkdir()
+    backend = ZellijBackend(Home.at(sandbox.home), {}, 20 if ends else 0.5)
+
+    def hang_up():
+        listener.accept()[0].close()
+        if ends:
+            time.sleep(0.2)  # a real one first stops its threads
+            path.unlink()
+
+    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(20)
+        listener.bind(str(path))
+        listener.listen()
+        pool.submit(hang_up)
+        if ends:
+            assert not backend.snapshot(str(sandbox.root / SESSION)).running
+        else:
+            with pytest.raises(RuntimeUnknown, match=r"closed the connection|took no message"):
+                backend.snapshot(str(sandbox.root / SESSION))
+    backend.release()
 
 
 def test_many_commands_at_once_each_get_their_own_pane(bench):
