@@ -115,17 +115,19 @@ class Driver(ABC):
             return [row for row in self._patient_rows() if row.pane.label == label]
 
         def our_tab() -> list[Row]:
-            rows = labelled()
+            if not (rows := labelled()):
+                return []
             tab = new.choose(self.tab_names().count(label), _panes(rows), born & self._root_pids())
             return [row for row in rows if row.pane.container == tab]
 
         namesakes = self.tab_names().count(label)
-        new = NewTab(directory, namesakes, _panes(labelled()) if namesakes else [])
+        older_panes = _panes(labelled()) if namesakes else []
         with self._keeping_focus():
             with self.server.turn():
-                new.older_pids = self._root_pids()
+                older_pids = self._root_pids()
                 close_if_empty = self._open_tab(label, directory)
-                born = self._await_processes(new.older_pids)
+                born = self._await_processes(older_pids)
+            new = NewTab(directory, namesakes, older_panes, older_pids)
             rows = wait_for(our_tab, self.timeout * (START_PATIENCE if born else 1))
         if rows:
             return self._only_shell(rows, born)

@@ -13,20 +13,22 @@ _LISTING_LAG = 2  # seconds after which a tab with no terminal is not one that i
 
 
 class NewTab:
-    """`namesakes` and `panes` are the number of tabs with the title, and their terminals, beforehand."""
+    """`namesakes` and `panes` are the number of tabs with the title, and their terminals, beforehand.
 
-    def __init__(self, directory: Path, namesakes: int, panes: Sequence[Pane]) -> None:
+    `older_pids` are the first processes of the server's panes, just before the request.
+    """
+
+    def __init__(self, directory: Path, namesakes: int, panes: Sequence[Pane], older_pids: set[int]) -> None:
         self._directory = directory
+        self._older_pids = older_pids
         self._older_ids = {pane.id for pane in panes}
         self._empty = max(namesakes - len(_tabs(panes)), 0)
         self._short_since: float | None = None
-        #: The first processes of the server's panes, just before the request.
-        self.older_pids: set[int] = set()
 
     def candidates(self, panes: Sequence[Pane]) -> list[Pane]:
         """Of the terminals under the title, those whose whole tab is new."""
-        older = [pane for pane in panes if self._is_older(pane)]
-        return [pane for pane in panes if pane.container not in _tabs(older)]
+        older = _tabs([pane for pane in panes if self._is_older(pane)])
+        return [pane for pane in panes if pane.container not in older]
 
     def choose(self, namesakes: int, panes: Sequence[Pane], born: set[int]) -> str | None:
         """Our tab, if one is shown to be. `born` came with the request, and still run."""
@@ -42,7 +44,7 @@ class NewTab:
         return shown.pop() if len(shown) == 1 else None
 
     def _is_older(self, pane: Pane) -> bool:
-        return pane.pid in self.older_pids if pane.pid else pane.id in self._older_ids
+        return pane.pid in self._older_pids if pane.pid else pane.id in self._older_ids
 
     def _is_whole(self, unlisted: int) -> bool:
         """Whether every tab with the title is in sight. One that is not may be ours."""
