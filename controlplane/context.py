@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from controlplane.errors import ControlError
 from controlplane.processes.tag import VARIABLE, Tag
-from controlplane.store.config import FILE_NAME, Limits, check_shape, load_config
+from controlplane.store.config import FILE_NAME, Config, Limits, load_config, sift
 from controlplane.store.home import Home
 from controlplane.text import printable
 
@@ -30,21 +31,51 @@ class Context:
         self.callers: list[str] | None = None
         # Taken out of the environment, so that no server that we start passes it on.
         self.callers_tag = Tag.parse(os.environ.pop(VARIABLE, None))
+        #: The broken settings and plugins that this command has gone on without.
+        self.faults: list[ControlError] = []
+        self._strict = False
         self._backends: dict[str, Backend] = {}
 
     @cached_property
+    def _config(self) -> Config:
+        config = load_config(self.home)
+        for fault in config.faults:
+            self.tolerate(fault)
+        return config
+
+    @property
     def config(self) -> Mapping[str, Any]:
-        return load_config(self.home)
+        return self._config.settings
+
+    def trusted_setting(self, key: str, default: Any) -> Any:
+        """A setting that cannot be guessed, even to look or to stop."""
+        if key in self._config.doubtful:
+            raise self._config.faults[0]
+        return self.config.get(key, default)
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits.from_environment()
+        return Limits.from_environment(self.tolerate)
 
     @cached_property
     def plugins(self) -> Registry:
         from controlplane.plugins import Registry
 
-        return Registry(self.config.get("disabled_plugins", ()), self.warn)
+        return Registry(self.config.get("disabled_plugins", ()), self.tolerate)
+
+    def tolerate(self, fault: ControlError) -> None:
+        """Go on without a broken setting or plugin, unless `require_sound` has been called."""
+        if self._strict:
+            raise fault
+        self.faults.append(fault)
+        self.warn(fault.message)
+
+    def require_sound(self) -> None:
+        """Before destroying or starting anything: a broken setting or plugin may have been a safeguard."""
+        self._strict = True
+        if self.faults:
+            raise self.faults[0]
+        _ = self.limits, self.harnesses
 
     @cached_property
     def harnesses(self) -> Catalog:
@@ -56,8 +87,11 @@ class Context:
         if name not in self._backends:
             settings = self.config.get("plugins", {}).get(name, {})
             backend = self.plugins.backend_class(name)
-            shape = dict(backend.setting_types)
-            check_shape(settings, shape, self.home.config / FILE_NAME, f"plugins.{name}")
+            faults: list[ControlError] = []
+            source = self.home.config / FILE_NAME
+            settings = sift(settings, dict(backend.setting_types), source, faults, f"plugins.{name}")
+            for fault in faults:
+                self.tolerate(fault)
             self._backends[name] = backend(self.home, settings, self.limits.runtime_wait)
         return self._backends[name]
 
@@ -65,7 +99,8 @@ class Context:
         """A fresh pass over the process table."""
         from controlplane.processes.census import Census
 
-        return Census(self.harnesses.matcher, self.config.get("shared_programs", ()))
+        known = "shared_programs" not in self._config.doubtful
+        return Census(self.harnesses.matcher, self.config.get("shared_programs", ()) if known else None)
 
     def say(self, message: str) -> None:
         """Progress. The terminal may have been closed, perhaps by this very command."""

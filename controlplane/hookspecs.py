@@ -95,6 +95,8 @@ class Backend:
     opaque_ids: ClassVar[bool] = True
     #: True if new labels should name the home too. The bare `fm-<id>` is then the second choice.
     scoped_labels: ClassVar[bool] = False
+    #: True if `start` brings old panes back. Teardown then starts a stopped server, to close its own.
+    restores_panes: ClassVar[bool] = False
     #: The record keys, besides `window`, that name one endpoint. Abandoning the endpoint drops them.
     endpoint_keys: ClassVar[tuple[str, ...]] = ()
     #: Control bytes that `send` cannot deliver.

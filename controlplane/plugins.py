@@ -15,18 +15,19 @@ from controlplane.text import suggestion
 
 BACKENDS = "fm_controlplane.backends"
 PLUGINS = "fm_controlplane.plugins"
+_REPAIR = "repair that plugin, or list it under disabled_plugins in config/controlplane.toml"
 
 
 class BrokenPlugin(ControlError):
     def __init__(self, name: str, cause: str) -> None:
-        super().__init__("plugin_broken", f"plugin '{name}' is broken: {cause}", next_step="fm-fleet plugins")
+        super().__init__("plugin_broken", f"plugin '{name}' is broken: {cause}", next_step=_REPAIR)
 
 
 class Registry:
     """Backends are imported one at a time, when asked for; other plugins at the first hook call."""
 
-    def __init__(self, disabled: Collection[str], warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    def __init__(self, disabled: Collection[str], on_fault: Callable[[ControlError], None]) -> None:
+        self._on_fault = on_fault
         found = entry_points()
         self.backend_entries = sorted(found.select(group=BACKENDS), key=lambda entry: entry.name)
         self.plugin_entries = sorted(found.select(group=PLUGINS), key=lambda entry: entry.name)
@@ -77,7 +78,7 @@ class Registry:
                     _register(manager, entry)
             except BrokenPlugin as error:
                 broken[entry.name] = error
-                self._warn(error.message)
+                self._on_fault(error)
         return manager, broken
 
     @property
@@ -94,16 +95,16 @@ class Registry:
         return _guarded(getattr(self._loaded[0].hook, hook), arguments)
 
     def results(self, hook: str, **arguments: object) -> list[tuple[str, Any]]:
-        """As `call`, with each plugin's name beside its result."""
-        manager = self._loaded[0]
+        """Each plugin's name and result, for a hook that only declares. One that crashes is a fault."""
+        manager, found = self._loaded[0], []
         plugins = {each.plugin_name: each.plugin for each in getattr(manager.hook, hook).get_hookimpls()}
-        return [
-            (name, result)
-            for name, plugin in sorted(plugins.items())
-            for result in _guarded(
-                manager.subset_hook_caller(hook, manager.get_plugins() - {plugin}), arguments
-            )
-        ]
+        for name, plugin in sorted(plugins.items()):
+            alone = manager.subset_hook_caller(hook, manager.get_plugins() - {plugin})
+            try:
+                found += [(name, result) for result in _guarded(alone, arguments)]
+            except ControlError as fault:
+                self._on_fault(fault)
+        return found
 
 
 def _guarded(caller: pluggy.HookCaller, arguments: Mapping[str, object]) -> Any:
@@ -126,7 +127,7 @@ def _guarded(caller: pluggy.HookCaller, arguments: Mapping[str, object]) -> Any:
         raise Refusal(
             "plugin_broken",
             f"{failed}: {type(error).__name__}: {error}",
-            next_step="repair that plugin, or list it under disabled_plugins in config/controlplane.toml",
+            next_step=_REPAIR,
         ) from error
 
 

@@ -8,12 +8,15 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.errors import ControlError
 
 REPLY_LIMIT = 16 * 1024 * 1024
+_ledger: ContextVar[Path | None] = ContextVar("ledger", default=None)
 
 
 class ProgramError(ControlError):
@@ -39,6 +42,19 @@ class Finished(NamedTuple):
         return " ".join(said.split())[:500] or f"exit status {self.status}"
 
 
+@contextlib.contextmanager
+def noted_in(ledger: Path) -> Iterator[None]:
+    """Inside the block, `ledger` holds the pid of a program for as long as `run` is waiting for it.
+
+    It is left behind if we are killed or interrupted, and so the next command can wait for that program.
+    """
+    token = _ledger.set(ledger)
+    try:
+        yield
+    finally:
+        _ledger.reset(token)
+
+
 def run(
     argv: Sequence[str | os.PathLike[str]],
     *,
@@ -47,13 +63,20 @@ def run(
     cwd: str | os.PathLike[str] | None = None,
     stdin: bytes = b"",
     limit: int = REPLY_LIMIT,
+    only_reads: bool = False,
 ) -> Finished:
     """Run `argv` to its end, whatever its exit status, or raise `ProgramError`.
 
     It gets a process session of its own: it cannot prompt on the user's terminal, and neither Ctrl+C nor
     our death stops it halfway through a write.
     """
-    name = os.path.basename(argv[0])
+    name, ledger = os.path.basename(argv[0]), None if only_reads else _ledger.get()
+
+    def note_own_pid() -> None:
+        # Done by the child, so that no kill can fall between its start and the note.
+        with contextlib.suppress(OSError):
+            os.symlink(str(os.getpid()), ledger or "")
+
     try:
         child = subprocess.Popen(
             argv,
@@ -63,8 +86,10 @@ def run(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
+            preexec_fn=note_own_pid if ledger else None,
         )
     except (OSError, ValueError) as error:
+        _forget(ledger)
         raise ProgramError("program_missing", f"cannot run {name}: {error}") from None
     try:
         return _collect(child, name, stdin, timeout, limit)
@@ -72,9 +97,17 @@ def run(
         _end(child)
         raise
     finally:
+        if child.returncode is not None:
+            _forget(ledger)
         for pipe in (child.stdin, child.stdout, child.stderr):
             if pipe:
                 pipe.close()
+
+
+def _forget(ledger: Path | None) -> None:
+    if ledger:
+        with contextlib.suppress(OSError):
+            ledger.unlink()
 
 
 def _collect(child: subprocess.Popen[bytes], name: str, stdin: bytes, timeout: float, limit: int) -> Finished:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from controlplane import programs
 from controlplane.endpoints.observe import Observation, observe
 from controlplane.endpoints.resolve import read_record, resolve
 from controlplane.endpoints.subject import Sighting, Subject
@@ -22,6 +23,8 @@ from controlplane.waiting import wait_for
 
 if TYPE_CHECKING:
     from controlplane.context import Context
+
+_END_WITH_THE_RUN = dict.fromkeys(("request", "undoing", "brief", "worktree"))
 
 
 class Task:
@@ -46,6 +49,7 @@ class Task:
         #: False while a spawn's record exists only in the journal.
         self.published = True
         self._stage = "check"
+        self._noting_programs = False
         self._held: set[Path] = set()
         self._releases = contextlib.ExitStack()
 
@@ -116,17 +120,24 @@ class Task:
         if self.verb == "teardown":
             busy += "; nothing was changed"
         self.hold_lock(self.home.lock_path("control", self.task), busy)
+        if not self.dry_run and not self._noting_programs:
+            self._noting_programs, ledger = True, self.home.ledger_path(self.task)
+            if ledger.is_symlink():
+                from controlplane.agents.leftovers import end_orphaned_program
+
+                end_orphaned_program(self)
+            self._releases.enter_context(programs.noted_in(ledger))
         if self.verb in ("spawn", "relaunch"):
             busy = f"another spawn is already creating task {self.task}"
             self.hold_lock(self.home.lock_path("spawn", self.task), busy)
         if self.verb == "teardown":
             self._releases.enter_context(self.meta_lock())
 
-    def reserve_worktree(self) -> None:
-        """Keep a launch for any other task out of this worktree: neither would see the other's agent yet."""
+    def reserve_worktree(self, doing: str = "starting an agent in", wait: float = 0) -> None:
+        """Keep other tasks' verbs out of this worktree: neither would see what the other is about to do."""
         if not self.dry_run:
-            busy = f"another command is starting an agent in {self.record['worktree']}"
-            self._releases.enter_context(locks.folder_held(self.subject.worktree, busy))
+            busy = f"another command is {doing} {self.record['worktree']}"
+            self._releases.enter_context(locks.folder_held(self.subject.worktree, busy, wait=wait))
 
     def load(self) -> None:
         """Read the record and its journal, checking nothing more."""
@@ -206,12 +217,21 @@ class Task:
                 if self.subject.address:
                     snapshot = self.backend.snapshot(self.server)
             except RuntimeUnknown as error:
-                snapshot = error
+                # Its pinned processes, and any agent in the worktree, still keep the endpoint unknown.
+                uninstalled = self.force and self.backend.runtime_version() is None
+                snapshot = Snapshot(running=False) if uninstalled else error
             looks[:] = [observe(self.subject, snapshot, self.context.census())]
             return not looks[0].where.in_flux
 
         wait_for(settled, min(self.context.limits.settle_wait, 2))
         return looks[0]
+
+    def runtime_is_there(self) -> bool:
+        """False only if it is not installed, or is seen not to be running."""
+        try:
+            return self.backend.snapshot(self.server).running
+        except RuntimeUnknown:
+            return self.backend.runtime_version() is not None
 
     def screen(self, pane: Pane | None) -> str | None:
         """The pane's text, if it can be had."""
@@ -231,13 +251,15 @@ class Task:
             # Once the agent is gone, nothing else tells an unpinned pane from a split beside it.
             pane = Sighting.of(seen.where.pane, seen.where.root, seen.census.table)
             entries["sighting"] = {"endpoint": self.subject.endpoint_generation, "pane": pane}
+        if self.journal.unfinished != self.verb:
+            entries = {**_END_WITH_THE_RUN, **entries}
         self.stage("begin", verb=self.verb, failure=None, **entries)
         try:
             yield
         except BaseException as error:
             raise self.note_failure(error) from error
         if self.journal.unfinished:
-            self.journal.put(verb=None, stage=None, request=None)
+            self.journal.put(verb=None, stage=None, **_END_WITH_THE_RUN)
 
     def stage(self, name: str, **entries: object) -> None:
         """Journal the step that comes next."""

@@ -35,9 +35,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A clause that offers the nearest choice, or nothing."""
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice of which `word` may be a slip."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f"; did you mean '{nearest[0]}'?" if nearest else ""
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1)), None)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause that offers the nearest choice, or nothing."""
+    return f"; did you mean '{meant}'?" if (meant := nearest(word, choices)) else ""

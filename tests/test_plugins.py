@@ -96,16 +96,22 @@ def test_an_outsiders_backend_is_listed_with_what_it_can_do(sandbox, tmux, insta
 )
 def test_a_broken_plugin_is_named_and_disables_no_other(sandbox, tmux, install, source):
     install(BACKENDS, "ruin", source)
+    assert "plugin 'ruin' is broken" in refused_spawn(sandbox, "ruin")
+    agent = sandbox.spawn("a1", "--backend=tmux")
     install(PLUGINS, "addled", source)
     witness = "from controlplane.sdk import hookimpl\n@hookimpl\ndef fm_check(call): call.warn('seen')"
     install(PLUGINS, "witness", witness)
     broken = {name: row["error"] for name, row in listed(sandbox).items() if row["error"]}
     assert sorted(broken) == ["addled", "ruin"]
-    assert "plugin 'ruin' is broken" in refused_spawn(sandbox, "ruin")
+    for command in ("fm-spawn b1", "fm-control a1 relaunch", "fm-teardown a1 --force", "fm-fleet recover"):
+        complaint = refused(sandbox, *command.split())
+        assert "plugin 'addled' is broken" in complaint
+        assert "disabled_plugins" in complaint
 
-    agent = sandbox.spawn("a1")
     warnings = sandbox.ok("fm-control", "a1", "exit", "--json").json["warnings"]
     assert (warnings, agent.alive) == ([broken["addled"], "seen"], False)
+    configure(sandbox, 'disabled_plugins = ["addled"]')
+    sandbox.ok("fm-teardown", "a1")
 
 
 def test_a_duplicate_backend_name_names_both_packages(sandbox, install):

@@ -55,6 +55,7 @@ class CmuxBackend(Backend):
     unsendable = b"\0\b\n"  # cmux turns the last two into the Delete and Return keys
     setting_types = MappingProxyType({"command": str})
     nesting = 10
+    restores_panes = True
 
     def runtime_version(self) -> str | None:
         with contextlib.suppress(RuntimeUnknown):

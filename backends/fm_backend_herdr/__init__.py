@@ -41,6 +41,7 @@ class HerdrBackend(Backend):
     endpoint_keys = ("herdr_workspace_id", "herdr_tab_id", "herdr_pane_id")
     setting_types = MappingProxyType({"session": str, "workspace": str})
     nesting = 20
+    restores_panes = True
 
     def runtime_version(self) -> str | None:
         try:

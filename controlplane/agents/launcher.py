@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from controlplane.errors import ControlError
+from controlplane.processes.tag import SERVER_VARIABLES, SERVERS
 from controlplane.store import files
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -43,6 +44,7 @@ class Launcher:
             f"{_utility('stty')} sane 2>/dev/null",
             f'{_utility("mv")} {own_path} {own_path}."$$" || exit',
             f"cd -P {shlex.quote(directory)} || exit",
+            f'export {SERVERS}="|${"|$".join(SERVER_VARIABLES)}|"',
             *(
                 f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
                 for name, value in environment.items()

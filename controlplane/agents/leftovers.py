@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from controlplane.agents.launcher import Launcher, clear_folder
@@ -58,6 +59,27 @@ def retry(task: Task) -> None:
             next_step="remove the cause, then run this command again",
             stage="cleanup",
         ) from error
+
+
+def end_orphaned_program(task: Task) -> None:
+    """Let the program that a killed command was running finish, or else end it. The control lock is held."""
+    from controlplane.agents.stop import stop_tools, wait_until_gone
+
+    ledger = task.home.ledger_path(task.task)
+    pid, noted_at = os.readlink(ledger), ledger.lstat().st_ctime
+
+    def running() -> list[Process]:
+        census = task.context.census()
+        session = census.table.in_session(int(pid)) if pid.isdecimal() else []
+        # A session's id is not given out again while it has a member, so one of that age proves it.
+        proven = any(abs(each.started_at - noted_at) <= _CLOCK_SLACK for each in session)
+        return census.family(each for each in session if proven and not census.is_shared(each))
+
+    if processes := running():
+        task.context.say(f"waiting for {processes[0]}, which an interrupted command had started")
+        wait_until_gone(task, processes, task.context.limits.settle_wait)
+        stop_tools(task, running() or [each for each in processes if each.again()])
+    ledger.unlink()
 
 
 def return_terminal(journal: Journal) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from controlplane.endpoints.observe import Observation, tagged_processes
 from controlplane.endpoints.subject import Subject
 from controlplane.errors import Refusal
+from controlplane.paths import inside
 from controlplane.processes.census import Census
-from controlplane.processes.shells import is_interactive_shell
-from controlplane.processes.table import Process
+from controlplane.processes.shells import START_UP_SECONDS, is_interactive_shell
+from controlplane.processes.table import Process, pid_of, started_since
 
 if TYPE_CHECKING:
     from controlplane.task import Task
@@ -30,12 +31,32 @@ def spared_servers(subject: Subject, census: Census) -> list[Process]:
     return [server for tag, server in census.tagged_servers if tag == subject.tag] if subject.tag else []
 
 
-def pane_jobs(root: Process, census: Census) -> list[Process]:
-    """What runs on a pane's terminal, apart from its shells and whatever they themselves run under."""
+class PaneJobs(NamedTuple):
+    """What runs in a pane besides its shells, whatever they run under, and the caller."""
+
+    own: Sequence[Process] = ()  #: The head of each job that works in the worktree.
+    guests: Sequence[Process] = ()  #: The same for a person's jobs, which work elsewhere.
+
+
+def pane_jobs(task: Task, seen: Observation) -> PaneJobs:
+    root, census = seen.where.root, seen.census
+    if root is None:
+        return PaneJobs()
     there = census.on_terminal(root)
     shells = [process for process in there if is_interactive_shell(process)]
-    frame = {root.pid} | {each.pid for shell in shells for each in (shell, *census.table.ancestors(shell))}
-    return [process for process in there if process.pid not in frame and not census.is_shared(process)]
+    frame = {root, *shells, *(each for shell in shells for each in census.table.ancestors(shell))}
+    frame.update(callers(task, census), _this_command(census))
+    jobs = census.topmost(each for each in there if each not in frame and not census.is_shared(each))
+    known = task_processes(task.subject, census, seen.agents)
+    groups = {process.group for process in known}
+    own = [job for job in jobs if job.group in groups or inside(job.cwd, task.subject.worktree)]
+    last_launch = task.subject.pin("fm_agent")
+
+    def is_the_shells_helper(job: Process) -> bool:
+        early = job.started_at <= root.started_at + START_UP_SECONDS and not job.in_foreground
+        return early and not (pid_of(last_launch) and started_since(job.pin, last_launch or ""))
+
+    return PaneJobs(own, [job for job in jobs if job not in own and not is_the_shells_helper(job)])
 
 
 def strangers_in(directory: str, task: Task, seen: Observation) -> list[Process]:

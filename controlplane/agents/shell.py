@@ -7,15 +7,18 @@ from collections.abc import Sequence
 
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Pane
-from controlplane.processes.shells import has_line_editor, is_interactive_shell
+from controlplane.processes.shells import (
+    START_UP_SECONDS,
+    has_line_editor,
+    is_interactive_shell,
+    terminal_heads,
+)
 from controlplane.processes.table import Process, ProcessTable, children_of, read_process
 from controlplane.processes.terminal import Terminal
 from controlplane.task import Task
 from controlplane.waiting import wait_for
 
 CTRL_C = b"\x03"
-# A program under a shell this young is taken for part of its rc file, and waited for.
-_RC_SECONDS = 15
 # A shell that has a line editor but sits idle this long without it has the editor turned off.
 _NO_EDITOR_SECONDS = 3
 _ECHO_SECONDS = 0.25
@@ -37,11 +40,12 @@ class PaneShell:
 
         def free() -> bool:
             leader = self._leader()
-            return self._now().foreground in groups or bool(leader and is_interactive_shell(leader))
+            ours = self._root.group in groups or self._now().foreground in groups
+            return ours or bool(leader and is_interactive_shell(leader))
 
         # A prompt's own helpers have the foreground for a moment; an rc file's may have it for longer.
         used = self._root.pin == self._task.subject.sighting.root
-        young = 0 if used else self._root.started_at + _RC_SECONDS - time.time()
+        young = 0 if used else self._root.started_at + START_UP_SECONDS - time.time()
         if not wait_for(free, min(max(young, 1), self._task.context.limits.launch_wait)):
             raise self._occupied()
 
@@ -105,8 +109,9 @@ class PaneShell:
         if (root := self._root.again()) is None:
             raise ControlError("endpoint_lost", f"pane {self._pane.id} closed before the agent could start")
         # A runtime may report the pane before its first process has been given the terminal.
-        self._terminal = Terminal(root.tty)
-        return root
+        head = terminal_heads(root, children_of)[-1]
+        self._terminal = Terminal(head.tty)
+        return head
 
     def _leader(self) -> Process | None:
         return read_process(self._now().foreground)

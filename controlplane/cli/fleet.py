@@ -57,7 +57,9 @@ def build_parser(command: str | None) -> Parser:
 
 def _add_arguments(parser: Parser, command: str) -> None:
     if command == "status":
-        parser.add_argument("--waiting", action="store_true", help="only agents that are idle or blocked")
+        parser.add_argument(
+            "--waiting", action="store_true", help="only agents that are idle, blocked or have died"
+        )
         parser.add_argument(
             "--unlanded", action="store_true", help="add a column for work that has not landed"
         )

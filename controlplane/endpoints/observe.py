@@ -115,7 +115,7 @@ def _known_agents(subject: Subject, census: Census) -> list[Process]:
 
 def _is_anothers(process: Process, subject: Subject, census: Census) -> bool:
     tag = census.tag_of(process)
-    if tag is None or tag.names(subject.home, subject.task):
+    if tag is None or tag.names(subject.home, subject.task) or tag == subject.tag:
         return False
     # Under a server that some agent started, every pane inherits that agent's tag. It says nothing there.
     return process in census.tagged.get(tag, ())
@@ -161,9 +161,10 @@ def _by_identity(
 ) -> Whereabouts | None:
     """The pane that holds a process which we recorded, whatever it is called and wherever it has moved."""
     for process in filter(None, (*agents, pinned_root)):
+        near = {process.session, *(ancestor.session for ancestor in census.table.ancestors(process))}
         for pane in panes:
             root = None if pane.dead else root_of(pane, census)
-            if root and (process is root or process.shares_terminal(root)):
+            if root and root.session in near and process in census.on_terminal(root):
                 return Whereabouts("present", pane=pane, root=root, pinned=True)
     return None
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from controlplane.errors import ControlError
 from controlplane.paths import canonical
 from controlplane.processes.tag import Tag
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
-from controlplane.store.record import Record
+from controlplane.store.record import Record, instance_of
 
 if TYPE_CHECKING:
     from controlplane.hookspecs import Address, Backend, Pane
@@ -92,6 +94,19 @@ class Subject:
 
 
 def own_tag(home: Home, task: str, record: Record) -> Tag | None:
-    """The tag of our last launch. A record copied from another task or home has none, and so no pins."""
+    """The tag of our last launch. A record copied from another task or home has none, and so no pins.
+
+    One that has moved with its home keeps it: no original is left that the pins could belong to.
+    """
     tag = Tag.parse(record.exact("fm_tag"))
-    return tag if tag and tag.names(home, task) else None
+    if tag is None or tag.task != task:
+        return None
+    if tag.names(home, task):
+        return tag
+    try:
+        original = Record.read(Path(tag.state, record.path.name))
+    except (FileNotFoundError, NotADirectoryError):
+        return tag
+    except (OSError, ControlError):
+        return None
+    return None if instance_of(original) == instance_of(record) else tag

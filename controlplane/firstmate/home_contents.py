@@ -43,9 +43,7 @@ def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
     projects = project_clones(place)
     left_out = {".git", *tracked(place), *(str(each.relative_to(place)) for each in projects)}
     paths = [path for path in tree.leaves(place, [""], left_out) if not _is_lock(path)]
-    # firstmate distrusts a state file with a second link, and its sweep is still to come.
-    tree.copy(place, kept, [path for path in paths if path.startswith("state/")])
-    tree.copy(place, kept, [path for path in paths if not path.startswith("state/")], link=True)
+    tree.copy(place, kept, paths, durable=True)
     copies = {clone: kept / clone.relative_to(place) / "files" for clone in projects}
     repositories = {
         old: _repository_after(old, new) for old, new in {**copies, place: kept / _CHECKOUT}.items()
@@ -79,7 +77,7 @@ def _keep_repository(clone: Path, copy: Path, kept: Path, caches: Sequence[str])
     try:
         _rescue_if_needed(clone, copy, kept, caches)
     except ControlError:  # git cannot read it, so every file is kept
-        tree.copy(clone, copy, tree.leaves(clone, [""]), link=True)
+        tree.copy(clone, copy, tree.leaves(clone, [""]), durable=True)
 
 
 def _rescue_if_needed(clone: Path, copy: Path, kept: Path, caches: Sequence[str]) -> None:

@@ -55,9 +55,7 @@ def _fit_harness(call: Call, launch: Launch) -> None:
     """firstmate tells harnesses apart by their variables, so none may inherit another's from the pane."""
     harness, environment = launch.harness, launch.environment
     environment |= dict.fromkeys(_MARKERS if harness in ("cursor", "muse") else _CURSOR_MARKERS)
-    if harness == "claude" and (folder := os.environ.get("CLAUDE_CONFIG_DIR")):
-        environment["CLAUDE_CONFIG_DIR"] = folder
-    elif harness == "muse":
+    if harness == "muse":
         # Without this, muse sends the user's rules for other agents to its own service.
         environment["MUSE_EXPERIMENTAL_FOREIGN_PERSONAL_CONTEXT_KILL"] = "on"
         environment |= transcripts.muse_folders()

@@ -27,6 +27,8 @@ _PASSED_ON = ("dry_run", "force", "legacy_record", "model", "effort", "note", "r
 
 def run(context: Context, arguments: argparse.Namespace) -> Outcome:
     verb = "relaunch" if arguments.command == "recover" else arguments.command
+    if verb != "exit":
+        context.require_sound()
     context.plugins.call("fm_admit", verb=verb)
     selection = select(context, arguments)
     skipped = [result_of(task, "skipped", reason=reason) for task, reason in selection.skipped.items()]

@@ -29,6 +29,7 @@ _PLANS = {
     "stale_lock": "remove the lock",
     "record_invalid": "rebuild the record and keep the damaged bytes",
     "binding_missing": "bind the record",
+    **{f"{what}_moved": f"follow the {what}" for what in ("home", "project", "worktree")},
 }
 
 
@@ -91,6 +92,9 @@ def _repair(context: Context, finding: Finding) -> str | None:
     assert finding.task
     if finding.code == "binding_missing":
         return f"bound the record to {perform(context, 'rebind', finding.task).data.get('endpoint')}"
+    if finding.code.endswith("_moved"):
+        perform(context, "rebind", finding.task)
+        return f"followed it to {finding.path}"
     with Task(context, "rebind", finding.task) as task:
         task.take_control()
         with task.meta_lock():

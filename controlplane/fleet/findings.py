@@ -23,6 +23,7 @@ from controlplane.paths import inside
 from controlplane.processes.table import Process, pid_of
 from controlplane.store import files
 from controlplane.store.journal import Journal
+from controlplane.worktrees import layout, moves
 
 #: The fix of each finding that `--fix` can repair.
 AUTOMATIC = "fm-fleet doctor --fix"
@@ -62,7 +63,7 @@ def kill(processes: list[Process]) -> str:
     return f"kill {' '.join(str(process.pid) for process in processes)}"
 
 
-def _edit(path: object) -> str:
+def edit(path: object) -> str:
     return f"${{EDITOR:-vi}} {shlex.quote(str(path))}"
 
 
@@ -98,7 +99,7 @@ def _about_unusable_record(survey: Survey, entry: Entry) -> Iterator[Finding]:
 
 def _by_hand(entry: Entry) -> str:
     if entry.listed_as is None or stat.S_ISREG(entry.listed_as.st_mode):
-        return _edit(entry.path)
+        return edit(entry.path)
     if os.path.isfile(entry.path):  # a link to what may be a sound record
         path = shlex.quote(str(entry.path))
         return f"cp {path} {path}.copy && mv {path}.copy {path}"
@@ -146,10 +147,22 @@ def _about_record(survey: Survey, entry: Entry, subject: Subject) -> Iterator[Fi
     for key in ("fm_agent", *PANE_PINS):
         if record.get(key) and pid_of(record[key]) is None:
             message = f"{key}={record[key][:40]} in the record cannot name a process; delete that line"
-            yield Finding("pin_invalid", task, message, _edit(path), path)
+            yield Finding("pin_invalid", task, message, edit(path), path)
     if denial := out_of_reach(subject.worktree):
         survey.gaps.append(Diagnostic.of("scan_incomplete", task, Path(subject.worktree), denial))
-    elif not os.path.isdir(subject.worktree) and subject.journal.unfinished != "teardown":
+    elif subject.journal.unfinished == "teardown":
+        return
+    elif move := moves.find(subject.home, task, record):
+        yield Finding(f"{move.what}_moved", task, str(move), AUTOMATIC, str(move.new))
+    elif (named_dir := layout.named_git_dir(Path(subject.worktree))) and not os.path.lexists(named_dir):
+        message = (
+            f"its project {record['project']} is gone, or no longer knows the worktree; if it has moved, "
+            f"run {AUTOMATIC} there, and otherwise keep the files as a rescue"
+        )
+        yield Finding(
+            "project_missing", task, message, f"fm-teardown {named(task)} --force", record["project"]
+        )
+    elif not os.path.isdir(subject.worktree):
         message = f"its worktree {record['worktree']} is missing"
         yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
 
@@ -176,7 +189,10 @@ def _about_endpoint(survey: Survey, entry: Entry, subject: Subject, seen: Observ
     if seen.endpoint == "unknown":
         unseen = survey.diagnostic_of(entry)
         assert unseen
-        if unseen.code == "runtime_unreachable":
+        if unseen.code == "runtime_unreachable" and subject.backend.runtime_version() is None:
+            message = f"{entry.backend_name} is not installed; install it, or retire the task without it"
+            yield Finding("runtime_missing", task, message, f"fm-teardown {named(task)} --force")
+        elif unseen.code == "runtime_unreachable":
             message = f"{entry.backend_name} cannot be asked, so wake or restart it: {unseen.message}"
             yield Finding(unseen.code, task, message, control(task, "status"))
         else:

@@ -31,7 +31,7 @@ _MERGED: dict[str, tuple[Sequence[str], Callable[[Mapping[str, Any], argparse.Na
 
 
 def run(context: Context, parser: Parser, arguments: argparse.Namespace) -> Outcome:
-    hosts = [Host(name, context.config) for name in dict.fromkeys(arguments.host)]
+    hosts = [Host(name, context.trusted_setting("hosts", {})) for name in dict.fromkeys(arguments.host)]
     if arguments.command not in _MERGED:
         return _side_by_side(context, hosts, parser, arguments)
     if arguments.command == "teardown" and not (arguments.yes or arguments.dry_run):

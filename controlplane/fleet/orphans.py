@@ -12,15 +12,17 @@ from pathlib import Path
 from controlplane.endpoints.observe import root_of
 from controlplane.errors import ControlError, as_control_error
 from controlplane.fleet.entries import Diagnostic
-from controlplane.fleet.findings import AUTOMATIC, Finding, about_journal, control, kill, named
+from controlplane.fleet.findings import AUTOMATIC, Finding, about_journal, control, edit, kill, named
 from controlplane.fleet.plugins import describe_plugins
 from controlplane.fleet.survey import Server, Survey
 from controlplane.hookspecs import Capability, Pane, Snapshot
+from controlplane.plugins import BrokenPlugin
 from controlplane.store import locks
+from controlplane.store.config import FILE_NAME
 from controlplane.store.home import Home, is_task_id
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
-from controlplane.worktrees import layout, ownership, pool, provision
+from controlplane.worktrees import aside, layout, moves, ownership, pool, provision
 
 _LOCK = re.compile(r"\.(?:(?:control|meta|spawn)-(.+)|task-set)\.lock")
 
@@ -168,8 +170,12 @@ def _worktrees(survey: Survey, known: set[str], claims: dict[Path, list[str]]) -
         places.update(map(layout.physical, folder.iterdir()))
     unusable = {entry.task for entry in survey.entries if not entry.subject}
     unrecorded = known - {entry.task for entry in survey.entries}
-    for place in sorted(places - set(claims)):
+    recorded = [entry for entry in survey.entries if entry.subject]
+    moved = {move.worktree for each in recorded if (move := moves.find(home, each.task, each.record))}
+    for place in sorted(places - set(claims) - moved):
         owner = _marked(place)
+        if place.name.startswith(aside.PREFIX) and owner.get("task") in known:
+            continue
         # A folder with no mark is ours only where nobody else would have put a worktree.
         unmarked = place.is_relative_to(layout.physical(home.path)) and place.parent in folders
         ours = _names(owner, home) if owner else unmarked and os.path.isfile(place / ".git")
@@ -205,3 +211,7 @@ def _plugins(survey: Survey) -> Iterator[Finding]:
             message = f"{plugin['error']}; repair it, or list '{plugin['name']}' under disabled_plugins"
             fix = shlex.join(["pip", "install", "--upgrade", plugin["package"] or plugin["name"]])
             yield Finding("plugin_broken", None, message, fix)
+    path = survey.context.home.config / FILE_NAME
+    for fault in survey.context.faults:
+        if not isinstance(fault, BrokenPlugin):
+            yield Finding(fault.code, None, fault.message, edit(path), str(path))

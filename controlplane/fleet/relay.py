@@ -24,7 +24,7 @@ def run(
     text: tuple[str, str | None] = ("", None),
 ) -> Outcome:
     """`text` is an option that takes a file, and the text for it, which travels on standard input."""
-    host, (option, content) = Host(name, context.config), text
+    host, (option, content) = Host(name, context.trusted_setting("hosts", {})), text
     words = ["--", task, *words, *([] if content is None else [f"{option}=-"])]
     changes = words[2:3] not in (["status"], ["peek"]) or program != "fm-control"
     if as_json:
@@ -39,7 +39,9 @@ def run(
 def attach(context: Context, name: str, task: str, *, dry_run: bool) -> Outcome:
     from controlplane.verbs.attach import hand_over
 
-    command = Host(name, context.config).command("fm-control", ["--", task, "attach"], terminal=True)
+    command = Host(name, context.trusted_setting("hosts", {})).command(
+        "fm-control", ["--", task, "attach"], terminal=True
+    )
     return hand_over(context, task, command, dry_run=dry_run)
 
 

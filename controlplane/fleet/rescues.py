@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from controlplane.context import Context
 from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.task import Task
 from controlplane.worktrees import rescue
 from controlplane.worktrees.restore import restore as restore_rescue
 
@@ -20,7 +22,8 @@ def rescued(context: Context, arguments: Namespace) -> Outcome:
     if arguments.prune is None:
         found = rescue.list_rescues(context.home)
         return Outcome([*map(_line, found)] or ["no rescues"], {"rescues": found})
-    pruned = rescue.prune(context.home, arguments.prune, arguments.dry_run)
+    with _holding(context, "prune", arguments.prune, arguments.dry_run):
+        pruned = rescue.prune(context.home, arguments.prune, arguments.dry_run)
     if arguments.dry_run:
         steps = [f"delete {thing}" for each in pruned for thing in (*each["refs"], each["folder"])]
         return dry_run("prune", arguments.prune, steps)
@@ -31,7 +34,8 @@ def restore(context: Context, arguments: Namespace) -> Outcome:
     """Bring a rescue back as a worktree."""
     context.home.require()
     to = Path(arguments.to) if arguments.to else None
-    done = restore_rescue(context.home, context.config, arguments.task, to, arguments.dry_run)
+    with _holding(context, "restore", arguments.task, arguments.dry_run):
+        done = restore_rescue(context.home, context.config, arguments.task, to, arguments.dry_run)
     task, worktree = done.pop("task"), done["worktree"]
     if arguments.dry_run:
         steps = [f"make the branch {name}" for name in done["new_branches"]]
@@ -42,9 +46,20 @@ def restore(context: Context, arguments: Namespace) -> Outcome:
         )
     for ref in (name for name in done["refs"] if name.rpartition("/")[2].startswith("commit-")):
         context.say(f"commits that were on no branch are at {ref}")
-    context.say(f"to put an agent to work there: {shlex.join(['fm-spawn', task, '--worktree', worktree])}")
+    if done["head"]:
+        context.say(
+            f"to put an agent to work there: {shlex.join(['fm-spawn', task, '--worktree', worktree])}"
+        )
     facts = {"rescue": done.pop("rescue"), "worktree": done.pop("worktree")}
     return success_line("restored", task, facts, **done)
+
+
+@contextlib.contextmanager
+def _holding(context: Context, verb: str, name: str, dry_run: bool) -> Iterator[None]:
+    context.require_sound()
+    with Task(context, verb, rescue.select(context.home, name)[0].task, dry_run=dry_run) as task:
+        task.take_control()
+        yield
 
 
 def _line(found: Mapping[str, Any]) -> str:

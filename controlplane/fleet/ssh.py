@@ -25,11 +25,11 @@ _NOTICE_SILENCE = ("-o", "ServerAliveInterval=15")
 
 
 class Host:
-    def __init__(self, name: str, config: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, hosts: Mapping[str, Any]) -> None:
         if not name.isprintable() or not re.fullmatch(r"[^\s-]\S*", name):
             raise ControlError("usage", f"'{name}' is not a host's name", exit_code=USAGE, stage="usage")
         self.name = name
-        self._settings: Mapping[str, str] = config.get("hosts", {}).get(name, {})
+        self._settings: Mapping[str, str] = hosts.get(name, {})
 
     def command(self, program: str, words: Sequence[str], *, terminal: bool = False) -> list[str]:
         if self.name == HERE:

@@ -40,8 +40,12 @@ def _only_waiting(data: Mapping[str, Any]) -> dict[str, Any]:
         for row in data["tasks"]
         if row["activity"] == "unknown" and (row["agent"] == "alive" or row["other_agents"])
     ]
-    rows = [row for row in data["tasks"] if row["activity"] in WAITING]
+    rows = [row for row in data["tasks"] if row["activity"] in WAITING or _has_died(row)]
     return {"complete": not diagnostics, "tasks": rows, "diagnostics": diagnostics}
+
+
+def _has_died(row: Mapping[str, Any]) -> bool:
+    return (row.get("agent"), row.get("intent")) == ("stopped", "running") and not row.get("busy")
 
 
 def lines(data: Mapping[str, Any], arguments: argparse.Namespace) -> list[str]:
@@ -80,11 +84,7 @@ def _some_of(names: Sequence[str]) -> str:
 
 def _fallen(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """The table shows `stopped` both after `exit` and after a crash or a reboot."""
-    names = [
-        name_of(row)
-        for row in rows
-        if (row.get("agent"), row.get("intent")) == ("stopped", "running") and not row.get("unfinished")
-    ]
+    names = [name_of(row) for row in rows if _has_died(row) and not row.get("unfinished")]
     return [f"meant to be running: {_some_of(names)}; see fm-fleet recover"] if names else []
 
 

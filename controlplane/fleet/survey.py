@@ -46,7 +46,6 @@ class Survey:
     ) -> None:
         self.context = context
         context.home.require()
-        context.plugins  # noqa: B018 - a bad configuration is the command's error, not each record's
         self._listed = list_entries(context, context.home.tasks() if tasks is None else tasks)
         for entry in self._listed:
             read_entry(context, entry)

@@ -10,6 +10,8 @@ import select
 import signal
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -31,8 +33,10 @@ class Worker:
         self._received = bytearray()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - `result` closes it
         self._pipe, writing = os.pipe()
+        parent = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
+            threading.Thread(target=_end_with, args=[parent], daemon=True).start()
             _work(context, verb, task, options, writing, self._output.fileno())
         os.close(writing)
 
@@ -106,6 +110,13 @@ def result_of(task: str, outcome: str, *, error: ControlError | None = None, **f
     return {"task": task, "outcome": outcome, "error": described, **empty, **facts}
 
 
+def _end_with(parent: int) -> None:
+    """Or a rerun of a command that was killed would find its tasks locked."""
+    while os.getppid() == parent:
+        time.sleep(0.05)
+    os._exit(1)
+
+
 def _work(
     parent: Context, verb: str, task: str, options: Mapping[str, Any], pipe: int, output: int
 ) -> NoReturn:
@@ -116,7 +127,7 @@ def _work(
         os.dup2(output, 2)
         context = Context(parent.home)
         context.callers_tag = parent.callers_tag
-        context.config, context.plugins, context.harnesses = parent.config, parent.plugins, parent.harnesses
+        context._config, context.plugins, context.harnesses = parent._config, parent.plugins, parent.harnesses
         try:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             done = perform(context, verb, task, **options)

@@ -8,6 +8,17 @@ _MODEL = ("--model", "{model}")
 _UP_TO_XHIGH = ("low", "medium", "high", "xhigh")
 _UP_TO_MAX = (*_UP_TO_XHIGH, "max")
 _ESC_TO_INTERRUPT = r"(^ *|[·•(] ?)esc to interrupt"
+_GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*")
+# For the programs that work with any maker's model.
+_ANY_PROVIDER = (
+    *(
+        f"{maker}_API_KEY"
+        for maker in ("CEREBRAS", "DEEPSEEK", "GROQ", "MISTRAL", "OPENROUTER", "XAI", "ZAI")
+    ),
+    *("ANTHROPIC_*", "AZURE_OPENAI_*", "OPENAI_*", "GOOGLE_GENERATIVE_AI_API_KEY"),
+    *_GOOGLE,
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_PROFILE", "AWS_REGION"),
+)
 
 # A dialog is known by a line of its own or by its choices, so that a brief which quotes it is not one.
 
@@ -16,6 +27,17 @@ _CLAUDE = Harness(
     programs=["claude"],
     packages=["@anthropic-ai/claude-code/cli.js", "claude/versions/*"],
     environment={"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"},
+    # Not all of CLAUDE_CODE_*: a caller that is itself claude has its own session's there.
+    variables=[
+        "ANTHROPIC_*",
+        "CLAUDE_CODE_OAUTH_TOKEN",
+        "CLAUDE_CODE_USE_*",
+        "CLAUDE_CONFIG_DIR",
+        "CLOUD_ML_REGION",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "AWS_PROFILE",
+        "AWS_REGION",
+    ],
     unattended=["--dangerously-skip-permissions"],
     model=_MODEL,
     effort=["--effort", "{effort}"],
@@ -43,6 +65,7 @@ _CODEX = Harness(
     packages=["@openai/codex/bin/codex.js"],
     daemon_commands=["app-server"],
     standalone_flag="--no-daemon",
+    variables=["OPENAI_*", "AZURE_OPENAI_*", "CODEX_API_KEY", "CODEX_HOME"],
     unattended=["--dangerously-bypass-approvals-and-sandbox"],
     model=_MODEL,
     effort=["-c", 'model_reasoning_effort="{effort}"'],
@@ -66,6 +89,7 @@ _OPENCODE = Harness(
     "opencode",
     programs=["opencode"],
     packages=["opencode-ai/bin/.opencode"],
+    variables=[*_ANY_PROVIDER, "OPENCODE_API_KEY", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"],
     unattended_environment={"OPENCODE_CONFIG_CONTENT": '{"permission":{"*":"allow"}}'},
     model=_MODEL,
     prompt=["--prompt", "{prompt}"],
@@ -84,6 +108,7 @@ _PI = Harness(
     programs=["pi"],
     packages=["pi-coding-agent/dist/cli.js"],
     names_by_prefix=False,
+    variables=[*_ANY_PROVIDER, "PI_CODING_AGENT_DIR"],
     model=_MODEL,
     effort=["--thinking", "{effort}"],
     efforts=_UP_TO_XHIGH,
@@ -103,6 +128,7 @@ _GEMINI = Harness(
     "gemini",
     programs=["gemini"],
     packages=["@google/gemini-cli/bundle/gemini.js", "@google/gemini-cli/dist/index.js"],
+    variables=[*_GOOGLE, "GEMINI_CLI_HOME", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_GENAI_*"],
     unattended=["--yolo"],
     # Not --skip-trust, which older versions refuse.
     unattended_environment={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
@@ -124,6 +150,7 @@ _GEMINI = Harness(
 _GROK = Harness(
     "grok",
     programs=["grok"],
+    variables=["XAI_API_KEY", "GROK_API_KEY", "GROK_HOME"],
     unattended=["--always-approve"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],
@@ -136,6 +163,7 @@ _GROK = Harness(
 _KIMI = Harness(
     "kimi",
     programs=["kimi", "~/.kimi-code/bin/kimi"],
+    variables=["KIMI_API_KEY", "KIMI_BASE_URL", "MOONSHOT_API_KEY"],
     unattended=["--auto"],
     model=_MODEL,
     prompt=[],
@@ -148,6 +176,7 @@ _CURSOR = Harness(
     programs=["cursor-agent", "~/.local/bin/cursor-agent"],
     packages=["cursor-agent/versions/*/index.js", "cursor-agent/versions/*/node"],
     arguments=["--workspace", "{worktree}"],
+    variables=["CURSOR_API_KEY"],
     unattended=["--trust", "--yolo"],
     model=_MODEL,
     ready=r"^ *→ (Plan, search, build anything|Add a follow-up)",
@@ -159,6 +188,7 @@ _MUSE = Harness(
     "muse",
     programs=["muse"],
     packages=["muse-bin-*"],
+    variables=["META_API_KEY"],
     unattended=["--yolo"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],

@@ -53,5 +53,5 @@ def load_catalog(context: Context) -> Catalog:
     for source, tables in sources:
         from controlplane.harnesses.declared import declare
 
-        declare(known, tables, source)
+        declare(known, tables, source, context.tolerate)
     return Catalog(known.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import shutil
@@ -14,6 +15,18 @@ from controlplane.harnesses import conversation
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Call, Choice, Launch
 from controlplane.programs import ProgramError
+
+# No agent reaches its model without these, where they are set.
+_NETWORK_VARIABLES = (
+    *(
+        spelling
+        for name in ("all", "http", "https", "no")
+        for spelling in (f"{name}_proxy", f"{name.upper()}_PROXY")
+    ),
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+)
 
 
 class Command(NamedTuple):
@@ -65,10 +78,20 @@ def build_command(
     typed = not harness.prompt or bool(resumed_id and harness.resume_types_prompt)
     if launch.prompt and not typed:
         argv += _filled(harness.prompt, "prompt", _as_text(launch.prompt))
-    environment = {**harness.environment, **(harness.unattended_environment if unattended else {})}
+    environment = {
+        **_from_the_caller((*_NETWORK_VARIABLES, *harness.variables)),
+        **harness.environment,
+        **(harness.unattended_environment if unattended else {}),
+    }
     return Command(
         argv, {**environment, **launch.environment}, fields, bool(resumed_id), launch.prompt if typed else ""
     )
+
+
+def _from_the_caller(patterns: Sequence[str]) -> dict[str, str]:
+    wanted = re.compile("|".join(map(fnmatch.translate, patterns)))
+    settable = (name for name in os.environ if name.isascii() and name.isidentifier())
+    return {name: os.environ[name] for name in settable if wanted.match(name)}
 
 
 def _standalone_flag(call: Call, harness: Harness, program: Path) -> list[str]:

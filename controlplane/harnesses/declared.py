@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import EFFORTS, KEYS, Harness
-from controlplane.store.config import check_shape
+from controlplane.store.config import sift
 from controlplane.text import suggestion
 
 _SHAPE: dict[str, object] = {
@@ -20,6 +20,7 @@ _SHAPE: dict[str, object] = {
     "names_by_prefix": bool,
     "arguments": [str],
     "environment": {"*": str},
+    "variables": [str],
     "unattended": [str],
     "unattended_environment": {"*": str},
     "model": [str],
@@ -55,24 +56,33 @@ _LONGEST_GAP = 10
 Fault = tuple[str, str]  # a key, and what is wrong with it
 
 
-def declare(known: dict[str, Harness], tables: object, source: str) -> None:
-    """Add each table to `known`, or replace the keys that it gives. An error names `source` and the key."""
-    checked: Any = _plain(tables)
-    check_shape(checked, {"*": _SHAPE}, source, "harnesses")
-    for name, table in checked.items():
-        like = table.pop("like", None)
-        if not re.fullmatch(_NAME, name) or name == "default":
-            raise _bad(source, name, "cannot be the name of a harness")
-        if like is not None and like not in known:
-            raise _bad(source, f"{name}.like", f"names no harness{suggestion(like, known)}")
-        base = known.get(like or name, Harness(name, ()))
-        harness = base._replace(**{"name": name, **table})
-        if not harness.programs:
-            hint = "" if name in known else suggestion(name, known)
-            raise _bad(source, f"{name}.programs", f"must name a program{hint}")
-        for key, fault in (*_recognition_faults(harness), *_launch_faults(harness), *_screen_faults(harness)):
-            raise _bad(source, f"{name}.{key}", fault)
-        known[name] = harness
+def declare(
+    known: dict[str, Harness], tables: object, source: str, on_fault: Callable[[ControlError], None]
+) -> None:
+    """Add each table to `known`, or replace the keys that it gives. A fault names `source` and the key."""
+    faults: list[ControlError] = []
+    for name, table in (sift(_plain(tables), {"*": _SHAPE}, source, faults, "harnesses") or {}).items():
+        try:
+            known[name] = _declared(known, name, table, source)
+        except ControlError as fault:
+            faults.append(fault)
+    for each in faults:
+        on_fault(each)
+
+
+def _declared(known: Mapping[str, Harness], name: str, table: dict[str, Any], source: str) -> Harness:
+    like = table.pop("like", None)
+    if not re.fullmatch(_NAME, name) or name == "default":
+        raise _bad(source, name, "cannot be the name of a harness")
+    if like is not None and like not in known:
+        raise _bad(source, f"{name}.like", f"names no harness{suggestion(like, known)}")
+    harness = known.get(like or name, Harness(name, ()))._replace(**{"name": name, **table})
+    if not harness.programs:
+        hint = "" if name in known else suggestion(name, known)
+        raise _bad(source, f"{name}.programs", f"must name a program{hint}")
+    for key, fault in (*_recognition_faults(harness), *_launch_faults(harness), *_screen_faults(harness)):
+        raise _bad(source, f"{name}.{key}", fault)
+    return harness
 
 
 def _bad(source: str, key: str, fault: str) -> ControlError:

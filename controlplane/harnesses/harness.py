@@ -32,6 +32,8 @@ class Harness(NamedTuple):
 
     arguments: Sequence[str] = ()
     environment: Mapping[str, str] = _NOTHING
+    #: The variables, such as its key, that it gets from whoever launches it. `*` is a wildcard.
+    variables: Sequence[str] = ()
     unattended: Sequence[str] = ()
     unattended_environment: Mapping[str, str] = _NOTHING
     model: Sequence[str] = ()

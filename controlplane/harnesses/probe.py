@@ -29,7 +29,9 @@ def has_flag(call: Call, program: Path, flag: str) -> bool:
     reply = programs.run([program, "--help"], timeout=_HELP_SECONDS, cwd="/")
     if not re.search(rb"(?<![\w-])%b(?![\w-])" % re.escape(os.fsencode(flag)), reply.stdout + reply.stderr):
         if reply.status:
-            raise programs.ProgramError("program_failed", f"{program.name} --help failed: {reply.complaint}")
+            # What it printed is likely a stack trace, which would read as one of ours.
+            failed = f"`{program} --help` failed with status {reply.status}"
+            raise programs.ProgramError("program_failed", failed)
         # Not kept: behind an unchanged wrapper, the program may be upgraded at any time.
         return False
     with contextlib.suppress(OSError):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
 from controlplane.paths import inside
 from controlplane.processes.matcher import Match, Matcher
-from controlplane.processes.shells import is_interactive_shell
+from controlplane.processes.shells import is_interactive_shell, terminal_heads
 from controlplane.processes.table import Process, ProcessTable
-from controlplane.processes.tag import VARIABLE, Tag
+from controlplane.processes.tag import VARIABLE, Tag, came_through_a_server
 
 if TYPE_CHECKING:
     from controlplane.harnesses.harness import Harness
@@ -22,11 +22,13 @@ _SHARED_DAEMONS = ("adb", "dirmngr", "gpg-agent", "keyboxd", "sccache", "ssh-age
 
 
 class Census:
-    def __init__(self, matcher: Matcher, shared_programs: Collection[str] = ()) -> None:
+    def __init__(self, matcher: Matcher, shared_programs: Collection[str] | None = ()) -> None:
+        """With None for `shared_programs` they are not known, and any daemon may be one."""
         self.table = ProcessTable()
         self._matcher = matcher
         # The kernel keeps 15 characters of a name.
-        self._shared_names = {name[:15] for name in (*_SHARED_DAEMONS, *shared_programs)}
+        self._shared_names = {name[:15] for name in (*_SHARED_DAEMONS, *(shared_programs or ()))}
+        self._any_daemon_is_shared = shared_programs is None
         self._matches: dict[int, Match | None] = {}
         self._tags: dict[int, Tag | None] = {}
 
@@ -50,6 +52,8 @@ class Census:
         """Whether it serves others besides whoever started it, so that nothing is a task's through it."""
         if match := self._match(process):
             return match.is_daemon
+        if self._any_daemon_is_shared and process.tty is None:
+            return True
         return process.name[:15] in self._shared_names or self._is_terminal_server(process)
 
     def serves(self, harness: Harness) -> bool:
@@ -75,8 +79,10 @@ class Census:
         ]
 
     def on_terminal(self, root: Process) -> list[Process]:
-        """The processes that share a pane's terminal with its root."""
-        return list(filter(root.shares_terminal, self.table.in_session(root.session))) or [root]
+        """The processes on a pane's terminal, and on any that a wrapper there relays."""
+        heads = [root] if self.harness_of(root) else terminal_heads(root, self.table.children)
+        there = (filter(head.shares_terminal, self.table.in_session(head.session)) for head in heads)
+        return list(chain(*there)) or [root]
 
     def working_in(self, directory: str) -> list[Process]:
         """The processes whose directory is `directory`, already resolved, or lies inside it."""
@@ -101,10 +107,16 @@ class Census:
         found: dict[Tag, list[Process]] = {}
         for process in self._mine:
             if tag := self.tag_of(process):
-                above = takewhile(lambda each: self.tag_of(each) == tag, self.table.ancestors(process))
-                if not any(map(self.is_shared, (process, *above))):
+                # A process whose parent has ended still shows where it began by its session.
+                starts = filter(None, (process, self.table.get(process.session)))
+                shared = any(self._is_under_a_server(start, tag) for start in starts)
+                if not shared and not came_through_a_server(process.environment):
                     found.setdefault(tag, []).append(process)
         return found
+
+    def _is_under_a_server(self, process: Process, tag: Tag) -> bool:
+        lineage = chain([process], self.table.ancestors(process))
+        return any(map(self.is_shared, takewhile(lambda each: self.tag_of(each) == tag, lineage)))
 
     @cached_property
     def tagged_servers(self) -> list[tuple[Tag, Process]]:

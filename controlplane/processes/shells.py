@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable, Sequence
 
 from controlplane.processes.table import Process
 
+#: What starts this soon after a pane's shell is taken for a part of its start-up files.
+START_UP_SECONDS = 15
 _WITH_EDITOR = ("bash", "elvish", "fish", "nu", "pwsh", "tcsh", "zsh")
 _SHELLS = (*_WITH_EDITOR, "ash", "csh", "dash", "ksh", "mksh", "sh")
 _TAKES_VALUE = re.compile(r"[-+][oOC]|--(rcfile|init-file|init-command|features)")
@@ -32,6 +35,23 @@ def runs_a_script(process: Process) -> bool:
 def has_line_editor(shell: Process) -> bool:
     """Whether the shell takes the terminal out of canonical mode while it waits for a command."""
     return _shell_name(shell) in _WITH_EDITOR
+
+
+def terminal_heads(root: Process, children: Callable[[Process], Sequence[Process]]) -> list[Process]:
+    """A pane's first process, then the head of each terminal that a start-up file has wrapped inside it.
+
+    A job that was typed at a prompt has a group of its own, so an editor's terminal is never one of them.
+    """
+    starters, inner = [root] if root.in_foreground else [], []
+    for starter in starters:
+        for child in children(starter):
+            if child.group == root.group:
+                starters.append(child)
+            elif child.session == child.pid and child.tty not in (None, root.tty):
+                inner.append(child)
+    if len(inner) == 1 and inner[0].started_at <= root.started_at + START_UP_SECONDS:
+        return [root, *terminal_heads(inner[0], children)]
+    return [root]
 
 
 def _shell_name(process: Process) -> str:

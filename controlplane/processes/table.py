@@ -92,6 +92,17 @@ class Process:
         """A count that rises each time the process has run and gone back to waiting."""
         return sum(self.detail("num_ctx_switches") or ())
 
+    @property
+    def environment(self) -> dict[str, str]:
+        return self.detail("environ") or {}
+
+    @property
+    def ignores_hangup(self) -> bool:
+        """Whether it is known to outlive its terminal, as under `nohup`."""
+        with contextlib.suppress(OSError), open(f"/proc/{self.pid}/status", "rb") as file:
+            return any(line.startswith(b"SigIgn:") and int(line[7:], 16) & 1 for line in file)
+        return False
+
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
         if not HAS_PROCFS:
@@ -206,10 +217,14 @@ def find_pinned(pin: str | None) -> Process | None:
 
 
 def children_of(process: Process) -> list[Process]:
-    """A single-threaded process's children, without a pass over the rest where the system allows that."""
+    """A process's children, without a pass over the rest where the system allows that."""
     if HAS_PROCFS:
-        with contextlib.suppress(OSError), open(f"/proc/{process.pid}/task/{process.pid}/children") as file:
-            return [child for pid in file.read().split() if (child := read_process(int(pid)))]
+        with contextlib.suppress(OSError):
+            pids = []
+            for thread in os.listdir(f"/proc/{process.pid}/task"):
+                with open(f"/proc/{process.pid}/task/{thread}/children") as file:
+                    pids += file.read().split()
+            return [child for pid in pids if (child := read_process(int(pid)))]
     return ProcessTable().children(process)
 
 

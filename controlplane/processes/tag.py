@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from controlplane.paths import canonical
 from controlplane.store.home import Home
 
 VARIABLE = "FM_TASK_TAG"
+#: Beside the tag: the values that `SERVER_VARIABLES` had in the agent's pane, each between bars.
+SERVERS = "FM_TASK_SERVERS"
+#: Each names the terminal server that a process runs under, and outlasts the process's detachment from it.
+SERVER_VARIABLES = (
+    "ABDUCO_SOCKET",
+    "CMUX_SOCKET_PATH",
+    "HERDR_SOCKET_PATH",
+    "KITTY_PID",
+    "SHPOOL_SESSION_NAME",
+    "STY",
+    "TMUX",
+    "WEZTERM_UNIX_SOCKET",
+    "ZELLIJ_SESSION_NAME",
+)
 
 
 class Tag(NamedTuple):
@@ -30,3 +45,10 @@ class Tag(NamedTuple):
 
     def names(self, home: Home, task: str) -> bool:
         return self.task == task and self.state == canonical(home.state)
+
+
+def came_through_a_server(environment: Mapping[str, str]) -> bool:
+    """Whether a tagged process is, or once was, under another terminal server than its agent."""
+    at_launch = environment.get(SERVERS)
+    values = filter(None, map(environment.get, SERVER_VARIABLES))
+    return at_launch is not None and any(f"|{value}|" not in at_launch for value in values)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, as_control_error
 from controlplane.store import files
 from controlplane.store.home import Home
-from controlplane.text import suggestion
+from controlplane.text import nearest, suggestion
 
 VERSION = 1
 FILE_NAME = "controlplane.toml"
@@ -40,44 +40,76 @@ _TYPE_NAMES = {
 }
 
 
-def load_config(home: Home) -> Mapping[str, Any]:
-    """The home's settings, checked. Empty if there is no file."""
+class Config(NamedTuple):
+    """The settings that are sound, and what is wrong with the rest."""
+
+    settings: Mapping[str, Any]
+    faults: Sequence[ControlError] = ()
+    doubtful: Collection[str] = ()  #: The top-level keys that may not be as the user meant them.
+
+
+def load_config(home: Home) -> Config:
     path = home.config / FILE_NAME
     try:
-        text = files.read_text(path, follow_link=True)
+        written = _parse(path)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return Config({})
+    except (ControlError, OSError) as error:
+        return Config({}, [as_control_error(error)], _SHAPE)
+    faults: list[ControlError] = []
+    settings = sift(written, _SHAPE, path, faults)
+    dropped = [key for key, value in written.items() if settings.get(key) != value]
+    return Config(settings, faults, {nearest(key, _SHAPE) or key for key in dropped})
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = files.read_text(path, follow_link=True)
     import tomllib
 
     try:
-        settings = tomllib.loads(text)
+        written = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ControlError("bad_config", f"{path}: {error}") from None
-    check_shape(settings.get("version", VERSION), int, path, "version")
-    if settings.get("version", VERSION) != VERSION:
+    check_shape(written.get("version", VERSION), int, path, "version")
+    if written.get("version", VERSION) != VERSION:
         raise ControlError(
-            "bad_config", f"{path}: 'version' is {settings['version']!r}, and this release reads {VERSION}"
+            "bad_config", f"{path}: 'version' is {written['version']!r}, and this release reads {VERSION}"
         )
-    check_shape(settings, _SHAPE, path)
-    return settings
+    return written
 
 
 def check_shape(value: Any, shape: Any, source: Path | str, key: str = "") -> None:
     """Raise an error that names `source` and the key unless `value` has this shape."""
+    faults: list[ControlError] = []
+    sift(value, shape, source, faults, key)
+    if faults:
+        raise faults[0]
+
+
+def sift(value: Any, shape: Any, source: Path | str, faults: list[ControlError], key: str = "") -> Any:
+    """As much of `value` as has this shape, or None. Each part that is left out adds to `faults`."""
+
+    def fault(text: str) -> None:
+        faults.append(ControlError("bad_config", f"{source}: {text}"))
+
     wanted: Any = shape if isinstance(shape, type) else type(shape)
     if type(value) is not wanted and not (wanted is float and type(value) is int):
-        raise ControlError("bad_config", f"{source}: '{key}' must be {_TYPE_NAMES[wanted]}")
+        return fault(f"'{key}' must be {_TYPE_NAMES[wanted]}")
     if wanted is str and "\0" in value:
-        raise ControlError("bad_config", f"{source}: '{key}' holds a NUL character")
+        return fault(f"'{key}' holds a NUL character")
     if isinstance(shape, list):
-        for position, item in enumerate(value):
-            check_shape(item, shape[0], source, f"{key}[{position}]")
-    elif isinstance(shape, dict):
-        for name, item in value.items():
-            inner = f"{key}.{name}" if key else name
-            if name not in shape and "*" not in shape:
-                raise ControlError("bad_config", f"{source}: unknown key '{inner}'{suggestion(name, shape)}")
-            check_shape(item, shape.get(name, shape.get("*")), source, inner)
+        items = (sift(item, shape[0], source, faults, f"{key}[{at}]") for at, item in enumerate(value))
+        return [item for item in items if item is not None]
+    if not isinstance(shape, dict):
+        return value
+    table = {}
+    for name, item in value.items():
+        inner = f"{key}.{name}" if key else name
+        if name not in shape and "*" not in shape:
+            fault(f"unknown key '{inner}'{suggestion(name, shape)}")
+        elif (sound := sift(item, shape.get(name, shape.get("*")), source, faults, inner)) is not None:
+            table[name] = sound
+    return table
 
 
 def one_word(path: Path) -> str | None:
@@ -100,10 +132,14 @@ class Limits(NamedTuple):
     runtime_wait: float = 5
 
     @classmethod
-    def from_environment(cls) -> Limits:
-        return cls(
-            *(seconds(f"FM_CONTROL_{name.upper()}", default) for name, default in cls()._asdict().items())
-        )
+    def from_environment(cls, on_fault: Callable[[ControlError], None]) -> Limits:
+        given = {}
+        for name, default in cls()._asdict().items():
+            try:
+                given[name] = seconds(f"FM_CONTROL_{name.upper()}", default)
+            except ControlError as fault:
+                on_fault(fault)
+        return cls(**given)
 
 
 def seconds(variable: str, default: float) -> float:

@@ -82,6 +82,9 @@ class Home(NamedTuple):
     def launch_folder(self, task: str) -> Path:
         return self.state / f"{task}.launch"
 
+    def ledger_path(self, task: str) -> Path:
+        return self.state / f".running-{task}"
+
     def lock_path(self, kind: str, task: str) -> Path:
         return self.state / f".{kind}-{task}.lock"
 
@@ -90,6 +93,10 @@ class Home(NamedTuple):
 
     def screen_path(self, task: str) -> Path:
         return self.data / task / "last-screen.txt"
+
+    def ended_path(self, task: str) -> Path:
+        """Its time is when a task with this id was last torn down."""
+        return self.data / task / ".ended"
 
     def scoped_label(self, task: str) -> str:
         """The label that names this home as well as the task, spelt as firstmate spells it."""

@@ -31,17 +31,21 @@ def held(path: Path, busy_message: str, *, wait: float = 0) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def folder_held(folder: str, busy_message: str) -> Iterator[None]:
+def folder_held(folder: str | Path, busy_message: str, *, wait: float = 0) -> Iterator[None]:
     """Hold a kernel lock on a folder itself, which needs no file and is seen from every home."""
+
+    def taken(descriptor: int) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
     with contextlib.ExitStack() as stack:
-        try:
+        with contextlib.suppress(OSError):  # it is not there yet, or its file system cannot lock a folder
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ControlError("lock_busy", busy_message, next_step=_TRY_LATER, stage="lock") from None
-        except OSError:
-            pass  # it is not there yet, or its file system cannot lock a folder
+            if not wait_for(lambda: taken(descriptor), wait):
+                raise ControlError("lock_busy", busy_message, next_step=_TRY_LATER, stage="lock")
         yield
 
 

@@ -246,6 +246,19 @@ class Conformance:
         assert _status(sandbox) == ("valid", "present", "alive")
         assert fault == "stop" or other.untouched
 
+    def test_a_stopped_server_does_not_bring_back_a_task_that_was_torn_down(
+        self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], agent: Agent, neighbour: Agent
+    ) -> None:
+        if not backend_class.restores_panes:
+            pytest.skip("it restores no panes")
+        record = sandbox.record("a1")
+        runtime.stop(record)
+        sandbox.eventually(lambda: not agent.alive and not _working_in(sandbox.worktree("a1")))
+        sandbox.ok("fm-teardown", "a1")
+        backend = backend_class(Home.at(sandbox.home), {}, 30)
+        labels = [pane.label for pane in backend.snapshot(backend.validate("a1", record).server).panes]
+        assert [label.rpartition("-")[2] for label in labels if label.startswith("fm-")] == ["a10"]
+
     def test_a_pane_opened_under_nohup_still_hangs_up(self, sandbox: Sandbox, runtime: Runtime) -> None:
         spawn = ("fm-spawn", "a1", "app", "--harness=claude", f"--backend={runtime.backend}")
         sandbox.ok("sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh", *spawn)

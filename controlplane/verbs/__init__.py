@@ -19,6 +19,8 @@ def perform(context: Context, verb: str, task: str, **options: Any) -> Outcome:
     from controlplane.outcome import Outcome
     from controlplane.task import Task
 
+    if verb in ("spawn", "relaunch", "teardown"):
+        context.require_sound()
     context.plugins.call("fm_admit", verb=verb)
     call = Task(context, verb, task, **options)
 

@@ -14,7 +14,27 @@ def open_task(task: Task) -> None:
     task.take_control()
     task.resolve()
     leftovers.retry(task)
+    if not task.dry_run:
+        _settle_worktree(task)
     task.context.plugins.call("fm_check", call=task)
+
+
+def _settle_worktree(task: Task) -> None:
+    if task.recall("worktree.aside"):
+        from controlplane.worktrees import aside
+
+        if aside.put_back(task):
+            task.journal.put(releasing=None)
+    if task.verb == "rebind" or (task.subject.tag and not task.subject.tag.names(task.home, task.task)):
+        from controlplane.worktrees import moves
+
+        move = moves.find(task.home, task.task, task.record)
+        # What went with the record is followed unasked. A project found elsewhere may be a backup.
+        if move and (move.what == "home" or task.verb == "rebind"):
+            move.repair(task.home, task.task)
+            task.rewrite(move.fields)
+            task.changed(f"followed its {move.what} to {move.new}")
+            task.context.say(f"task {task.task}: {move}; its record and git's links now say so")
 
 
 def first_look(task: Task) -> Observation:

@@ -11,6 +11,7 @@ from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.processes.table import find_pinned
 from controlplane.task import Task
 from controlplane.verbs.opening import open_task, opening_steps
+from controlplane.worktrees import moves
 
 
 def run(task: Task) -> Outcome:
@@ -18,7 +19,8 @@ def run(task: Task) -> Outcome:
         return _abandon(task)
     open_task(task)
     if task.dry_run:
-        return dry_run("rebind", task.task, opening_steps(task))
+        move = moves.find(task.home, task.task, task.record)
+        return dry_run("rebind", task.task, [*opening_steps(task), *([f"follow: {move}"] if move else [])])
     facts = {"backend": task.backend.name, "endpoint": task.target}
     return success_line("bound" if task.healed else "already-bound", task.task, facts)
 

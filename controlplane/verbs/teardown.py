@@ -10,12 +10,13 @@ from typing import Any
 
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import clear_folder
-from controlplane.agents.membership import callers, pane_jobs, require_no_other_agent, strangers_in
+from controlplane.agents.membership import pane_jobs, require_no_other_agent, strangers_in
+from controlplane.agents.room import start_if_stopped
 from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import close_pane, require_known
 from controlplane.endpoints.validate import abandon_hint
-from controlplane.errors import ControlError, Refusal, as_control_error
+from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome, dry_run
 from controlplane.paths import canonical, inside
@@ -31,6 +32,8 @@ def run(task: Task) -> Outcome:
     if finished := _finish_after_the_record(task):
         return finished
     open_task(task)
+    # Of two records on one worktree, the second to go has to see that the first has gone.
+    task.reserve_worktree("at work in", wait=task.context.limits.lock_wait)
     workspace = workspace_of(task)
     seen = first_look(task)
     _check(task, workspace, seen)
@@ -39,8 +42,10 @@ def run(task: Task) -> Outcome:
 
     with task.transaction(seen):
         task.context.plugins.call("fm_begin_teardown", call=task)
-        facts = take_away(task, workspace, seen)
+        facts = take_away(task, workspace, _with_restored_pane(task, seen))
         outcome = _report(task, facts)
+        if (ended := task.home.ended_path(task.task)).parent.is_dir() and not ended.parent.is_symlink():
+            files.write_private(ended, "", durable=False)
         remove_state(task, outcome=outcome)
     # A task that goes with its home is restored from wherever that home is kept.
     if (restore := facts.get("restore")) and not task.options.get("descendant"):
@@ -80,7 +85,8 @@ def take_away(task: Task, workspace: Workspace | None, seen: Observation) -> Map
     if (command := seen.census.table.get(os.getpid())) and inside(command.cwd, task.subject.worktree):
         os.chdir("/")
     task.journal.put(intent="stopped")
-    jobs, agents = _jobs(task, seen), seen.census.family(seen.agents)
+    # They would end with the pane anyway. Stopped first, whatever they write is still checked.
+    jobs, agents = pane_jobs(task, seen).own, seen.census.family(seen.agents)
     if leaked := [str(job.pid) for job in jobs if job not in agents]:
         task.context.say(f"teardown: reaping leaked worktree process(es) for {task.task}: {' '.join(leaked)}")
     after = stop_processes(task, seen, may_kill=True, also=jobs)
@@ -126,6 +132,20 @@ def remove_state(task: Task, outcome: Outcome | None = None) -> None:
     task.journal.remove()
 
 
+def _with_restored_pane(task: Task, seen: Observation) -> Observation:
+    """Later the pane would come back, perhaps with its agent, and no worktree would be left to prove it."""
+    if seen.server_running or not task.backend.restores_panes:
+        return seen
+    task.stage("runtime")
+    try:
+        start_if_stopped(task)
+    except ControlError as error:
+        task.warn(f"{task.backend.name} may bring the task's pane back; close it then: {error.message}")
+    seen = task.observe()
+    require_known(task, seen)
+    return seen
+
+
 def _check(task: Task, workspace: Workspace, seen: Observation) -> None:
     require_known(task, seen)
     if seen.where.pane or seen.where.husk:
@@ -137,16 +157,15 @@ def _check(task: Task, workspace: Workspace, seen: Observation) -> None:
 
 
 def _require_no_guest(task: Task, seen: Observation) -> None:
-    """Refuse if a person has put the task's pane to other use."""
-    if not seen.where.root or seen.where.root.foreground in {agent.group for agent in seen.agents}:
-        return
-    for job in _jobs(task, seen):
-        elsewhere = job.cwd and not inside(job.cwd, task.subject.worktree)
+    """Refuse if closing the pane would end a job that a person runs there."""
+    for job in pane_jobs(task, seen).guests:
+        outlives_the_pane = job.ignores_hangup and not (job.in_foreground or job.suspended)
         # A prompt's own helpers are gone in a moment.
-        if job.in_foreground and job.pid == job.group and elsewhere and not wait_until_gone(task, [job], 1):
+        if not outlives_the_pane and not wait_until_gone(task, [job], 1):
+            place = f", in {job.cwd}" if job.cwd else ""
             raise Refusal(
                 "foreground_busy",
-                f"{job} runs in the pane of task {task.task}, and works outside its worktree, in {job.cwd}",
+                f"{job} runs in the pane of task {task.task}, and works outside its worktree{place}",
                 next_step=f"quit that program and run this again, or {abandon_hint(task.task)}",
             )
 
@@ -154,7 +173,18 @@ def _require_no_guest(task: Task, seen: Observation) -> None:
 def _runtime_has_the_worktree(task: Task) -> bool:
     if Capability.WORKTREE not in task.backend.capabilities:
         return False
-    found = task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+    try:
+        found = task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+    except RuntimeUnknown as error:
+        if task.runtime_is_there():
+            raise
+        if not task.force:
+            error.next_step = (
+                f"start {task.backend.name}, or go on without it: fm-teardown {task.task} --force"
+            )
+            raise
+        task.warn(f"{task.backend.name} is not there, so git removes the worktree: {error.message}")
+        return False
     if found and canonical(found.path) != task.subject.worktree:
         raise Refusal(
             "worktree_mismatch",
@@ -165,19 +195,16 @@ def _runtime_has_the_worktree(task: Task) -> bool:
     return found is not None
 
 
-def _jobs(task: Task, seen: Observation) -> Sequence[Process]:
-    """They would end with the pane anyway. Stopped first, whatever they write is still checked."""
-    spared = callers(task, seen.census)
-    jobs = pane_jobs(seen.where.root, seen.census) if seen.where.root else ()
-    return [job for job in jobs if job not in spared]
-
-
 def _close(task: Task, seen: Observation) -> None:
     where = seen.where
     if pane := where.pane or where.husk:
         there = seen.census.on_terminal(where.root) if where.root else []
-        shells = [each for each in there if each.pid != os.getpid() and not seen.census.is_shared(each)]
+        guests = pane_jobs(task, seen).guests
+        spared = seen.census.family([*guests, *(each for each in there if each.pid == os.getpid())])
+        shells = [each for each in there if each not in spared and not seen.census.is_shared(each)]
         close_pane(task, pane)
+        for guest in filter(Process.again, guests):
+            task.warn(f"{guest} was started in the task's pane and works elsewhere; it was left running")
         if not wait_until_gone(task, shells, task.context.limits.settle_wait):
             stop_tools(task, shells)
     elif where.state == "foreign":
@@ -208,7 +235,7 @@ def _steps(task: Task, workspace: Workspace, seen: Observation) -> list[str]:
     state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
     return [
         *opening_steps(task),
-        *describe_stop(task, seen, _jobs(task, seen)),
+        *describe_stop(task, seen, pane_jobs(task, seen).own),
         f"close pane {pane.id} ({task.target})" if pane else f"close no pane: {seen.where.why}",
         *workspace.preview(),
         *(f"remove {path}" for path in state),

@@ -24,10 +24,18 @@ def branch_for(task: str) -> str:
     return PREFIX + ref_name(task)
 
 
-def own_branch(task: str, record: Mapping[str, str]) -> str:
-    """The only branch that teardown may delete. A record cannot name one that is plainly a person's."""
-    recorded = record.get("fm_branch", "")
-    return recorded if is_task_branch(recorded) else branch_for(task)
+def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> str | None:
+    """The branch that was made for the task, which is the only one that teardown may delete."""
+    if recorded := record.get("fm_branch"):
+        return recorded if is_task_branch(recorded) else None  # a record cannot name a person's
+    if "fm_unattended" in record or git_dir is None:
+        return None
+    # Under firstmate the agent makes the branch itself, so its worktree has to have been on it.
+    named = branch_for(task)
+    if branch_at(git_dir) == named:
+        return named
+    moves = Git.inside(git_dir).attempt("log", "--walk-reflogs", "--format=%gs", "HEAD", "--").text
+    return named if f"checkout: moving from {named} to " in moves else None
 
 
 def is_task_branch(name: str) -> bool:

@@ -52,11 +52,11 @@ def rescue(clone: Path, folder: Path, caches: Sequence[str] = dirty.CACHES) -> N
     dropped = {path.rstrip("/") for path in found.caches}
     wanted = [*tree.leaves(clone, [""], dropped | {".git"}), *tree.leaves(clone, found.ignored)]
     files.private_folder(folder)
-    tree.copy(clone, folder / "files", dict.fromkeys(wanted), link=True)
+    tree.copy(clone, folder / "files", dict.fromkeys(wanted), durable=True)
     refs = {}
     if common == git_dir:
         state = [path for path in tree.leaves(git_dir, [""]) if not path.endswith(".lock")]
-        tree.copy(git_dir, folder / "files/.git", state, link=True)
+        tree.copy(git_dir, folder / "files/.git", state, durable=True)
         if (git_dir / "objects/info/alternates").exists():
             _own_borrowed_objects(git, folder / "files/.git")
     else:
@@ -82,14 +82,14 @@ def _own_borrowed_objects(git: Git, copy: Path) -> None:
 def _keep_in_repository(git: Git, git_dir: Path, found: dirty.Survey, folder: Path) -> dict[str, str]:
     from controlplane.worktrees import snapshot
 
-    tree.copy(git_dir, folder / "git", tree.leaves(git_dir, ["modules"]), link=True)
+    tree.copy(git_dir, folder / "git", tree.leaves(git_dir, ["modules"]), durable=True)
     refs = branches.Refs(git, layout.common_dir(git_dir))
     # The files themselves are in the folder; only what was staged needs a commit.
     tips = snapshot.commit_changes(os.path.basename(git.directory), git_dir, found, folder / "files", [])
     visited = commits.history(git, ["HEAD"] if found.head else []).commits
-    wanted = [*filter(None, [found.head]), *tips.values(), *visited, *commits.paused(git_dir)]
+    wanted = [*filter(None, [found.head]), *tips.values(), *visited, *found.paused.commits]
     holders = [*commits.lasting_branches(refs, ()), *filter(None, [refs.cached_default])]
     kept = {f"refs/fm-rescue/%checkouts/{tip}": tip for tip in commits.lone(git, wanted, holders)}
     for name, tip in kept.items():
-        git.run("update-ref", name, tip)
+        git.write("update-ref", name, tip)
     return kept

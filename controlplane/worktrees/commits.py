@@ -8,17 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.worktrees import branches, layout
+from controlplane.worktrees import branches
 from controlplane.worktrees.git import Git, line_joined
 
-_STATE_FILES = (
-    "MERGE_HEAD",
-    "MERGE_AUTOSTASH",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "REBASE_HEAD",
-    *(f"rebase-{kind}/{name}" for kind in ("merge", "apply") for name in ("orig-head", "onto", "autostash")),
-)
 # Reflog entries that move to a commit which was there before.
 _VISIT = re.compile(r"$|(branch|checkout|reset): |.*: Fast-forward$")
 
@@ -35,15 +27,6 @@ def history(git: Git, refs: Sequence[str]) -> History:
     entries = [line.partition(" ") for line in lines]
     authored = not entries or not all(_VISIT.match(subject) for _, _, subject in entries)
     return History([commit for commit, _, _ in entries], authored)
-
-
-def paused(git_dir: Path) -> list[str]:
-    """The commits that an unfinished merge, rebase or cherry-pick needs."""
-    return [word for name in _STATE_FILES for word in _object_ids(git_dir / name)]
-
-
-def _object_ids(path: Path) -> list[str]:
-    return re.findall(r"\b[0-9a-f]{40,64}\b", layout.small_text(path) or "")
 
 
 def beyond(git: Git, tips: Iterable[str], holders: Iterable[str], *options: str) -> list[str]:

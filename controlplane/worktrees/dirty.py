@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from controlplane.worktrees import hidden, layout, nested, tree
+from controlplane.worktrees import hidden, layout, nested, paused, tree
 from controlplane.worktrees.git import Git, nul_joined
 
 CACHES = (
@@ -24,15 +24,6 @@ CACHES = (
     ".ruff_cache",
     ".tox",
 )
-#: What git leaves in its directory while it waits for the user to go on.
-OPERATIONS = {
-    "rebase-merge": "a rebase",
-    "rebase-apply": "a rebase or git am",
-    "MERGE_HEAD": "a merge",
-    "CHERRY_PICK_HEAD": "a cherry-pick",
-    "REVERT_HEAD": "a revert",
-    "sequencer": "a cherry-pick or revert",
-}
 _ANY_NAME = "fm-any-name"
 _LARGE_INDEX = 256 * 1024
 _STATUS = (
@@ -83,8 +74,7 @@ class Survey:
         self.index = 0  #: A checksum of the index's entries.
         self.listing: _Listing | None = None
         self.walk: tree.Walk | None = None
-        begun = (name for name in OPERATIONS if git_dir and os.path.lexists(git_dir / name))
-        self.operation = OPERATIONS.get(next(begun, ""))
+        self.paused = paused.read(git_dir) if git_dir else paused.Paused()
 
     def risks(self) -> list[str]:
         """One line for each piece of uncommitted work."""
@@ -98,7 +88,7 @@ class Survey:
             "unpushed commits in submodule": self.unpushed_submodules,
         }
         lines = [f"{kind}: {path}" for kind, paths in kinds.items() for path in paths]
-        return [f"{self.operation} is in progress", *lines] if self.operation else lines
+        return [f"{self.paused.operation} is in progress", *lines] if self.paused.operation else lines
 
 
 def survey(
@@ -266,7 +256,8 @@ def _add_submodules(
             continue
         found.submodules[path] = directory
         repositories.setdefault(directory, path)
-        inner = survey(root / path, directory, Git(root / path), caches)
+        # Its own settings name the place where it was before the worktree was set aside.
+        inner = survey(root / path, directory, Git(root / path, {"GIT_WORK_TREE": str(root / path)}), caches)
         found.submodules |= {f"{path}/{name}": place for name, place in inner.submodules.items()}
         if inner.risks() and path not in found.edited:
             found.edited.append(path)

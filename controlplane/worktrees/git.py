@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
 from controlplane import programs
 from controlplane.errors import ControlError
 from controlplane.programs import Finished
+from controlplane.store import locks
+from controlplane.worktrees import layout
 
 LOCAL_WAIT = 600
 _OUTPUT_LIMIT = 1 << 30
@@ -31,7 +34,15 @@ _FIXED = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
 }
-_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "log.showSignature": "false"}
+_ANY_REPOSITORY = {"safe.bareRepository": "all"}  # the user named it, so it was not come upon by chance
+_SETTINGS = {
+    **_ANY_REPOSITORY,
+    "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
+    "log.showSignature": "false",
+}
+# The frequent ones. They start faster for not being noted, and do no harm if they outlive us.
+_ONLY_READING = {"cat-file", "for-each-ref", "log", "ls-files", "rev-list", "rev-parse", "status"}
 
 
 class GitError(ControlError):
@@ -45,6 +56,15 @@ def plain_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name.startswith(_HARMLESS)
     }
+
+
+def sole_writer(checkout: Path) -> AbstractContextManager[None]:
+    """Take turns with every other command, of any home, at the refs, settings and worktrees of a repository.
+
+    git's own locks fail at once, and its list of worktrees has none.
+    """
+    common = layout.repository(checkout) or layout.common_dir(checkout)
+    return locks.folder_held(common, f"another command is still writing to {common}", wait=LOCAL_WAIT)
 
 
 def nul_joined(items: Iterable[str]) -> bytes:
@@ -73,7 +93,7 @@ class Git:
     @classmethod
     def with_hooks(cls, directory: Path) -> Git:
         """For a checkout, which a project may rely on its hooks to complete."""
-        return cls(directory, settings={})
+        return cls(directory, settings=_ANY_REPOSITORY)
 
     def using(self, settings: Mapping[str, str] | None = None, **env: str) -> Git:
         return Git(self.directory, {**self._env, **env}, {**self._settings, **(settings or {})})
@@ -87,6 +107,7 @@ class Git:
             cwd="/",
             stdin=stdin,
             limit=_OUTPUT_LIMIT,
+            only_reads=arguments[0] in _ONLY_READING,
         )
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> Finished:
@@ -94,6 +115,11 @@ class Git:
         if done.status:
             raise GitError("git_failed", f"git {arguments[0]} failed in {self.directory}: {done.complaint}")
         return done
+
+    def write(self, *arguments: str | Path, stdin: bytes = b"") -> Finished:
+        """As `run`, for a change to what all the worktrees share."""
+        with sole_writer(self.directory):
+            return self.run(*arguments, stdin=stdin)
 
     def text(self, *arguments: str | Path, stdin: bytes = b"") -> str:
         return os.fsdecode(self.run(*arguments, stdin=stdin).stdout).removesuffix("\n")

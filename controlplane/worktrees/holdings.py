@@ -16,7 +16,13 @@ class Holdings:
     """One look at a task's work. `git_dir` is None if git no longer knows the worktree."""
 
     def __init__(
-        self, root: Path, git_dir: Path | None, git: Git, refs: branches.Refs, found: Survey, branch: str
+        self,
+        root: Path,
+        git_dir: Path | None,
+        git: Git,
+        refs: branches.Refs,
+        found: Survey,
+        branch: str | None,
     ) -> None:
         self.root = root
         self.git_dir = git_dir
@@ -28,17 +34,17 @@ class Holdings:
         self.wired: Collection[str] = ()  #: Files that are neither work nor data.
         self.copies: Collection[str] = ()  #: Ignored files that the project has too, byte for byte.
         self.pooled = False  #: The folder lives on, for another task.
-        self.branch_stays_because = self._why_branch_stays() if refs.branch(branch) else None
+        self.branch_stays_because = self._why_it_stays(branch) if branch and refs.branch(branch) else None
         #: Where the branch is, if it is going to be deleted.
         self.branch_tip = None if self.branch_stays_because else refs.branch(branch)
         self.own_refs = refs.per_worktree if git_dir else {}
 
-    def _why_branch_stays(self) -> str | None:
-        if self.branch == self.refs.default:
+    def _why_it_stays(self, branch: str) -> str | None:
+        if branch == self.refs.default:
             return "it is the default branch"
-        if branches.HEADS + self.branch in self.refs.symbolic:
+        if branches.HEADS + branch in self.refs.symbolic:
             return "it is another name for a different branch"
-        user = branches.user_of(self.branch, self.refs.common, but=self.git_dir)
+        user = branches.user_of(branch, self.refs.common, but=self.git_dir)
         return f"it is checked out in {user}" if user else None
 
     @property
@@ -50,7 +56,7 @@ class Holdings:
 
     def history(self, *, of_head: bool = True) -> commits.History:
         names = ["HEAD"] if of_head and self.found.head else []
-        return commits.history(self.git, names + [branches.HEADS + self.branch] * bool(self.branch_tip))
+        return commits.history(self.git, names + [f"{branches.HEADS}{self.branch}"] * bool(self.branch_tip))
 
     def lone_commits(self, merged: Sequence[str], base: str | None, *, by_runtime: bool) -> list[str]:
         """The commits that would lose their name. A remote's default branch holds those in `merged`."""
@@ -61,12 +67,12 @@ class Holdings:
         holders = [*commits.lasting_branches(refs, doomed), *merged]
         if refs.cached_default and (merged or not history.authored):
             holders.append(refs.cached_default)
-        paused = commits.paused(self.git_dir) if self.git_dir else []
+        paused = self.found.paused.commits
         lone = commits.lone(
             self.git, [*self.tips, *self.own_refs.values(), *history.commits, *paused], holders
         )
         if lone == [base]:
-            others = [tip for name, tip in refs.tips.items() if name != branches.HEADS + self.branch]
+            others = [tip for name, tip in refs.tips.items() if name != f"{branches.HEADS}{self.branch}"]
             return commits.lone(self.git, lone, others)
         return lone
 

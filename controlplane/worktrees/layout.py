@@ -37,7 +37,7 @@ def git_dir(checkout: Path) -> Path | None:
     """The git directory of the checkout, or bare repository, whose top level is `checkout`."""
     if os.path.isdir(checkout / ".git"):
         return physical(checkout / ".git")
-    if target := _pointer(checkout / ".git", "gitdir: "):
+    if target := named_git_dir(checkout):
         return target if os.path.isdir(target) else None
     return physical(checkout) if is_git_dir(checkout) else None
 
@@ -58,7 +58,7 @@ def registrations(common: Path) -> dict[Path, Path]:
         directories = [common / "worktrees" / name for name in os.listdir(common / "worktrees")]
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    return {link.parent: each for each in directories if (link := _pointer(each / "gitdir"))}
+    return {place: each for each in directories if (place := named_worktree(each))}
 
 
 def linked_git_dir(worktree: Path, common: Path) -> Path | None:
@@ -66,8 +66,26 @@ def linked_git_dir(worktree: Path, common: Path) -> Path | None:
     directory = git_dir(worktree)
     if directory is None or directory == common or not same_place(common_dir(directory), common):
         return None
-    back = _pointer(directory / "gitdir")
-    return directory if back and same_place(back.parent, worktree) else None
+    back = named_worktree(directory)
+    return directory if back and same_place(back, worktree) else None
+
+
+def named_git_dir(checkout: Path) -> Path | None:
+    """What a checkout's `.git` file points at, whether or not that is there."""
+    return _pointer(checkout / ".git", "gitdir: ")
+
+
+def named_worktree(directory: Path) -> Path | None:
+    """Where a linked worktree's git directory expects the worktree."""
+    return back.parent if (back := _pointer(directory / "gitdir")) else None
+
+
+def link(worktree: Path, directory: Path) -> None:
+    """Point the two at each other. `git worktree repair` would also rewrite other people's worktrees."""
+    if named_worktree(directory) != worktree:
+        files.write_private(directory / "gitdir", f"{worktree}/.git\n", durable=False)
+    if named_git_dir(worktree) != directory:
+        files.write_private(worktree / ".git", f"gitdir: {directory}\n", durable=False)
 
 
 def _pointer(path: Path, prefix: str = "") -> Path | None:

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.errors import ControlError, Refusal
-from controlplane.hookspecs import Call
 from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.store.record import Record
-from controlplane.worktrees import branches, layout, pool
+from controlplane.worktrees import layout, pool
 from controlplane.worktrees.layout import physical, same_place
 
 #: In a worktree's git directory, so that homes that know nothing of each other still see the claim.
@@ -76,26 +75,19 @@ def taken_by(home: Home, task: str, worktree: Path, others: list[Claim]) -> str 
     if rivals:
         return rivals[0]
     directory = layout.git_dir(worktree)
-    marked = _values(directory / MARK) if directory else {}
+    marked = read_mark(directory) if directory else {}
     owner = pool.Owner(marked.get("task", ""), marked.get("home", ""))
     return owner.task if _is_live_elsewhere(owner, home, worktree) else None
 
 
-def moved_to(call: Call) -> Path | None:
-    """Where `git worktree move` has taken a worktree that is no longer at its recorded path."""
-    worktree, common = physical(call.record["worktree"]), layout.repository(physical(call.record["project"]))
-    if common is None or worktree.exists():
-        return None
-    branch = branches.own_branch(call.task, call.record)
-    for place, git_dir in layout.registrations(common).items():
-        # A worktree's git directory keeps the name that the worktree was made with.
-        if git_dir.name == worktree.name and place.exists() and branches.branch_at(git_dir) == branch:
-            return place
-    return None
+def read_mark(git_dir: Path) -> dict[str, str]:
+    return _values(git_dir / MARK)
 
 
-def mark(home: Home, task: str, git_dir: Path) -> None:
-    files.write_private(git_dir / MARK, f"version=1\ntask={task}\nhome={home.path}\n", durable=False)
+def mark(home: Home, task: str, git_dir: Path, branch: str | None) -> None:
+    """`branch` is the one that we made for this worktree."""
+    made = f"branch={branch}\n" if branch else ""
+    files.write_private(git_dir / MARK, f"version=1\ntask={task}\nhome={home.path}\n{made}", durable=False)
 
 
 def require_nothing_inside(home: Home, worktree: Path, common: Path, others: list[Claim]) -> None:

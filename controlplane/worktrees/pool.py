@@ -16,7 +16,7 @@ from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.waiting import wait_for
 from controlplane.worktrees import layout
-from controlplane.worktrees.git import LOCAL_WAIT, plain_environment
+from controlplane.worktrees.git import LOCAL_WAIT, plain_environment, sole_writer
 
 OWNER_FILE = ".fm-slot-owner"
 _STATE_FILE = "treehouse-state.json"
@@ -170,4 +170,5 @@ def _remove_stale_lock(lock: Path) -> None:
 
 def _treehouse(project: Path, *arguments: str) -> programs.Finished:
     environment = {**plain_environment(), "TREEHOUSE_NO_UPDATE_CHECK": "1", "GIT_TERMINAL_PROMPT": "0"}
-    return programs.run(["treehouse", *arguments], timeout=LOCAL_WAIT, env=environment, cwd=project)
+    with sole_writer(project):
+        return programs.run(["treehouse", *arguments], timeout=LOCAL_WAIT, env=environment, cwd=project)

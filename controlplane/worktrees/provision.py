@@ -7,12 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store.home import Home
-from controlplane.worktrees import branches, layout, ownership
-from controlplane.worktrees.git import Git
+from controlplane.worktrees import branches, layout, moves, ownership
+from controlplane.worktrees.git import LOCAL_WAIT, Git, plain_environment, sole_writer
 from controlplane.worktrees.layout import physical
+
+#: Remembered while a new worktree's files are being written. What is missing then was never there.
+CHECKING_OUT = "worktree.checking_out"
+
+
+class Taken(ControlError):
+    """The task's branch exists already."""
 
 
 def plan(
@@ -46,18 +54,37 @@ def create(call: Call) -> None:
     """Make the recorded worktree and branch. A worktree that is there already is put on the branch."""
     record = call.record
     project, worktree = Path(record["project"]), physical(record["worktree"])
-    common = layout.repository(project) or project
-    if base := record.get("fm_base"):
-        branch = branches.own_branch(call.task, record)
-        if not worktree.exists():
-            add = ("worktree", "add", "--quiet", "--no-track", "-b", branch, worktree, base)
-            Git.with_hooks(project).run(*add)
-            call.changed(f"made the worktree {worktree} on branch {branch}")
-        elif branches.branch_at(_linked(worktree, project, common)) != branch:
+    common, branch, base = layout.repository(project) or project, record["fm_branch"], record["fm_base"]
+    git, provided = Git.with_hooks(project), worktree.exists()
+    with sole_writer(project):
+        _require_free_branch(branches.Refs(git, common), branch, project)
+        if provided:
+            _linked(worktree, project, common)
             _require_unclaimed(call.home, call.task, worktree)
-            Git.with_hooks(worktree).run("switch", "--quiet", "--no-track", "--create", branch, base)
-            call.changed(f"put the worktree {worktree} on a new branch {branch}")
-    ownership.mark(call.home, call.task, _linked(worktree, project, common))
+            git.run("branch", "--no-track", branch, base)
+        else:
+            # The checkout may take long, and other commands need not wait for it.
+            git.run("worktree", "add", "--quiet", "--no-checkout", "--no-track", "-b", branch, worktree, base)
+        call.changed(f"made the branch {branch}")
+        ownership.mark(call.home, call.task, _linked(worktree, project, common), branch)
+    if provided:
+        Git.with_hooks(worktree).run("switch", "--quiet", "--ignore-other-worktrees", branch)
+    else:
+        _check_out(call, git, worktree, base)
+    call.changed(f"made the worktree {worktree}")
+
+
+def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
+    """What `git worktree add` does last. The hook is the project's, as it would be there."""
+    call.remember(CHECKING_OUT, True)
+    Git.with_hooks(worktree).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+    call.remember(CHECKING_OUT, None)
+    hook = project.directory / project.text("rev-parse", "--git-path", "hooks/post-checkout")
+    if os.access(hook, os.X_OK):
+        # Through a shell, which like git also runs a script that has no #! line.
+        argv: list[str | Path] = ["sh", "-c", '"$0" "$@"', hook, "0" * len(commit), commit, "1"]
+        if (done := programs.run(argv, timeout=LOCAL_WAIT, env=plain_environment(), cwd=worktree)).status:
+            raise ControlError("git_failed", f"the hook {hook} failed in {worktree}: {done.complaint}")
 
 
 def prepare(call: Call) -> None:
@@ -69,10 +96,7 @@ def prepare(call: Call) -> None:
 
 
 def require_usable(call: Call) -> None:
-    """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's.
-
-    After a failed teardown, also see to it that the agent's edits cannot reach the rescue.
-    """
+    """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's."""
     recorded = call.record["worktree"]
     worktree, subject = physical(recorded), f"task {call.task}'s recorded worktree {recorded}"
     finish = f"fm-teardown {call.task}"
@@ -80,15 +104,17 @@ def require_usable(call: Call) -> None:
     def unusable(message: str, *details: str, next_step: str | None = None) -> ControlError:
         return ControlError("worktree_unusable", message, details=details, next_step=next_step)
 
+    if move := moves.find(call.home, call.task, call.record):
+        raise unusable(
+            f"task {call.task}: {move}; refusing to relaunch", next_step=f"fm-control {call.task} rebind"
+        )
     if not worktree.is_dir():
-        moved = ownership.moved_to(call)
-        next_step = f"set worktree={moved} in {call.record.path}" if moved else finish
-        raise unusable(f"{subject} is missing; refusing to relaunch", next_step=next_step)
+        raise unusable(f"{subject} is missing; refusing to relaunch", next_step=finish)
     if call.record.get("kind") != "secondmate" and worktree == physical(call.record["project"]):
         raise unusable(f"{subject} is the project's primary checkout; refusing to relaunch")
     if holder := ownership.slot_taken_by(call.home, call.task, worktree):
         raise Refusal("worktree_taken", f"{subject} now belongs to {holder}", next_step=finish)
-    if call.recall("worktree.released"):
+    if call.recall("worktree.released") or call.recall("worktree.aside"):
         raise unusable(f"{subject} was given up by a teardown that did not finish", next_step=finish)
     if not os.path.lexists(worktree / ".git"):
         raise unusable(f"{subject} is not a git worktree root; refusing to relaunch")
@@ -97,25 +123,18 @@ def require_usable(call: Call) -> None:
     status = git.attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno", "--", ".git")
     if status.status or "# branch.oid (initial)" in status.text:
         if not git.commit("HEAD") and git.attempt("symbolic-ref", "--quiet", "HEAD").status:
-            repair = "if the project has moved, run `git worktree repair` there"
+            repair = "fm-fleet doctor"
             raise unusable(f"{subject}: its HEAD cannot be inspected", status.complaint, next_step=repair)
         if status.status:
             raise unusable(f"{subject}: its status cannot be inspected", status.complaint)
     for claim in ownership.other_claims(call.home, call.task, ("worktree",)):
         if claim.path != worktree:
             continue
-        if (
-            claim.task != call.task
-            and f"# branch.head {branches.own_branch(claim.task, {})}\n" in status.text
-        ):
+        if claim.task != call.task and f"# branch.head {branches.branch_for(claim.task)}\n" in status.text:
             raise Refusal("worktree_taken", f"{subject} now belongs to {claim.task}", next_step=finish)
         call.warn(f"task {claim.task} has {recorded} as its worktree too")
     if call.recall("worktree.removal") and git.text("ls-files", "--deleted"):
         raise unusable(f"{subject} was partly removed by a teardown that did not finish", next_step=finish)
-    if call.recall("worktree.rescue") and not call.dry_run:
-        from controlplane.worktrees import rescue
-
-        rescue.unshare(call.home, call.task)
 
 
 def _folder(text: str) -> Path:
@@ -158,8 +177,8 @@ def _primary_checkout(start: Path, common: Path) -> Path:
 def _adoption(home: Home, task: str, worktree: Path, project: Path, common: Path) -> dict[str, str]:
     directory = _linked(worktree, project, common)
     _require_unclaimed(home, task, worktree)
-    branch = branches.branch_for(task)
-    own = {"fm_branch": branch} if branches.branch_at(directory) == branch else {}
+    made = ownership.read_mark(directory).get("branch")
+    own = {"fm_branch": made} if made and branches.branch_at(directory) == made else {}
     return {"worktree": str(worktree), **own}
 
 
@@ -197,7 +216,7 @@ def _require_free_branch(refs: branches.Refs, branch: str, project: Path) -> Non
     for name in (ref.removeprefix(branches.HEADS) for ref in refs.tips):
         if f"{branch}/".startswith(f"{name}/") or name.startswith(f"{branch}/"):
             clash = "" if name == branch else f", so git cannot make {branch}"
-            raise ControlError(
+            raise Taken(
                 "branch_exists",
                 f"branch {name} already exists in {project}{clash}",
                 next_step="choose another task id, rename that branch, or adopt its worktree with --worktree",

@@ -6,11 +6,12 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from controlplane.errors import ControlError
+from controlplane.hookspecs import Call
 from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
 from controlplane.worktrees import branches, commits, hidden, layout, ownership, snapshot, tree
@@ -19,8 +20,6 @@ from controlplane.worktrees.holdings import Holdings
 
 VERSION = 1
 _MANIFEST = "rescue.json"
-_MOST_FILES_COPIED = 256
-_MOST_BYTES_COPIED = 64 * files.MEBIBYTE
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
 _NOT_STATE = {"gitdir", "commondir", "locked", "modules", ownership.MARK, "HEAD", "reftable"}
 _KEYS = {
@@ -84,7 +83,7 @@ class Rescue:
             and kept == manifest["refs"]
             and not commits.beyond(holdings.git, lone, kept.values(), "-1")
             and (manifest.get("index") == found.index or not (found.staged or found.conflicts))
-            and found.operation in (None, manifest.get("operation"))
+            and found.paused.operation in (None, manifest.get("operation"))
             and set(found.deleted) <= set(manifest["deleted"])
             and all(tree.is_copied(holdings.root, self.files, p) for p in holdings.changed + holdings.private)
             and all(tree.is_copied(holdings.git_dir or Path(), self.state, p) for p in holdings.module_leaves)
@@ -126,16 +125,11 @@ def upcoming(home: Home, task: str, git: Git) -> tuple[Rescue, str]:
     return Rescue(home, task, number), f"{prefix}{number}/"
 
 
-def make(
-    home: Home, task: str, project: Path, holdings: Holdings, lone: Sequence[str], over: int | None
-) -> Rescue:
+def make(call: Call, holdings: Holdings, lone: Sequence[str], over: int | None) -> Rescue:
     """Keep `holdings`, leaving the worktree as it is. `over` is an earlier rescue that this one adds to."""
-    rescue, prefix = upcoming(home, task, holdings.git)
-    for folder in (home.data / task, rescue.folder.parent):
-        files.private_folder(folder)
-    rescue.folder.mkdir(mode=0o700)
-    try:
-        manifest = _describe(task, project, holdings)
+    rescue, prefix = upcoming(call.home, call.task, holdings.git)
+    with _new_folder(rescue):
+        manifest = _blank_manifest(call) | _describe(holdings)
         manifest["over"] = over
         tips = _fill(rescue, holdings) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
         named = {"head": holdings.found.head, "branch": holdings.branch_tip}
@@ -143,31 +137,61 @@ def make(
         manifest["refs"] = {prefix + name: tip for name, tip in (named | tips).items() if tip}
         rescue.write(manifest)  # first, so that refs left by a crash can be pruned
         creations = line_joined(f"create {name} {tip}" for name, tip in manifest["refs"].items())
-        holdings.git.run("update-ref", "--stdin", stdin=creations)
-    except BaseException:
-        with contextlib.suppress(OSError, ControlError):
-            tree.delete(rescue.folder)
-        raise
+        holdings.git.write("update-ref", "--stdin", stdin=creations)
     rescue.write(manifest | {"complete": True})
     return rescue
 
 
-def _describe(task: str, project: Path, holdings: Holdings) -> dict[str, Any]:
-    found, git_dir = holdings.found, holdings.git_dir
-    modules = found.submodules if found.keep_submodules else {}
+def make_of_files(call: Call, root: Path) -> Rescue:
+    """Keep every file of a worktree whose repository is gone. Nothing can say which of them are work."""
+    rescue = Rescue(
+        call.home, call.task, max((each.number for each in rescues_of(call.home, call.task)), default=0) + 1
+    )
+    with _new_folder(rescue):
+        paths = list(tree.leaves(root, [""], but={".git"}))
+        tree.copy(root, rescue.files, paths, durable=True)
+        rescue.write(_blank_manifest(call) | {"complete": True, "kept": {"private_files": len(paths)}})
+    return rescue
+
+
+@contextlib.contextmanager
+def _new_folder(rescue: Rescue) -> Iterator[None]:
+    for folder in (rescue.folder.parent.parent, rescue.folder.parent):
+        files.private_folder(folder)
+    rescue.folder.mkdir(mode=0o700)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError, ControlError):
+            tree.delete(rescue.folder)
+        raise
+
+
+def _blank_manifest(call: Call) -> dict[str, Any]:
     return {
         "version": VERSION,
         "complete": False,
-        "task": task,
+        "task": call.task,
         "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "project": str(project),
-        "worktree": str(holdings.root),
+        **{key: str(layout.physical(call.record[key])) for key in ("project", "worktree")},
+        **dict.fromkeys(("head", "checked_out", "branch", "branch_tip")),
+        "refs": {},
+        "deleted": [],
+        "submodules": {},
+    }
+
+
+def _describe(holdings: Holdings) -> dict[str, Any]:
+    found, git_dir = holdings.found, holdings.git_dir
+    modules = found.submodules if found.keep_submodules else {}
+    return {
         "head": found.head,
         "checked_out": holdings.checked_out,
         "branch": holdings.branch,
         "branch_tip": holdings.branch_tip,
         "index": found.index,
-        "operation": found.operation,
+        "operation": found.paused.operation,
+        "own_refs": {**found.paused.refs, **holdings.own_refs},
         "deleted": found.deleted,
         "submodules": {
             path: str(place.relative_to(git_dir))
@@ -180,44 +204,18 @@ def _describe(task: str, project: Path, holdings: Holdings) -> dict[str, Any]:
 
 def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
     root, git_dir, changed = holdings.root, holdings.git_dir, holdings.changed
-    # A pool slot keeps some of these files, and its next task must not write through to the rescue.
-    link = not (holdings.pooled and (holdings.found.keep_submodules or holdings.found.concealed))
     # A checkout passes over concealed files, changed or not.
     wanted = dict.fromkeys([*changed, *holdings.private, *tree.leaves(root, holdings.found.concealed)])
-    copied = _cheap_to_copy(root, changed) | _cheap_to_copy(root, holdings.private)
-    tree.copy(root, rescue.files, copied, durable=True)
-    tree.copy(root, rescue.files, (path for path in wanted if path not in copied), link=link)
+    tree.copy(root, rescue.files, wanted, durable=True)
     if git_dir is None:
         return {}
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
     tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
-    tree.copy(git_dir, rescue.state, holdings.module_leaves, link=link)
+    tree.copy(git_dir, rescue.state, holdings.module_leaves, durable=True)
     # What a filter would encrypt, strip or store elsewhere does not go into git as it is.
     withheld = set(hidden.filtered(holdings.git, changed, hidden.filter_drivers(holdings.git)))
     plain = [path for path in changed if path not in withheld]
     return snapshot.commit_changes(rescue.task, git_dir, holdings.found, rescue.files, plain)
-
-
-def _cheap_to_copy(root: Path, paths: Iterable[str]) -> set[str]:
-    """A link costs nothing, but changes with its original if teardown fails and the work goes on.
-
-    What a person edits lies nearer the top than what a build leaves, so that comes first.
-    """
-    chosen: set[str] = set()
-    room = _MOST_BYTES_COPIED
-    for path in sorted(paths, key=lambda path: path.count("/")):
-        if tree.is_readable_file(root / path) and (size := (root / path).stat().st_size) <= room:
-            chosen.add(path)
-            room -= size
-            if len(chosen) == _MOST_FILES_COPIED:
-                break
-    return chosen
-
-
-def unshare(home: Home, task: str) -> None:
-    """Part a task's rescues from its worktree, in which the work is about to go on."""
-    for rescue in rescues_of(home, task):
-        tree.unshare(rescue.folder)
 
 
 def list_rescues(home: Home) -> list[dict[str, Any]]:
@@ -258,7 +256,7 @@ def prune(home: Home, task: str, dry_run: bool) -> list[dict[str, Any]]:
         if manifest and layout.repository(Path(manifest["project"])):
             git = Git(Path(manifest["project"]))
             deletions = (f"delete {name} {tip}" for name, tip in standing_refs(git, manifest).items())
-            git.run("update-ref", "--stdin", stdin=line_joined(deletions))
+            git.write("update-ref", "--stdin", stdin=line_joined(deletions))
         tree.delete(rescue.folder)
         with contextlib.suppress(OSError):
             rescue.folder.parent.rmdir()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from controlplane.errors import ControlError
+from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.worktrees import branches, layout, ownership, provision, rescue, tree
 from controlplane.worktrees.git import Git, nul_joined
@@ -25,17 +25,28 @@ def restore(
     manifest = chosen.read()
     project = Path(manifest["project"])
     common, git = layout.repository(project), Git(project)
-    if common is None or rescue.standing_refs(git, manifest) != manifest["refs"]:
+    of_files_only = not manifest["refs"] and "index" not in manifest
+    if not of_files_only and (common is None or rescue.standing_refs(git, manifest) != manifest["refs"]):
         raise ControlError(
             "bad_rescue",
             f"{project} no longer has the commits of rescue {chosen.name}",
             details=[f"its files are in {chosen.files}"],
         )
     worktree = _destination(home, config, chosen, project, common, to)
-    head = manifest["head"] or manifest["branch_tip"] or git.text("rev-parse", "--verify", "HEAD")
-    branch, new_branches = _plan_branches(branches.Refs(git, common), manifest, chosen.number)
+    head = branch = None
+    new_branches: dict[str, str] = {}
+    if common and not of_files_only:
+        head = manifest["head"] or manifest["branch_tip"] or git.text("rev-parse", "--verify", "HEAD")
+        begun = layout.registrations(common).get(worktree)
+        branch, new_branches = _plan_branches(branches.Refs(git, common), manifest, chosen.number, begun)
     if not dry_run:
-        _build(home, chosen, git, worktree, head, branch, new_branches)
+        if layout.small_text(_note(chosen)) != str(worktree):
+            files.write_private(_note(chosen), str(worktree))
+        if head:
+            _build(home, chosen, git, worktree, head, branch, new_branches)
+        else:
+            _copy_missing(worktree, dict.fromkeys(tree.leaves(chosen.files, [""]), chosen.files))
+        files.remove(_note(chosen))
     return {
         "task": chosen.task,
         "rescue": chosen.name,
@@ -51,6 +62,11 @@ def restore(
     }
 
 
+def _note(chosen: Rescue) -> Path:
+    """It names the place of a restore that has begun and not ended."""
+    return chosen.folder / "restoring"
+
+
 def _latest_whole(candidates: list[Rescue]) -> Rescue:
     for each in reversed(candidates):
         if each.has_manifest and each.read()["complete"]:
@@ -63,12 +79,21 @@ def _latest_whole(candidates: list[Rescue]) -> Rescue:
 
 
 def _destination(
-    home: Home, config: Mapping[str, Any], chosen: Rescue, project: Path, common: Path, to: Path | None
+    home: Home, config: Mapping[str, Any], chosen: Rescue, project: Path, common: Path | None, to: Path | None
 ) -> Path:
     usual = provision.place_for(home, config, chosen.task, project)
     places = [layout.physical(to)] if to else [usual, usual.with_name(chosen.name)]
     # A task's record would take whatever stands at its path for its own.
-    taken = {*layout.registrations(common), *ownership.claims(home)}
+    claimed, registered = ownership.claims(home), layout.registrations(common) if common else {}
+    taken = {*registered, *claimed}
+    begun = Path(layout.small_text(_note(chosen)) or "/")
+    # The note comes first, so what git has put there since is ours, unless a task has taken it.
+    ours = (
+        begun in registered
+        and (registered[begun] / "commondir").stat().st_mtime >= _note(chosen).stat().st_mtime
+    )
+    if begun in places and begun not in claimed and (ours or not chosen.read()["refs"]):
+        return begun
     for place in places:
         vacant = not os.path.lexists(place) or (place.is_dir() and not os.listdir(place))
         if vacant and place not in taken and not place.is_relative_to(layout.physical(chosen.folder.parent)):
@@ -76,7 +101,9 @@ def _destination(
     raise ControlError("worktree_exists", f"{places[-1]} is in use", next_step="name another place with --to")
 
 
-def _plan_branches(refs: branches.Refs, manifest: Manifest, number: int) -> tuple[str | None, dict[str, str]]:
+def _plan_branches(
+    refs: branches.Refs, manifest: Manifest, number: int, begun: Path | None
+) -> tuple[str | None, dict[str, str]]:
     """The branch to check out, and those to make. No existing branch is moved."""
     wanted = {manifest["branch"]: manifest["branch_tip"]}
     checked_out = manifest["checked_out"] if manifest["head"] else manifest["branch"]
@@ -86,7 +113,7 @@ def _plan_branches(refs: branches.Refs, manifest: Manifest, number: int) -> tupl
         if not original or not tip:
             continue
         name, attempt = original, 0
-        while refs.branch(name) and (refs.branch(name) != tip or branches.user_of(name, refs.common, None)):
+        while refs.branch(name) and (refs.branch(name) != tip or branches.user_of(name, refs.common, begun)):
             attempt += 1
             name = f"{original}-rescue-{number}" + f"-{attempt}" * (attempt > 1)
         if not refs.branch(name):
@@ -105,16 +132,17 @@ def _build(
     branch: str | None,
     new: Mapping[str, str],
 ) -> None:
-    with contextlib.ExitStack() as undo:
-        for name, tip in new.items():
-            git.run("update-ref", "-m", "branch: Restored", branches.HEADS + name, tip, "")
-            undo.callback(git.attempt, "update-ref", "-d", branches.HEADS + name, tip)
-        git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", worktree, head)
-        undo.callback(git.attempt, "worktree", "remove", "--force", worktree)
-        if branch:
-            Git(worktree).run("symbolic-ref", "HEAD", branches.HEADS + branch)
-        _fill(worktree, _layers(home, chosen))
-        undo.pop_all()
+    for name, tip in new.items():
+        git.write("update-ref", "-m", "branch: Restored", branches.HEADS + name, tip, "")
+    if layout.git_dir(worktree) is None:
+        git.write("worktree", "add", "--quiet", "--no-checkout", "--detach", worktree, head)
+    git_dir = layout.git_dir(worktree) or worktree / ".git"
+    ownership.mark(
+        home, chosen.task, git_dir, branch if branch in new else ownership.read_mark(git_dir).get("branch")
+    )
+    if branch:
+        Git(worktree).run("symbolic-ref", "HEAD", branches.HEADS + branch)
+    _fill(worktree, git_dir, _layers(home, chosen))
 
 
 def _layers(home: Home, chosen: Rescue) -> list[Rescue]:
@@ -125,38 +153,41 @@ def _layers(home: Home, chosen: Rescue) -> list[Rescue]:
     return [*_layers(home, below), chosen] if adds else [chosen]
 
 
-def _fill(worktree: Path, layers: list[Rescue]) -> None:
-    git, git_dir = Git(worktree), layout.git_dir(worktree) or worktree / ".git"
-    for layer in layers:
-        tree.copy(layer.state, git_dir, tree.leaves(layer.state, [""]))
+def _fill(worktree: Path, git_dir: Path, layers: list[Rescue]) -> None:
+    """Write only what is not there yet: a person may have worked here since a restore was cut short."""
+    git, manifests = Git(worktree), [layer.read() for layer in layers]
+    state = {path: layer.state for layer in layers for path in tree.leaves(layer.state, [""])}
+    _copy_missing(git_dir, {path: source for path, source in state.items() if path != "logs/HEAD"})
+    for path in {"logs/HEAD", "config.worktree"} & set(state):  # git has made these itself
+        tree.copy(state[path], git_dir, [path])
     if (git_dir / "config.worktree").exists():
         git.attempt("config", "--file", git_dir / "config.worktree", "--unset", "core.worktree")
+    for name, tip in manifests[-1].get("own_refs", {}).items():
+        git.run("update-ref", "--no-deref", name, tip)
     if not (git_dir / "index").exists():
         git.run("read-tree", "HEAD")
     git.run("hash-object", "-w", "--stdin")  # the empty blob of an intent to add, which no ref keeps
-    kept = {path for layer in layers for path in tree.leaves(layer.files, [""])}
+    kept: dict[str, Path] = {}
+    deleted: set[str] = set()
+    for layer, manifest in zip(layers, manifests, strict=True):
+        deleted.update(manifest["deleted"])
+        kept = {path: source for path, source in kept.items() if path not in manifest["deleted"]}
+        kept |= dict.fromkeys(tree.leaves(layer.files, [""]), layer.files)
     tracked = [entry[2:] for entry in git.fields("ls-files", "-z", "-t") if entry.startswith("H ")]
-    wanted = nul_joined(path for path in tracked if path not in kept)
-    git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=wanted)
-    for layer in layers:
-        manifest = layer.read()
-        for path in manifest["deleted"]:
-            _remove(worktree, path)
-        tree.copy(layer.files, worktree, tree.leaves(layer.files, [""]))
+    wanted = (path for path in tracked if path not in kept and path not in deleted)
+    missing = nul_joined(path for path in wanted if not os.path.lexists(worktree / path))
+    git.run("checkout-index", "--index", "-z", "--stdin", stdin=missing)
+    _copy_missing(worktree, kept)
+    for manifest in manifests:
         for path, name in manifest["submodules"].items():
             _reconnect(git, worktree / path, git_dir / name)
     git.attempt("update-index", "-q", "--refresh")
 
 
-def _remove(worktree: Path, path: str) -> None:
-    """Remove a file that the checkout brought back, and the folders that this empties."""
-    place = worktree / path
-    if layout.physical(place.parent) != place.parent or not place.is_relative_to(worktree):
-        return
-    with contextlib.suppress(OSError):
-        (os.rmdir if place.is_dir() and not place.is_symlink() else os.unlink)(place)
-        for folder in reversed(tree.parents(path)):
-            (worktree / folder).rmdir()
+def _copy_missing(target: Path, sources: Mapping[str, Path]) -> None:
+    for source in dict.fromkeys(sources.values()):
+        paths = (path for path, where in sources.items() if where == source)
+        tree.copy(source, target, [path for path in paths if not os.path.lexists(target / path)])
 
 
 def _reconnect(git: Git, checkout: Path, repository: Path) -> None:

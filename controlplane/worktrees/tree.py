@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
@@ -24,7 +25,7 @@ class Walk:
     def __init__(self, root: Path, earlier: Walk | None = None) -> None:
         self.root = root
         self._began = time.time_ns()
-        self._listings: dict[tuple[str, int, int], dict[str, bool]] = earlier._listings if earlier else {}
+        self._listings: dict[tuple[int, int], dict[str, bool]] = earlier._listings if earlier else {}
         self.inodes: list[int] = []  #: Of each folder.
         self.dot_gits: list[str] = []  #: Each `.git` below the top level.
         self.bare: list[str] = []  #: Each folder that is itself a repository.
@@ -62,7 +63,7 @@ class Walk:
 
     def _entries(self, path: str, status: os.stat_result) -> dict[str, bool]:
         """Each name in a folder, and whether it is a folder too."""
-        key = path, status.st_ino, status.st_ctime_ns
+        key = status.st_ino, status.st_ctime_ns
         if key in self._listings:
             return self._listings[key]
         with os.scandir(path) as listing:
@@ -126,17 +127,14 @@ def parents(path: str) -> list[str]:
     return [path[:at] for at, char in enumerate(path) if char == "/"]
 
 
-def copy(
-    source: Path, target: Path, paths: Iterable[str], *, link: bool = False, durable: bool = False
-) -> None:
-    """Copy leaves with their modes and times.
-
-    With `link`, share the data where the file system can. Other copies are then `durable`.
-    """
+def copy(source: Path, target: Path, paths: Iterable[str], *, durable: bool = False) -> None:
+    """Copy leaves with their modes and times. Each file appears whole or not at all."""
     import shutil
 
     made: set[str] = set()
+    written = []
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    scratch = target / ".fm-copying"
     for path in paths:
         for folder in parents(path):
             if folder not in made:
@@ -147,24 +145,23 @@ def copy(
         old, new = source / path, target / path
         if new.is_dir() and not new.is_symlink():
             shutil.rmtree(new)
-        new.unlink(missing_ok=True)
-        if link and _linked(old, new):
-            continue
-        shutil.copy2(old, new, follow_symlinks=False)
-        if (link or durable) and not new.is_symlink():
-            with new.open("rb") as file:
-                os.fsync(file.fileno())
+        scratch.unlink(missing_ok=True)
+        if old.is_symlink() or os.access(old, os.R_OK):
+            shutil.copy2(old, scratch, follow_symlinks=False)
+        else:
+            os.link(old, scratch)  # the only way to keep what cannot be read
+        scratch.replace(new)
+        written.append(new)
+    if durable and written:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(16) as pool:  # a disk takes many at once in the time of one
+            list(pool.map(_sync, filter(is_readable_file, written)))
 
 
-def unshare(folder: Path) -> None:
-    """Give each hard-linked file below `folder` data of its own."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        for path in leaves(folder, [""]):
-            if is_readable_file(folder / path) and (folder / path).stat().st_nlink > 1:
-                copy(folder, Path(scratch), [path], durable=True)
-                os.replace(f"{scratch}/{path}", folder / path)
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def is_readable_file(path: Path) -> bool:
@@ -175,16 +172,6 @@ def _make_folder(path: Path, mode: int) -> None:
     if path.is_symlink() or path.is_file():
         path.unlink()
     path.mkdir(mode=stat.S_IMODE(mode) | 0o700, exist_ok=True)
-
-
-def _linked(old: Path, new: Path) -> bool:
-    if old.is_symlink():
-        return False
-    try:
-        os.link(old, new)
-    except OSError:
-        return False
-    return True
 
 
 def is_copied(source: Path, target: Path, path: str) -> bool:
@@ -220,3 +207,25 @@ def delete(folder: Path) -> None:
     walk.require_removable()
     walk.make_writable()
     shutil.rmtree(folder)
+
+
+def delete_older(folder: Path, moment: int) -> bool:
+    """Delete all in `folder` that was not written since `moment`. Return whether the folder went too."""
+    pending, emptied = [str(folder)], []
+    while pending:
+        emptied.append(place := pending.pop())
+        with contextlib.suppress(FileNotFoundError), os.scandir(place) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    # A new link moves only the one time, and a date set ahead only the other.
+                    elif (
+                        min((status := entry.stat(follow_symlinks=False)).st_mtime_ns, status.st_ctime_ns)
+                        < moment
+                    ):
+                        os.unlink(entry)
+    for place in reversed(emptied):
+        with contextlib.suppress(OSError):
+            os.rmdir(place)
+    return not os.path.lexists(folder)

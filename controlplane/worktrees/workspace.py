@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Call
 from controlplane.waiting import wait_for
-from controlplane.worktrees import branches, commits, dirty, landed, pool, removal, tasktmp
+from controlplane.worktrees import (
+    aside,
+    branches,
+    commits,
+    dirty,
+    landed,
+    pool,
+    provision,
+    removal,
+    tasktmp,
+    tree,
+)
 from controlplane.worktrees.git import Git, GitError
 from controlplane.worktrees.holdings import Holdings
 from controlplane.worktrees.site import Site
@@ -37,7 +47,7 @@ class GitWorkspace:
         self._survey: dirty.Survey | None = None
         self._config: dict[str, str] = {}
         self._prover: landed.Prover | None = None
-        self._looked_at = 0
+        self._wiring: set[str] = set()
 
     @property
     def site(self) -> Site:
@@ -51,7 +61,9 @@ class GitWorkspace:
     def check(self) -> None:
         self._site = self._holdings = None
         site = self.site
-        if site.left_to or site.common is None:
+        if site.stranded:
+            tree.Walk(site.root).require_removable()
+        if site.left_to or site.stranded or site.common is None:
             return
         if site.slot and site.present:
             pool.require_treehouse(site.worktree)
@@ -73,6 +85,8 @@ class GitWorkspace:
         call, site, holdings = self._call, self.site, self._holdings
         if site.left_to:
             yield f"leave the worktree {site.worktree} to {site.left_to}"
+        if site.stranded:
+            yield f"rescue every file of {site.worktree}, and remove it"
         if holdings and self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
             from controlplane.worktrees import rescue
 
@@ -100,39 +114,29 @@ class GitWorkspace:
     def preserve(self) -> None:
         if self._site is None:
             self.check()
-        call, holdings = self._call, self._holdings
-        if holdings is None or not self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
-            return
-        from controlplane.worktrees import rescue
-
-        # Once removal has begun, the worktree lacks what the earlier rescue holds.
-        over = call.recall("worktree.rescue") if self.site.begun else None
-        try:
-            made = rescue.make(call.home, call.task, self.site.project, holdings, lone, over)
-        except (OSError, ControlError) as error:
-            raise ControlError(
-                "rescue_failed",
-                f"cannot rescue the work in {holdings.root}, so nothing was removed",
-                details=[as_control_error(error).message],
-                next_step="correct that, then run this command again",
-            ) from None
-        call.remember("worktree.rescue", made.number)
-        call.changed(f"rescued the work as {made.name}")
+        if self._is_removed_in_place:
+            self._keep()  # a pool may reset its slot as soon as the pane closes
 
     def release(self) -> Mapping[str, Any]:
         call = self._call
-        if self.site.slot or self._remover:
+        if self._is_removed_in_place:
             wait_for(self._is_vacated, _PANE_EXIT_WAIT)
-        # A closing shell or a person may have written since, and the folder may have changed hands.
-        self.check()
-        self.preserve()
+        self._site = None  # the folder may have changed hands
+        if self.owned and not self._is_removed_in_place:
+            self._remove_ourselves()
+        else:
+            if (note := aside.noted(call)) and "since" in note:
+                aside.delete(call)
+            self.check()  # a closing shell or a person may have written since
+            self._keep()
+            if self.owned:
+                self._have_removed(self.site, self._holdings)
         site, holdings = self.site, self._holdings
-        if self.owned:
-            self._remove(site, holdings)
-        branch = branches.own_branch(call.task, call.record)
+        if site.begun and not site.left_to:
+            removal.remove_broken_git_dir(site.begun)
         if not site.left_to:
             pool.clear_owner(site.worktree, call.task)
-        elif site.common and Git(site.project).commit(branches.HEADS + branch):
+        elif (branch := call.record.get("fm_branch")) and Git(site.project).commit(branches.HEADS + branch):
             call.warn(f"kept the branch {branch}, since the worktree is left to {site.left_to}")
         deleted = self._delete_branch(holdings) if holdings else None
         tasktmp.remove(call)
@@ -142,30 +146,64 @@ class GitWorkspace:
             result |= {"rescue": kept.name, "restore": restore}
         return {key: value for key, value in result.items() if value}
 
+    @property
+    def _is_removed_in_place(self) -> bool:
+        """By a pool or a runtime, which knows it by its path."""
+        site = self.site
+        broken = site.stranded or (site.resumed and not (site.root / ".git").exists())
+        return bool((site.slot and site.present) or self._remover) and not broken
+
+    def _keep(self) -> None:
+        call, holdings = self._call, self._holdings
+        lone = self._lone_commits(holdings) if holdings else []
+        if not (self.site.stranded or (holdings and self._needs_rescue(holdings, lone))):
+            return
+        from controlplane.worktrees import rescue
+
+        # Once removal has begun, the worktree lacks what the earlier rescue holds.
+        over = call.recall("worktree.rescue") if self.site.begun or self.site.released else None
+        try:
+            made = (
+                rescue.make(call, holdings, lone, over)
+                if holdings
+                else rescue.make_of_files(call, self.site.root)
+            )
+        except (OSError, ControlError) as error:
+            raise ControlError(
+                "rescue_failed",
+                f"cannot rescue the work in {self.site.worktree}, so nothing was removed",
+                details=[as_control_error(error).message],
+                next_step="correct that, then run this command again",
+            ) from None
+        call.remember("worktree.rescue", made.number)
+        call.changed(f"rescued the work as {made.name}")
+
     def _look(self, site: Site, common: Path) -> Holdings:
-        call, root, git_dir = self._call, site.worktree, site.git_dir
-        self._looked_at = time.time_ns()
-        wired = {os.path.normpath(path) for path in self._wired()}
+        call, root, git_dir = self._call, site.root, site.git_dir
+        wired = self._wiring = self._wiring | {os.path.normpath(path) for path in self._wired()}
         usable = git_dir if site.present and (root / ".git").exists() else None
         git = Git(root) if usable else Git.inside(git_dir) if git_dir else Git(site.project)
         git.config = self._config = self._config or git.config
         found = None
-        if usable:
+        if usable and call.recall(provision.CHECKING_OUT):
+            found = dirty.Survey()  # no agent has been there, and git can write those files again
+        elif usable:
             try:
                 caches = dirty.cache_names(call.config)
                 found = self._survey = dirty.survey(root, usable, git, caches, wired, self._survey)
             except GitError:
                 if not site.resumed:
                     raise
-        if site.begun and site.resumed and site.present:
-            kept = self._rescue()
-            pruned = call.recall("worktree.rescue") and not kept
-            begun = removal.without_excuses(site.begun) if pruned else site.begun
-            found = removal.survey_remains(root, git_dir, begun, found, kept.files if kept else None)
-            found.nested = [path for path in found.nested if path not in wired]
-        found = found or removal.survey_git_dir(git_dir, site.begun)
-        refs = branches.Refs(git, common)
-        holdings = Holdings(root, git_dir, git, refs, found, branches.own_branch(call.task, call.record))
+        if found is None:
+            found = removal.survey_git_dir(git_dir, site.begun)
+            if site.present:
+                found.walk = tree.Walk(root)
+                found.nested = [path for path in tree.leaves(root, [""], but={".git"}) if path[-1] != "/"]
+        if site.resumed:
+            found.deleted = []
+        # Once the worktree is gone, nothing else shows which branch was its own.
+        branch = branches.own_branch(call.task, call.record, git_dir) or call.recall("worktree.branch")
+        holdings = Holdings(root, git_dir, git, branches.Refs(git, common), found, branch)
         holdings.wired, holdings.pooled = wired, bool(site.slot)
         if found.ignored and call.config.get("projects"):
             from controlplane.worktrees.project_setup import unchanged_copies
@@ -175,11 +213,7 @@ class GitWorkspace:
 
     def _require_no_stranger(self) -> None:
         site = self.site
-        if (
-            site.present
-            and (site.slot or self._remover)
-            and (strangers := self._call.strangers(site.worktree))
-        ):
+        if site.present and self._is_removed_in_place and (strangers := self._call.strangers(site.worktree)):
             raise Refusal(
                 "stranger_in_worktree",
                 f"worktree {site.worktree} is in use by a process that is not the task's, "
@@ -198,7 +232,7 @@ class GitWorkspace:
             more = [f"and {len(risks) - _RISKS_SHOWN} more"] if len(risks) > _RISKS_SHOWN else []
             raise Refusal(
                 "uncommitted_work",
-                f"worktree {holdings.root} has uncommitted changes.",
+                f"worktree {self.site.worktree} has uncommitted changes.",
                 details=["uncommitted changes present", *risks[:_RISKS_SHOWN], *more],
                 next_step=f"commit or discard them, or rescue them: fm-teardown {self._call.task} --force",
             )
@@ -206,15 +240,14 @@ class GitWorkspace:
     def _require_landed(self, holdings: Holdings) -> None:
         prover = self._prover = self._prover or landed.Prover(holdings.git, self._call.record)
         prover.git = holdings.git
-        cleared = self.site.begun["tips"] if self.site.begun else ()
         at_stake: dict[str, None] = {}
         for tip, branch in holdings.tips.items():
-            if tip not in cleared:
+            if tip not in self.site.cleared:
                 missing = prover.unlanded(tip, holdings.refs, branch, lambda: holdings.history().authored)
                 at_stake |= dict.fromkeys(missing)
         if at_stake:
             raise landed.refusal(
-                prover, holdings.root, holdings.refs.default, list(at_stake), self._call.task
+                prover, self.site.worktree, holdings.refs.default, list(at_stake), self._call.task
             )
 
     def _lone_commits(self, holdings: Holdings) -> list[str]:
@@ -235,7 +268,34 @@ class GitWorkspace:
         kept = self._rescue()
         return not (kept and kept.covers(holdings, lone))
 
-    def _remove(self, site: Site, holdings: Holdings | None) -> None:
+    def _remove_ourselves(self) -> None:
+        call, site = self._call, self.site
+        try:
+            since = aside.take(call, site.worktree, site.git_dir)
+            self.check()
+            self._keep()
+        except BaseException:
+            aside.put_back(call)
+            raise
+        holdings = self._prepared_for_removal()
+        aside.clear(call, since, holdings.tips if holdings else ())
+        aside.delete(call)
+        if site.present or site.git_dir:
+            call.changed(f"removed the worktree {site.worktree}")
+        if os.path.lexists(site.worktree):
+            call.warn(f"{site.worktree} was made again during the teardown, and was left as it is")
+        elif self._remover:
+            self._remover()
+
+    def _prepared_for_removal(self) -> Holdings | None:
+        holdings = self._holdings
+        if holdings and holdings.branch != self._call.record.get("fm_branch"):
+            self._call.remember("worktree.branch", holdings.branch)
+        if self.site.present and not self.site.slot:
+            ((holdings and holdings.found.walk) or tree.Walk(self.site.root)).make_writable()
+        return holdings
+
+    def _have_removed(self, site: Site, holdings: Holdings | None) -> None:
         call, slot = self._call, site.slot if site.present else None
         if slot and slot.reserved:
             raise Refusal(
@@ -243,26 +303,18 @@ class GitWorkspace:
                 f"pool slot {site.worktree} is still held by treehouse (pid {slot.owner_pid}).",
                 next_step="leave the shell that it opened, then run this command again",
             )
+        self._prepared_for_removal()
         if holdings and (site.present or site.git_dir):
-            call.remember(
-                "worktree.removal", removal.begin(holdings, self._looked_at, slot.lease_id if slot else None)
-            )
-            if holdings.found.walk and not slot:
-                holdings.found.walk.make_writable()
+            call.remember("worktree.removal", removal.begin(holdings, slot.lease_id if slot else None))
         if holdings and slot:
             self._return_slot(site, slot, holdings)
         elif self._remover:
             if holdings:
-                removal.remove_through(self._remover, site.project, holdings, resumed=site.resumed)
+                removal.remove_through(self._remover, site.project, holdings)
             else:
                 self._remover()
             call.remember("worktree.released", True)
             call.changed(f"removed the worktree {site.worktree}")
-        elif holdings and (site.present or site.git_dir):
-            removal.remove_worktree(site.project, holdings, resumed=site.resumed)
-            call.changed(f"removed the worktree {site.worktree}")
-        if site.begun:
-            removal.remove_broken_git_dir(site.begun)
 
     def _return_slot(self, site: Site, slot: pool.Slot, holdings: Holdings) -> None:
         if Site(self._call).slot != slot:
@@ -283,7 +335,7 @@ class GitWorkspace:
         for stash in commits.stashes(git, holdings.refs.common, branch):
             call.warn(f"the project keeps a stash of this task: {stash}")
         reason = holdings.branch_stays_because
-        if holdings.branch_tip:
+        if branch and holdings.branch_tip:
             if user := branches.user_of(branch, holdings.refs.common, but=None):
                 reason = f"it is checked out in {user}"
             elif removal.delete_branch(git, holdings.git.config, branch, holdings.branch_tip):

@@ -24,7 +24,7 @@ def _no_lock() -> None:
 
 
 def _no_rescue() -> None:
-    _replace("worktrees.workspace.GitWorkspace.preserve", lambda: None)
+    _replace("worktrees.workspace.GitWorkspace._keep", lambda: None)
 
 
 SABOTAGES = {"ownership": _no_ownership_check, "lock": _no_lock, "rescue": _no_rescue}

@@ -146,3 +146,20 @@ def test_a_suffixed_worktree_that_cannot_be_renamed_is_not_left_behind(sandbox, 
     result = sandbox.run("fm-spawn", "a1", "--backend", "orca", "--harness", "claude", cwd=sandbox.project)
     assert (result.status, "cannot rename" in result.stderr, names(runtime)) == (1, True, ["main"])
     assert sandbox.git(sandbox.project, "branch", "--list", "me/*") == "me/fm-a1"
+
+
+@pytest.mark.parametrize("uninstalled", [False, True], ids=["quit", "uninstalled"])
+def test_a_task_whose_orca_is_gone_has_a_way_on(sandbox, runtime, uninstalled):
+    agent, worktree = sandbox.spawn("a1", "--backend", "orca"), sandbox.worktree("a1")
+    (worktree / "draft").write_text("mine")
+    runtime.stop(sandbox.record("a1"))
+    sandbox.eventually(lambda: not agent.alive)
+    if uninstalled:
+        for command in sandbox.bin.glob("orca*"):
+            command.unlink()
+        findings = sandbox.run("fm-fleet", "doctor", "--json").json["findings"]
+        assert [each["fix"] for each in findings] == ["fm-teardown a1 --force"]
+    assert "fm-teardown a1 --force" in sandbox.run("fm-teardown", "a1").stderr
+    sandbox.ok("fm-teardown", "a1", "--force")
+    assert not worktree.exists()
+    assert [path.read_text() for path in sandbox.home.rglob("draft")] == ["mine"]

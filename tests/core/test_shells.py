@@ -88,3 +88,38 @@ def test_users_text_stays_text(sandbox, tmux, rc_file):
     assert argv[-1].endswith(f"- {HOSTILE}")
     assert len(sandbox.record("a1").line_numbers("window")) == 1
     assert not list(sandbox.root.rglob("pwned*"))
+
+
+WRAPPER = '[ -n "$WRAPPED" ] || { export WRAPPED=1; %s; }'
+START_UP_FILES = {
+    "a wrapper in the shell's place": WRAPPER % "exec script -qfc bash /dev/null",
+    "a wrapper under the shell": WRAPPER % "script -qfc bash /dev/null; exit",
+    "another shell": "exec zsh",
+    "another directory": "cd /",
+    "vi keys": "set -o vi",
+    "strict options": "set -uC; alias mv='mv -i'; stty -ixon",
+}
+
+
+@pytest.mark.parametrize("kind", START_UP_FILES)
+def test_a_whole_life_under_a_common_start_up_file(sandbox, tmux, need, kind):
+    need("zsh" if "shell" in kind.split()[1:] else "script")
+    (sandbox.root / "user/.bashrc").write_text(START_UP_FILES[kind] + "\n")
+    first, pane = sandbox.spawn("a1"), pane_of(sandbox)
+    sandbox.ok("fm-control", "a1", "interrupt")
+    sandbox.eventually(lambda: first.received == b"\x1b")
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert (first.alive, pane_of(sandbox)) == (False, pane)
+    sandbox.make_legacy("a1")
+    assert sandbox.ok("fm-control", "a1", "exit").stdout.startswith("stopped")
+    sandbox.ok("fm-teardown", "a1")
+    assert not tmux.panes()
+
+
+def test_a_terminal_inside_a_persons_program_is_not_typed_into(sandbox, tmux, need):
+    sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "exit")
+    run_in_pane(tmux, sandbox.root / "ready")
+    tmux.type(pane_of(sandbox), f"{need('script')} -qfc 'touch {sandbox.root}/inside; exec bash' /dev/null\r")
+    sandbox.eventually((sandbox.root / "inside").exists)
+    assert "(script) is in the foreground" in sandbox.run("fm-control", "a1", "relaunch").stderr

@@ -79,6 +79,12 @@ def test_waiting_shows_the_agents_that_need_a_person(sandbox, tmux, configure, r
     assert list(rows("--waiting")) == ["asking", "resting"]
     assert all(agent.untouched for agent in sandbox.agents())
 
+    sandbox.ok("fm-control", "resting", "exit")
+    died = sandbox.agent("busy")
+    os.kill(died.pid, 9)
+    sandbox.eventually(lambda: not died.alive)
+    assert list(rows("--waiting")) == ["asking", "busy"]
+
 
 def test_unlanded_work_is_counted_only_when_asked_for(sandbox, tmux, rows):
     sandbox.spawn("a")

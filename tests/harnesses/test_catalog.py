@@ -16,7 +16,10 @@ MODULES = "/usr/lib/node_modules"
 
 def declared(**tables):
     known = {harness.name: harness for harness in BUILT_IN}
-    declare(known, tables, "the-file")
+    faults = []
+    declare(known, tables, "the-file", faults.append)
+    if faults:
+        raise faults[0]
     return known
 
 

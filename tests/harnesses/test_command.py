@@ -84,8 +84,9 @@ def test_codex_is_kept_from_its_daemon_where_its_version_allows(sandbox, spawn, 
 
 
 def test_a_help_that_fails_is_said_and_a_damaged_cache_is_ignored(sandbox, spawn, codex_with_help):
-    codex_with_help("sys.exit('no node')")
+    codex_with_help("raise ImportError('no node')")
     (sandbox.home / "state/.harness-flags.json").write_text('{"version": 1, "listed": 3')
     result = spawn("codex")
     assert result.status == 0
     assert "codex starts without --no-daemon" in result.stderr
+    assert f"`{sandbox.bin}/codex --help` failed with status 1\n" in result.stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from pathlib import Path
 
 from controlplane.agents import brief, leftovers
 from controlplane.agents.membership import require_no_other_agent
@@ -81,6 +82,7 @@ def _deal_with_earlier_spawn(task: Task) -> Outcome | None:
     task.resolve()
     leftovers.retry(task)
     if task.journal.get("undoing"):
+        task.context.plugins.call("fm_check", call=task)
         undo(task)
         return None
     if not is_rerun(task):
@@ -89,9 +91,19 @@ def _deal_with_earlier_spawn(task: Task) -> Outcome | None:
 
 
 def _finish_killed_spawn(task: Task) -> Outcome:
+    task.reserve_worktree()
+    task.context.plugins.call("fm_check", call=task)
     seen = task.observe()
     if (agent := finish_killed_launch(task, seen)) and seen.where.pane:
         return _report(task, seen.where.pane, agent)
+    if seen.agents and seen.where.pane:
+        with task.transaction(seen, typing=None):
+            task.context.say(
+                f"an interrupted spawn had already started {seen.agents[0]}, which was left as it is"
+            )
+        return _report(task, seen.where.pane, seen.agents[0])
+    require_no_other_agent(task.subject, seen._replace(others=[*seen.agents, *seen.others]))
+    provision.require_usable(task)
     plan = _plan(task, brief.read_brief(task.home.brief_path(task.task), task.task))
     require_room(task, seen)
     with task.transaction(seen):
@@ -142,8 +154,17 @@ def _brief_text(task: Task) -> str:
         return f"{prompt}\n"
     if not os.path.lexists(path):
         return ""
+    if _is_an_earlier_tasks(task, path):
+        task.warn(f"the agent gets no instructions: {path} is an earlier task's; give --prompt or --brief")
+        return ""
     task.warn(f"no --prompt or --brief was given, so the agent gets the brief that is already at {path}")
     return brief.read_brief(path, task.task)
+
+
+def _is_an_earlier_tasks(task: Task, path: Path) -> bool:
+    """Whether a file has not been written since a task with this id last ended or was stopped."""
+    ends = filter(os.path.lexists, (task.home.ended_path(task.task), task.home.screen_path(task.task)))
+    return os.path.lexists(path) and any(path.lstat().st_mtime_ns <= end.lstat().st_mtime_ns for end in ends)
 
 
 def _plan(task: Task, text: str) -> Plan:
@@ -168,10 +189,13 @@ def _require_no_agent(task: Task) -> None:
 
 def _write_brief(task: Task, text: str) -> None:
     path = task.home.brief_path(task.task)
-    if os.path.lexists(path) and "prompt" not in task.options:
+    if _is_an_earlier_tasks(task, report := path.with_name("report.md")):
+        report.rename(
+            report.with_stem(f"report.{task.journal.instance}")
+        )  # or it would pass for this scout's
+    if os.path.lexists(path) and "prompt" not in task.options and not _is_an_earlier_tasks(task, path):
         return
-    # An earlier task with this id may have left its brief, which is kept.
-    earlier = path.with_name(f"brief.{task.journal.instance}.md") if os.path.lexists(path) else None
+    earlier = path.with_stem(f"brief.{task.journal.instance}") if os.path.lexists(path) else None
     task.stage("brief", brief={"earlier": earlier and str(earlier)})
     if earlier:
         path.rename(earlier)

@@ -51,6 +51,7 @@ def undo(task: Task) -> None:
         task.force = forced
     if facts.get("restore"):
         task.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
+    files.remove(task.home.screen_path(task.task))
     _undo_brief(task)
     teardown.remove_state(task)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 
 from controlplane.agents.room import start_if_stopped
 from controlplane.endpoints.panes import recover_created_pane
@@ -10,7 +11,7 @@ from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Capability, OwnedWorktree
 from controlplane.task import Task
 from controlplane.worktrees import provision
-from controlplane.worktrees.git import Git
+from controlplane.worktrees.git import Git, sole_writer
 
 
 def require_available(task: Task) -> None:
@@ -36,7 +37,8 @@ def make_worktree(task: Task) -> bool:
     if Capability.WORKTREE in task.backend.capabilities:
         label, base = task.subject.labels[0], task.record["fm_base"]
         try:
-            made = task.backend.create_worktree(task.server, label, base, task.record)
+            with sole_writer(Path(task.record["project"])):
+                made = task.backend.create_worktree(task.server, label, base, task.record)
         except ControlError as error:
             if not isinstance(error, RuntimeUnknown):
                 task.journal.put(worktree=None)  # it said no, so a worktree of this name is another's
@@ -45,7 +47,13 @@ def make_worktree(task: Task) -> bool:
         _record_runtimes_worktree(task, made)
     else:
         _record_provided_worktree(task)
-        provision.create(task)
+        try:
+            provision.create(task)
+        except provision.Taken:
+            # Another command got there first, so what has these names is not this task's to undo.
+            task.rewrite({"fm_branch": None})
+            task.journal.put(worktree="made" if task.record["worktree"] != planned else None)
+            raise
     task.stage("setup", worktree="made")
     provision.prepare(task)
     return task.record["worktree"] != planned

@@ -1,0 +1,86 @@
+"""A rerun takes over from a killed command: nothing of that one runs on, and no check is skipped."""
+
+import json
+import subprocess
+
+from tests.core.helpers import is_running, patched, status
+
+SPAWN = ("fm-spawn", "a1", "app", "--harness=claude", "--prompt=Go.")
+KILLED_ONCE_LAUNCHED = """
+    import os
+    from controlplane.agents import start
+    start.confirm_up = lambda *_: os.kill(os.getpid(), 9)
+"""
+MUCH_LATER = """
+    import time
+    now = time.time
+    time.time = lambda: now() + 3600
+"""
+
+
+def test_a_set_up_command_does_not_run_on_beside_the_rerun(sandbox, tmux):
+    first, beside = sandbox.root / "first", sandbox.root / "beside"
+    setup = f"""
+        [ -e {first} ] || {{ echo $$ >{first}; kill -9 $PPID; exec sleep 300; }}
+        ps -o state= -p $(cat {first}) >{beside} || true
+    """
+    (sandbox.home / "config").mkdir()
+    (sandbox.home / "config/controlplane.toml").write_text(f"projects.app.setup = {json.dumps(setup)}")
+    assert sandbox.run(*SPAWN).status == -9
+    sandbox.ok(*SPAWN, env={"FM_CONTROL_SETTLE_WAIT": "1"})
+    assert (beside.read_text().strip("Z\n"), is_running(int(first.read_text()))) == ("", False)
+
+
+def test_a_checkout_hook_ends_before_the_rerun_begins(sandbox, tmux):
+    order, hook = sandbox.root / "order", sandbox.project / ".git/hooks/post-checkout"
+    hook.parent.mkdir()
+    kill = f"kill -9 $(cat {sandbox.home}/state/.control-a1.lock/pid)"
+    hook.write_text(f"[ -e {order} ] || {{ {kill}; sleep 1; }}\necho $1 $3 >>{order}\n")
+    hook.chmod(0o755)
+    assert sandbox.run(*SPAWN).status == -9
+    assert "waiting for pid" in sandbox.ok(*SPAWN).stderr
+    assert order.read_text() == f"{'0' * 40} 1\n" * 2
+
+
+def test_a_late_rerun_of_spawn_leaves_the_working_agent_alone(sandbox, tmux):
+    assert sandbox.run(*patched(KILLED_ONCE_LAUNCHED, *SPAWN)).status == -9
+    [agent] = sandbox.eventually(lambda: [each for each in sandbox.agents() if each.events("ready")])
+    assert sandbox.ok(*patched(MUCH_LATER, *SPAWN), "--json").json["pid"] == agent.pid
+    assert (agent.untouched, status(sandbox)["unfinished"]) == (True, None)
+
+
+def test_a_rerun_of_spawn_passes_the_gates(sandbox, tmux):
+    assert sandbox.run(*patched(KILLED_ONCE_LAUNCHED, *SPAWN)).status == -9
+    gate = """
+        from controlplane import firstmate, sdk
+        @sdk.hookimpl
+        def refuse(call):
+            raise sdk.Refusal("closed", "the gate is closed")
+        firstmate.fm_check = refuse
+    """
+    assert "the gate is closed" in sandbox.run(*patched(gate, *SPAWN)).stderr
+
+
+def test_a_spawn_that_was_not_undone_is_forgotten_once_the_task_runs(sandbox, tmux, need):
+    sandbox.behave(die=1)
+    deaf = sandbox.install_program(
+        "tmux", f'#!/bin/sh\ncase "$*" in *kill-pane*) exit;; esac\nexec {need("tmux")} "$@"\n'
+    )
+    assert "undoing the spawn failed" in sandbox.run(*SPAWN, env={"FM_CONTROL_SETTLE_WAIT": "1"}).stderr
+    deaf.unlink()
+    sandbox.behave(ignore_term=True)
+    sandbox.ok("fm-control", "a1", "relaunch")
+    sandbox.run("fm-control", "a1", "exit", env={"FM_CONTROL_EXIT_WAIT": "0.1"})
+    findings = sandbox.run("fm-fleet", "doctor", "--json").json["findings"]
+    assert [each["fix"] for each in findings] == ["fm-control a1 exit"]
+
+
+def test_the_workers_of_a_killed_bulk_verb_end_with_it(sandbox, tmux):
+    sandbox.behave(ignore_term=True)
+    agent = sandbox.spawn("a1")
+    with subprocess.Popen(["fm-fleet", "exit", "--all"], env=sandbox.env) as bulk:
+        sandbox.eventually(lambda: agent.events("signal"))
+        bulk.kill()
+    sandbox.eventually(lambda: not status(sandbox)["busy"], 10)
+    sandbox.ok("fm-fleet", "exit", "--all", "--force", env={"FM_CONTROL_SETTLE_WAIT": "0.2"})
+    assert not agent.alive
