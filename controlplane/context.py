@@ -98,9 +98,11 @@ class Context:
     def census(self) -> Census:
         """A fresh pass over the process table."""
         from controlplane.processes.census import Census
+        from controlplane.processes.table import ProcessTable
 
         known = "shared_programs" not in self._config.doubtful
-        return Census(self.harnesses.matcher, self.config.get("shared_programs", ()) if known else None)
+        shared = self.config.get("shared_programs", ()) if known else None
+        return Census(ProcessTable.scan(), self.harnesses.matcher, shared)
 
     def say(self, message: str) -> None:
         """Progress. The terminal may have been closed, perhaps by this very command."""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from pathlib import Path
 
 from controlplane.harnesses.harness import Harness, shows
 from controlplane.hookspecs import Pane
-from controlplane.processes.table import HAS_PROCFS, Process, children_of
+from controlplane.processes.table import Process, children_of
 from controlplane.task import Task
 from controlplane.waiting import wait_for
 
@@ -42,16 +40,7 @@ class Calm:
         for process in processes:
             processes += [child for child in children_of(process) if child.group == process.group]
         used = sum(sum((process.detail("cpu_times") or ())[:2]) for process in processes)
-        return used, all(map(_every_thread_sleeps, processes))
-
-
-def _every_thread_sleeps(process: Process) -> bool:
-    # On Linux a process has the state of its first thread; elsewhere that of its busiest.
-    if HAS_PROCFS and process.asleep:
-        with contextlib.suppress(OSError):
-            stats = Path(f"/proc/{process.pid}/task").glob("*/stat")
-            return not any(path.read_bytes().rpartition(b") ")[2][:1] in b"RD" for path in stats)
-    return process.asleep
+        return used, all(process.every_thread_sleeps for process in processes)
 
 
 def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:

@@ -118,7 +118,7 @@ class PaneShell:
 
     def _occupied(self) -> Refusal:
         group = self._now().foreground
-        program = next((process for process in ProcessTable() if process.group == group), None)
+        program = next((process for process in ProcessTable.scan() if process.group == group), None)
         return Refusal(
             "foreground_busy",
             f"{program or 'a program'} is in the foreground of the pane of task {self._task.task}",

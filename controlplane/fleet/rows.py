@@ -13,7 +13,7 @@ from controlplane.agents import leftovers
 from controlplane.fleet.activity import activities
 from controlplane.fleet.entries import Diagnostic, Entry, out_of_reach
 from controlplane.fleet.survey import Survey, in_parallel
-from controlplane.processes.table import HAS_PROCFS, Process, read_process
+from controlplane.processes.table import Process, read_process
 
 Row = dict[str, Any]
 _GIT_AT_ONCE = 4
@@ -101,7 +101,7 @@ def _lost(task: str, agent: Process) -> Diagnostic | None:
     """Whether what was just read of this agent may be nobody's, or another process's."""
     if agent.again():
         return None
-    path = f"/proc/{agent.pid}" if HAS_PROCFS else None
+    path = f"/proc/{agent.pid}" if os.path.isdir("/proc/self") else None
     if successor := read_process(agent.pid):
         return Diagnostic("identity_changed", task, f"{agent} became {successor} during the scan", path)
     return Diagnostic("process_vanished", task, f"{agent} ended during the scan", path, errno.ESRCH)

@@ -22,9 +22,11 @@ _SHARED_DAEMONS = ("adb", "dirmngr", "gpg-agent", "keyboxd", "sccache", "ssh-age
 
 
 class Census:
-    def __init__(self, matcher: Matcher, shared_programs: Collection[str] | None = ()) -> None:
+    def __init__(
+        self, table: ProcessTable, matcher: Matcher, shared_programs: Collection[str] | None = ()
+    ) -> None:
         """With None for `shared_programs` they are not known, and any daemon may be one."""
-        self.table = ProcessTable()
+        self.table = table
         self._matcher = matcher
         # The kernel keeps 15 characters of a name.
         self._shared_names = {name[:15] for name in (*_SHARED_DAEMONS, *(shared_programs or ()))}

@@ -1,43 +1,36 @@
-"""One pass over the machine's processes. Details are read only for those that somebody asks about."""
+"""One `Process` for every system, and a table of them. Details are read only when somebody asks."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
 
-from controlplane.errors import ControlError
+from controlplane.processes.system import Stat, System, ask_psutil, psutil_handle
 
-if TYPE_CHECKING:
-    import psutil
+if sys.platform == "linux":
+    from controlplane.processes import linux as _native
+else:
+    from controlplane.processes import darwin as _native
 
-# psutil has no call for a process's group, session or foreground group. Linux gives them all in one
-# read of /proc; elsewhere they come from ps. The two details that are asked of every process, its
-# directory and its tag, are read from /proc too, which is several times faster than through psutil.
-HAS_PROCFS = sys.platform == "linux"
+system: System = _native
 _LARGEST_PID = 2**31 - 1
-_KERNEL_THREAD = 0x200000
 
 
 class Process:
-    """A live process, as it was when read. Details that cannot be read are None or empty."""
+    """A live process, as it was when read. Details that cannot be read are None or empty.
 
-    def __init__(
-        self, pid: int, parent: int, group: int, session: int, tty: str | None, foreground: int, state: str
-    ) -> None:
-        self.pid = pid
-        self.parent = parent
-        self.group = group
-        self.session = session
-        self.tty = tty
-        self.foreground = foreground  # the foreground group of its terminal
-        self.state = state
-        self.name = ""
-        self.in_kernel = False
-        self.pin = ""  # pid, start time and boot: no other process ever has the same
+    `handle` answers for the details, as a `psutil.Process` does.
+    """
+
+    def __init__(self, stat: Stat, handle: object = None) -> None:
+        self.pid, self.parent, self.group, self.session = stat.pid, stat.parent, stat.group, stat.session
+        self.tty, self.foreground, self.state = stat.tty, stat.foreground, stat.state
+        self.name, self.pin, self.in_kernel = stat.name, stat.pin, stat.in_kernel
+        self._handle = handle
 
     def __str__(self) -> str:
         return f"pid {self.pid} ({self.name})"
@@ -65,14 +58,7 @@ class Process:
 
     @cached_property
     def cwd(self) -> str | None:
-        if not HAS_PROCFS:
-            return self.detail("cwd") or None
-        try:
-            path = os.readlink(f"/proc/{self.pid}/cwd")
-        except OSError:
-            return None
-        removed = path.endswith(" (deleted)") and not os.path.isdir(path)
-        return path.removesuffix(" (deleted)") if removed else path
+        return self.detail("cwd") or None
 
     @cached_property
     def exe(self) -> str | None:
@@ -99,36 +85,20 @@ class Process:
     @property
     def ignores_hangup(self) -> bool:
         """Whether it is known to outlive its terminal, as under `nohup`."""
-        with contextlib.suppress(OSError), open(f"/proc/{self.pid}/status", "rb") as file:
-            return any(line.startswith(b"SigIgn:") and int(line[7:], 16) & 1 for line in file)
-        return False
+        return system.ignores_hangup(self.pid)
+
+    @property
+    def every_thread_sleeps(self) -> bool:
+        return self.asleep and not system.has_busy_thread(self.pid)
 
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
-        if not HAS_PROCFS:
-            value: str | None = (self.detail("environ") or {}).get(name)
-            return value
-        try:
-            with open(f"/proc/{self.pid}/environ", "rb", buffering=0) as file:
-                _, found, rest = (b"\0" + file.read()).partition(b"\0%s=" % name.encode())
-        except OSError:
-            return None
-        return os.fsdecode(rest.partition(b"\0")[0]) if found else None
+        return self.environment.get(name)
 
     def detail(self, method: str, *arguments: object) -> Any:
         """The result of a `psutil.Process` method, or None if it is denied or the process has gone."""
-        import psutil
-
-        try:
-            return getattr(self._handle, method)(*arguments)
-        except (psutil.Error, OSError):
-            return None
-
-    @cached_property
-    def _handle(self) -> psutil.Process:
-        import psutil
-
-        return psutil.Process(self.pid)
+        self._handle = self._handle or psutil_handle(self.pid)
+        return self._handle and ask_psutil(getattr(self._handle, method), *arguments)
 
     def shares_terminal(self, other: Process) -> bool:
         # The name alone is not enough: a container has a /dev/pts/0 of its own.
@@ -147,17 +117,22 @@ class Process:
 
 
 class ProcessTable:
-    """Every live process. `gaps` says what could not be seen."""
+    """Processes and their relations. `gaps` says what could not be seen."""
 
-    def __init__(self) -> None:
-        self.gaps: list[str] = []
-        found = _scan_procfs(self.gaps) if HAS_PROCFS else _scan_ps("-A")
-        self._by_pid = {process.pid: process for process in found}
+    def __init__(self, processes: Iterable[Process], gaps: Iterable[str] = ()) -> None:
+        self._by_pid = {process.pid: process for process in processes}
+        self.gaps = list(gaps)
         self._children: dict[int, list[Process]] = {}
         self._sessions: dict[int, list[Process]] = {}
         for process in self:
             self._children.setdefault(process.parent, []).append(process)
             self._sessions.setdefault(process.session, []).append(process)
+
+    @classmethod
+    def scan(cls) -> ProcessTable:
+        """One pass over the machine."""
+        stats, gaps = system.scan()
+        return cls(map(Process, stats), gaps)
 
     def __iter__(self) -> Iterator[Process]:
         return iter(self._by_pid.values())
@@ -199,16 +174,8 @@ def pid_of(pin: str | None) -> int | None:
 
 def read_process(pid: int) -> Process | None:
     """One process, without a pass over the rest. A zombie is gone."""
-    if not 0 < pid <= _LARGEST_PID:
-        return None
-    try:
-        if HAS_PROCFS:
-            return _read_stat(pid)
-        with contextlib.suppress(PermissionError):
-            os.kill(pid, 0)  # ps takes a pid beyond the system's range for an error
-        return next(_scan_ps("-p", str(pid)), None)
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return None
+    stat = system.read(pid) if 0 < pid <= _LARGEST_PID else None
+    return Process(stat) if stat else None
 
 
 def find_pinned(pin: str | None) -> Process | None:
@@ -218,14 +185,9 @@ def find_pinned(pin: str | None) -> Process | None:
 
 def children_of(process: Process) -> list[Process]:
     """A process's children, without a pass over the rest where the system allows that."""
-    if HAS_PROCFS:
-        with contextlib.suppress(OSError):
-            pids = []
-            for thread in os.listdir(f"/proc/{process.pid}/task"):
-                with open(f"/proc/{process.pid}/task/{thread}/children") as file:
-                    pids += file.read().split()
-            return [child for pid in pids if (child := read_process(int(pid)))]
-    return ProcessTable().children(process)
+    if (pids := system.children(process.pid)) is None:
+        return ProcessTable.scan().children(process)
+    return [child for child in map(read_process, pids) if child]
 
 
 def started_since(pin: str, earlier: str) -> bool:
@@ -246,83 +208,3 @@ def _climb(process: Process, look_up: Callable[[int], Process | None]) -> Iterat
         seen.add(parent.pid)
         process = parent
         yield parent
-
-
-@cache
-def _boot() -> str:
-    with open("/proc/sys/kernel/random/boot_id", "rb") as file:
-        return file.read(8).decode()
-
-
-def _scan_procfs(gaps: list[str]) -> Iterator[Process]:
-    for name in os.listdir("/proc"):
-        try:
-            if name.isdigit() and (process := _read_stat(int(name))):
-                yield process
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            pass  # it ended, or it is another user's and hidden
-        except OSError as error:
-            gaps.append(f"/proc/{name}/stat: {error.strerror} (errno {error.errno})")
-
-
-def _read_stat(pid: int) -> Process | None:
-    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-    try:
-        head, _, rest = os.read(descriptor, 4096).rpartition(b") ")
-    finally:
-        os.close(descriptor)
-    fields = rest.split(None, 20)
-    # A zombie with threads left is still at work: only its first thread has ended.
-    if len(fields) < 20 or (fields[0] in b"ZXx" and int(fields[17]) <= 1):
-        return None
-    parent, group, session, device, foreground = map(int, fields[1:6])
-    process = Process(pid, parent, group, session, _tty_path(device), foreground, fields[0].decode())
-    process.name = os.fsdecode(head.partition(b"(")[2])
-    process.in_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
-    process.pin = f"{pid}:{int(fields[19])}:{_boot()}"
-    return process
-
-
-def _tty_path(device: int) -> str | None:
-    if not device:
-        return None
-    major, minor = (device >> 8) & 0xFFF, (device & 0xFF) | ((device >> 12) & 0xFFF00)
-    return f"/dev/pts/{(major - 136) * 256 + minor}" if 136 <= major <= 143 else f"/dev/char/{major}:{minor}"
-
-
-def _scan_ps(*selection: str) -> Iterator[Process]:
-    import shutil
-
-    from controlplane.programs import run
-
-    columns = "-o pid= -o ppid= -o pgid= -o tpgid= -o tty= -o state="
-    # On macOS only the system's own ps is entitled to read a process's state.
-    listing = run([shutil.which("ps", path=os.defpath) or "ps", *selection, *columns.split()], timeout=10)
-    if listing.stderr or (listing.status and selection == ("-A",)):
-        raise ControlError("scan_incomplete", f"cannot list processes: {listing.complaint}")
-    for row in listing.text.splitlines():
-        try:
-            *numbers, tty, state = [*row.split(), "?"][:6]
-            pid, parent, group, foreground = map(int, numbers)
-        except ValueError:
-            raise ControlError("scan_incomplete", f"ps printed a row that cannot be read: {row!r}") from None
-        try:
-            session = os.getsid(pid)
-        except OSError:
-            session = 0
-        path = None if tty.startswith("?") else f"/dev/{tty}"
-        process = Process(pid, parent, group, session, path, foreground, state[0])
-        if pid and state[0] != "Z" and (start := _start_stamp(process)):
-            process.name = process.detail("name") or ""
-            process.pin = f"{pid}:{start:.6f}"
-            yield process
-
-
-def _start_stamp(process: Process) -> float:
-    """macOS stamps the start once, from the wall clock, so the stamp also tells boots apart."""
-    import psutil
-
-    # psutil's public call moves the stamp when the clock is set. Its own identity check uses this one.
-    with contextlib.suppress(psutil.Error, OSError):
-        return float(process._handle._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
-    return 0

@@ -161,7 +161,7 @@ def _remove_stale_lock(lock: Path) -> None:
 
     if time.time() - lock.stat().st_mtime < seconds("FM_STALE_WORKTREE_LOCK_AGE_SECS", 30):
         return
-    table = ProcessTable()
+    table = ProcessTable.scan()
     # git keeps no lock open while it waits for an editor, so any git of this checkout may own it.
     places = (process.cwd for process in table if process.name.startswith("git") and process.is_mine)
     if not table.gaps and all(place and layout.git_dir(Path(place)) != lock.parent for place in places):

@@ -47,7 +47,7 @@ def _users_by_environment(folder: Path) -> list[str]:
     lineage = {process.pid for process in own_lineage()}
     return [
         str(process)
-        for process in ProcessTable()
+        for process in ProcessTable.scan()
         if process.pid not in lineage and physical(process.variable("GOTMPDIR") or "/").is_relative_to(folder)
     ]
 

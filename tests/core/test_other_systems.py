@@ -12,11 +12,11 @@ from tests.core.helpers import is_running, pane_of, status, write_plain_record
 
 LIKE_MACOS = """
 import psutil
-from controlplane.processes import table
+from controlplane.processes import darwin, table
 def denied(self):
     raise psutil.AccessDenied(self.pid)
 psutil.Process.environ = denied
-table.HAS_PROCFS = False
+table.system = darwin
 """
 NOBODY = 65534
 

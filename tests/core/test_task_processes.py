@@ -155,13 +155,13 @@ def test_a_stopped_server_does_not_block_teardown(sandbox, tmux):
 def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux):
     agent = sandbox.spawn("a1")
     prelude = """
-        from controlplane.processes import table
-        read = table._read_stat
+        from controlplane.processes import linux
+        read = linux.read
         def failing(pid):
             if pid == %d:
                 raise OSError(5, "Input/output error")
             return read(pid)
-        table._read_stat = failing
+        linux.read = failing
     """
     result = sandbox.run(*patched(prelude % agent.pid, "fm-teardown", "a1", "--force"))
     assert (result.status, "scan is incomplete" in result.stderr, "errno 5" in result.stderr) == (

@@ -1,0 +1,52 @@
+"""What a system has to tell about processes that psutil does not: sessions, groups and a lasting identity."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+
+class Stat(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+    session: int
+    tty: str | None
+    foreground: int  #: The foreground group of its terminal.
+    state: str  #: The letter that ps shows.
+    name: str
+    pin: str  #: Its pid and start, which no other process ever has, whatever happens to the clock.
+    in_kernel: bool = False
+
+
+class System(Protocol):
+    """Implemented by the modules `linux` and `darwin`. A zombie counts as gone."""
+
+    def scan(self) -> tuple[list[Stat], list[str]]:
+        """Every process, and the cause of each gap in that list."""
+
+    def read(self, pid: int) -> Stat | None: ...
+
+    def children(self, pid: int) -> list[int] | None:
+        """None if only a scan can tell."""
+
+    def ignores_hangup(self, pid: int) -> bool: ...
+
+    def has_busy_thread(self, pid: int) -> bool:
+        """Whether a thread is at work although the process's state says that it sleeps."""
+
+
+def psutil_handle(pid: int) -> Any:
+    import psutil
+
+    return ask_psutil(psutil.Process, pid)
+
+
+def ask_psutil(question: Callable[..., Any], *arguments: object) -> Any:
+    """None if the answer is denied, or the process has gone. On macOS that may raise `SystemError`."""
+    import psutil
+
+    try:
+        return question(*arguments)
+    except (psutil.Error, OSError, SystemError):
+        return None
