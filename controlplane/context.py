@@ -1,36 +1,37 @@
-"""What one command knows: its home, settings, plugins, and what it has changed so far."""
+"""One command's view of a home: its settings, plugins and runtimes, each loaded when first needed."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from controlplane.errors import ControlError
-from controlplane.processes.tag import VARIABLE, Tag
+from controlplane.outcome import Event
+from controlplane.processes.caller import Caller
 from controlplane.store.config import FILE_NAME, Config, Limits, load_config, sift
 from controlplane.store.home import Home
-from controlplane.text import printable
 
 if TYPE_CHECKING:
     from controlplane.harnesses.catalog import Catalog
+    from controlplane.harnesses.census import Census
     from controlplane.hookspecs import Backend
     from controlplane.plugins import Registry
-    from controlplane.processes.census import Census
 
 
 class Context:
-    def __init__(self, home: Home) -> None:
+    """It serves one thread. `listener` is told of each event, and nothing is printed."""
+
+    def __init__(
+        self, home: Home, caller: Caller | None = None, listener: Callable[[Event], None] = lambda _: None
+    ) -> None:
         self.home = home
+        self.caller = caller or Caller()
+        self.listener = listener
         self.changes: list[str] = []
         self.warnings: list[str] = []
-        #: In a detached worker, the pins of the command that it works for and of that one's ancestors.
-        self.callers: list[str] | None = None
-        # Taken out of the environment, so that no server that we start passes it on.
-        self.callers_tag = Tag.parse(os.environ.pop(VARIABLE, None))
+        self.locks_held: set[Path] = set()
         #: The broken settings and plugins that this command has gone on without.
         self.faults: list[ControlError] = []
         self._strict = False
@@ -81,7 +82,10 @@ class Context:
     def harnesses(self) -> Catalog:
         from controlplane.harnesses.catalog import load_catalog
 
-        return load_catalog(self)
+        sources = [(f"plugin '{name}'", tables) for name, tables in self.plugins.results("fm_harnesses")]
+        if tables := self.config.get("harnesses"):
+            sources.append((str(self.home.config / FILE_NAME), tables))
+        return load_catalog(sources, self.tolerate)
 
     def backend(self, name: str) -> Backend:
         if name not in self._backends:
@@ -97,7 +101,7 @@ class Context:
 
     def census(self) -> Census:
         """A fresh pass over the process table."""
-        from controlplane.processes.census import Census
+        from controlplane.harnesses.census import Census
         from controlplane.processes.table import ProcessTable
 
         known = "shared_programs" not in self._config.doubtful
@@ -105,15 +109,18 @@ class Context:
         return Census(ProcessTable.scan(), self.harnesses.matcher, shared)
 
     def say(self, message: str) -> None:
-        """Progress. The terminal may have been closed, perhaps by this very command."""
-        with contextlib.suppress(OSError, ValueError):
-            if sys.stderr:
-                print(printable(message), file=sys.stderr, flush=True)
+        self.listener(Event("progress", message))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-            self.say(f"warning: {message}")
+            self.listener(Event("warning", message))
+
+    def changed(self, what: str) -> None:
+        """Note an effect, so that a later failure reports it."""
+        if what not in self.changes:
+            self.changes.append(what)
+            self.listener(Event("effect", what))
 
     def release(self) -> None:
         """Let go of every runtime."""

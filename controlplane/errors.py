@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from typing import Any
 
 USAGE = 2
 GATE = 3
@@ -30,6 +32,18 @@ class ControlError(Exception):
         self.next_step = next_step
         self.exit_code = exit_code
         self.stage = stage
+        #: What had been done before it.
+        self.changes: list[str] = []
+
+    def describe(self) -> dict[str, Any]:
+        """The `error` of the JSON output."""
+        return {
+            "code": self.code,
+            "stage": self.stage or "check",
+            "message": self.message,
+            "details": self.details,
+            "next": self.next_step or "remove the cause, then run this command again",
+        }
 
 
 class Refusal(ControlError):
@@ -70,3 +84,21 @@ def as_control_error(error: BaseException) -> ControlError:
         f"unexpected {type(error).__name__}: {error}",
         next_step="run it again with FM_DEBUG=1 for a traceback, and report it",
     )
+
+
+def preserving(code: str, text: str, *details: str, next_step: str | None = None) -> Refusal:
+    """A refusal in firstmate's words."""
+    message = f"{text}; preserving task state."
+    return Refusal(code, message, details=details, next_step=next_step, stage="validate")
+
+
+def misuse(message: str, *details: str) -> ControlError:
+    return ControlError("usage", message, details=details, exit_code=USAGE, stage="usage")
+
+
+def print_traceback() -> None:
+    """Of the exception that is being handled, if FM_DEBUG asks for it."""
+    if os.environ.get("FM_DEBUG"):
+        import traceback
+
+        traceback.print_exc()

@@ -11,9 +11,12 @@ import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import pluggy
+
+from controlplane.errors import Unproven
+from controlplane.harnesses.harness import Activity as Activity
 
 if TYPE_CHECKING:
     from controlplane.store.home import Home
@@ -22,8 +25,6 @@ if TYPE_CHECKING:
 CONTRACT = 1
 hookspec = pluggy.HookspecMarker("fm_controlplane")
 hookimpl = pluggy.HookimplMarker("fm_controlplane")
-
-Activity = Literal["working", "idle", "blocked"]
 
 
 # Backends. They know terminals, and nothing of agents, git or locks.
@@ -140,9 +141,24 @@ class Backend:
 
         `labels` are the accepted ones, best first. This default suits most backends.
         """
-        from controlplane.endpoints.proof import prove_label
-
-        return prove_label(address, labels, snapshot)
+        if not snapshot.running:
+            raise Unproven("its server is not running")
+        listed = [pane for pane in snapshot.panes if pane.id == address.pane]
+        if not listed:
+            raise Unproven(f"pane {address.pane} does not exist")
+        scoped = [pane for pane in listed if address.scope in (None, pane.scope)]
+        if not scoped:
+            raise Unproven(f"pane {address.pane} is in {listed[0].scope}, not in {address.scope}")
+        if len({pane.container for pane in scoped}) > 1:
+            raise Unproven(f"more than one pane has the id {address.pane}")
+        pane = scoped[0]
+        if snapshot.container_ids and address.container not in (None, pane.container):
+            raise Unproven(f"pane {pane.id} is in {pane.container}, not in the recorded {address.container}")
+        if pane.label not in labels:
+            raise Unproven(f"pane {pane.id} is under the label '{pane.label}', not '{labels[0]}'")
+        if not label_is_unique(pane, labels, snapshot):
+            raise Unproven(f"the task's label is also on another container than that of pane {pane.id}")
+        return pane
 
     def bind(self, task: str, server: str, pane: Pane) -> Mapping[str, str]:
         """The binder: the record keys, `window` among them, that `validate` turns back into this pane."""
@@ -206,6 +222,12 @@ class Backend:
 
     def release(self) -> None:
         """The command is ending: let go of any client or connection."""
+
+
+def label_is_unique(pane: Pane, labels: Sequence[str], snapshot: Snapshot) -> bool:
+    """Whether no other container has this pane's label, or a better one of `labels`."""
+    as_good = labels[: labels.index(pane.label) + 1]
+    return all(other.container == pane.container for other in snapshot.panes if other.label in as_good)
 
 
 # Everything else: gates, launch wiring and cleanup.

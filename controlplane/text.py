@@ -45,3 +45,14 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A clause that offers the nearest choice, or nothing."""
     return f"; did you mean '{meant}'?" if (meant := nearest(word, choices)) else ""
+
+
+def duration(seconds: int) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"
+
+
+def size(count: int) -> str:
+    return f"{count / 2**30:.1f}G" if count >= 2**30 else f"{count >> 20}M"

@@ -10,21 +10,11 @@ from controlplane.errors import ControlError
 from controlplane.store import files
 
 BRIEF_LIMIT = 16 * files.MEBIBYTE
-NOTE_LIMIT = files.MEBIBYTE
 RELAUNCH_NOTICE = (
     "The agent of this task was relaunched, and you are its replacement.\n"
     "Its files are untouched: look at the worktree and carry on from there."
 )
 _NOTE_HEADING = r"## Progress note \([0-9TZ:-]+\)\n\n.*\n.*\n\n"
-
-
-def read_given_file(name: str, option: str, limit: int) -> str:
-    """A brief or note that the user names on the command line."""
-    try:
-        return files.read_text(Path(name), limit=limit, follow_link=True).rstrip("\n")
-    except (OSError, files.BadFile) as error:
-        cause = error.cause if isinstance(error, files.BadFile) else error.strerror
-        raise ControlError("bad_file", f"{option} '{name}' is not a readable file: {cause}") from None
 
 
 def read_brief(path: Path, task: str) -> str:

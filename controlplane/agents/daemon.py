@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
+from controlplane.harnesses.census import Census
 from controlplane.harnesses.harness import Harness
 from controlplane.paths import canonical
-from controlplane.processes.census import Census
 from controlplane.processes.table import Process
-from controlplane.task import Task
 
 
-def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
+def daemon_turns(task: Transaction, census: Census, harness: Harness) -> list[str]:
     """The conversations in the task's worktree that a daemon holds open in the middle of a turn."""
     from controlplane.harnesses.history import running_codex_turn
 
@@ -20,12 +20,12 @@ def daemon_turns(task: Task, census: Census, harness: Harness) -> list[str]:
     return sorted(filter(None, (running_codex_turn(path, worktree) for path in _held(task, census, harness))))
 
 
-def daemon_holds(task: Task, harness: Harness, conversation: str) -> bool:
+def daemon_holds(task: Transaction, harness: Harness, conversation: str) -> bool:
     """Whether a daemon has this conversation open. An agent that keeps away from it can then only read it."""
     return any(conversation in path.name for path in _held(task, task.context.census(), harness))
 
 
-def _held(task: Task, census: Census, harness: Harness) -> set[Path]:
+def _held(task: Transaction, census: Census, harness: Harness) -> set[Path]:
     if harness.history != "codex" or not census.serves(harness):
         return set()
     matcher = task.context.harnesses.matcher
@@ -33,12 +33,12 @@ def _held(task: Task, census: Census, harness: Harness) -> set[Path]:
     return {Path(file.path) for daemon in daemons for file in daemon.detail("open_files") or ()}
 
 
-def may_use_daemon(task: Task, agent: Process) -> bool:
+def may_use_daemon(task: Transaction, agent: Process) -> bool:
     match = task.context.harnesses.matcher.match(agent)
     return bool(match and (flag := match.harness.standalone_flag) and flag not in agent.argv)
 
 
-def require_no_daemon_turn(task: Task, next_harness: Harness | None = None) -> None:
+def require_no_daemon_turn(task: Transaction, next_harness: Harness | None = None) -> None:
     """Refuse while a turn that has outlived its agent works in the task's worktree."""
     last = task.context.harnesses.family(task.record.get("harness", ""))
     for harness in (next_harness, last):
@@ -48,7 +48,7 @@ def require_no_daemon_turn(task: Task, next_harness: Harness | None = None) -> N
             return
 
 
-def turn_goes_on(task: Task, harness: Harness, conversation: str) -> Refusal:
+def turn_goes_on(task: Transaction, harness: Harness, conversation: str) -> Refusal:
     rejoin = " ".join((harness.programs[0], *harness.resume)).replace("{conversation}", conversation)
     return Refusal(
         "turn_in_daemon",

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from controlplane.agents.launcher import Launcher, clear_folder
+from controlplane.agents.stop import return_terminal, stop_tools, wait_until_gone
+from controlplane.endpoints.membership import task_processes
+from controlplane.endpoints.panes import recover_created_pane
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.processes.table import Process, find_pinned, read_process, started_since
-from controlplane.processes.terminal import Terminal
 from controlplane.store.journal import Journal
-
-if TYPE_CHECKING:
-    from controlplane.task import Task
 
 _CLOCK_SLACK = 2
 
@@ -20,36 +19,34 @@ _CLOCK_SLACK = 2
 def describe(journal: Journal) -> list[str]:
     """What the journal says is still to be cleaned up."""
     things = []
-    if creating := journal.get("creating"):
+    if creating := journal.state["creating"]:
         things.append(f"a pane labelled {creating['label']} that may not be in the record")
-    if launching := journal.get("launching"):
+    if launching := journal.state["launching"]:
         things.append(f"the launcher {launching['launch']}.sh")
-    if process := find_pinned(journal.get("half_started")):
+    if process := find_pinned(journal.state["half_started"]):
         things.append(f"the half-started {process}")
-    stopping = map(find_pinned, (journal.get("stopping") or {}).get("all", ()))
+    stopping = map(find_pinned, (journal.state["stopping"] or {}).get("all", ()))
     return [*things, *(f"{process}, which was told to stop" for process in stopping if process)]
 
 
-def retry(task: Task) -> None:
-    """A cleanup that fails again stays in the journal. It blocks a new launch, and nothing else."""
+def retry(task: Transaction, *, must_succeed: bool = False) -> None:
+    """A cleanup that fails again stays in the journal. It has to succeed before a new launch only."""
     if task.dry_run:
         return
     return_terminal(task.journal)
     try:
-        if task.published and task.journal.get("draft"):
+        if task.published and task.journal.state["draft"]:
             task.journal.put(draft=None)
-        if task.journal.get("creating"):
-            from controlplane.endpoints.panes import recover_created_pane
-
+        if task.journal.state["creating"]:
             recover_created_pane(task)
-        if task.journal.get("launching") or task.home.launch_folder(task.task).exists():
+        if task.journal.state["launching"] or task.home.launch_folder(task.task).exists():
             settle_launcher(task)
             task.journal.put(launching=None)
-        if task.journal.get("half_started"):
+        if task.journal.state["half_started"]:
             _stop_half_started(task)
     except (ControlError, OSError) as error:
         cause = f"an earlier command's cleanup failed again: {as_control_error(error).message}"
-        if task.verb not in ("spawn", "relaunch"):
+        if not must_succeed:
             task.warn(cause)
             return
         raise ControlError(
@@ -61,10 +58,8 @@ def retry(task: Task) -> None:
         ) from error
 
 
-def end_orphaned_program(task: Task) -> None:
+def end_orphaned_program(task: Transaction) -> None:
     """Let the program that a killed command was running finish, or else end it. The control lock is held."""
-    from controlplane.agents.stop import stop_tools, wait_until_gone
-
     ledger = task.home.ledger_path(task.task)
     pid, noted_at = os.readlink(ledger), ledger.lstat().st_ctime
 
@@ -82,19 +77,11 @@ def end_orphaned_program(task: Task) -> None:
     ledger.unlink()
 
 
-def return_terminal(journal: Journal) -> None:
-    """Give an agent that has outlived a stop the terminal modes that the stop took from it."""
-    stopping = journal.get("stopping") or {}
-    holder = find_pinned(stopping.get("holder"))
-    if holder and holder.in_foreground and not Terminal(holder.tty).is_raw:
-        Terminal(holder.tty).set_flags(stopping["flags"])
-
-
-def settle_launcher(task: Task) -> Process | None:
+def settle_launcher(task: Transaction) -> Process | None:
     """Revoke the launcher if it is unclaimed. If it was claimed, pin its process in the record."""
     folder = task.home.launch_folder(task.task)
     agent = None
-    if (launching := task.journal.get("launching")) and not folder.is_symlink():
+    if (launching := task.journal.state["launching"]) and not folder.is_symlink():
         launcher = Launcher(folder, launching["launch"])
         launcher.revoke()
         if claim := launcher.claim():
@@ -105,20 +92,17 @@ def settle_launcher(task: Task) -> Process | None:
     return agent
 
 
-def abort_launch(task: Task) -> None:
+def abort_launch(task: Transaction) -> None:
     """Make sure that a launch which failed starts nothing later, and leaves nothing running."""
     settle_launcher(task)
-    task.journal.put(launching=None, half_started=task.subject.pin("fm_agent") or "no process")
+    task.journal.put(launching=None, half_started=task.view.pin("fm_agent") or "no process")
     _stop_half_started(task)
 
 
-def _stop_half_started(task: Task) -> None:
-    from controlplane.agents.membership import task_processes
-    from controlplane.agents.stop import stop_tools
-
+def _stop_half_started(task: Transaction) -> None:
     census = task.context.census()
-    process = census.table.pinned(task.journal.get("half_started"))
-    stop_tools(task, task_processes(task.subject, census, [process] if process else []))
+    process = census.table.pinned(task.journal.state["half_started"])
+    stop_tools(task, task_processes(task.view, census, [process] if process else []))
     task.context.plugins.call("fm_stopped", call=task)
     task.journal.put(half_started=None)
 

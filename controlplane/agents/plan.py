@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from controlplane.agents.command import Command, build_command, require_program
 from controlplane.agents.daemon import daemon_holds, may_use_daemon, require_no_daemon_turn
 from controlplane.agents.launcher import Launcher
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
-from controlplane.harnesses.command import Command, build_command, require_program
 from controlplane.harnesses.conversation import NothingToResume, own_conversation
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Capability, Choice, Launch
@@ -19,7 +20,6 @@ from controlplane.processes.table import Process
 from controlplane.processes.tag import VARIABLE, Tag
 from controlplane.store import files
 from controlplane.store.record import FORMAT, Record
-from controlplane.task import Task
 from controlplane.text import printable
 
 # Linux allows 128 KiB in one argument, and macOS counts the environment against its total.
@@ -31,19 +31,19 @@ _LONGEST_TYPED = 900
 _CLEAR_SCREEN = "printf '\\033[H\\033[2J'\n"
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     harness: Harness
     choice: Choice
     launch: Launch
     command: Command
     tag: Tag
 
-    def script(self, task: Task) -> str:
+    def script(self, task: Transaction) -> str:
         environment = {**self.command.environment, VARIABLE: str(self.tag)}
         script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv)
         return _CLEAR_SCREEN + script
 
-    def launcher(self, task: Task) -> Launcher:
+    def launcher(self, task: Transaction) -> Launcher:
         return Launcher(task.home.launch_folder(task.task), self.tag.launch)
 
     def fields(self) -> dict[str, str | None]:
@@ -76,8 +76,13 @@ def recorded_model(record: Record) -> str | None:
 
 
 def plan_launch(
-    task: Task, choice: Choice, prompt: str, *, resume_with: str | None = None, nearby: Sequence[Process] = ()
-) -> Plan:
+    task: Transaction,
+    choice: Choice,
+    prompt: str,
+    *,
+    resume_with: str | None = None,
+    nearby: Sequence[Process] = (),
+) -> LaunchPlan:
     """`nearby` are processes on the task's pane, whose PATH may have a program that the caller's lacks."""
     task.require(Capability.SEND)
     harness = task.context.harnesses.named(choice.harness)
@@ -109,8 +114,12 @@ def plan_launch(
 
     assert task.journal.instance
     generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
-    plan = Plan(
-        harness, choice, launch, command, Tag.new(task.home, task.task, task.journal.instance, generation)
+    plan = LaunchPlan(
+        harness,
+        choice,
+        launch,
+        command,
+        Tag.new(task.home.state, task.task, task.journal.instance, generation),
     )
     # Each of these raises now what would otherwise fail after the stop.
     plan.script(task)
@@ -119,7 +128,7 @@ def plan_launch(
     return plan
 
 
-def _own_conversation(task: Task, harness: Harness, nearby: Sequence[Process]) -> str | None:
+def _own_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str | None:
     def variable(name: str) -> str | None:
         values = (harness.environment.get(name), *(each.variable(name) for each in nearby), os.getenv(name))
         return next(filter(None, values), None)
@@ -134,7 +143,7 @@ def _own_conversation(task: Task, harness: Harness, nearby: Sequence[Process]) -
         return None
 
 
-def _opening_prompt(task: Task, harness: Harness, choice: Choice, brief: str) -> str:
+def _opening_prompt(task: Transaction, harness: Harness, choice: Choice, brief: str) -> str:
     if not brief.strip():
         return ""
     if harness.prompt:
@@ -152,7 +161,7 @@ def _resuming_prompt(harness: Harness, choice: Choice, notice: str) -> str:
     return notice
 
 
-def _require_typable(task: Task, harness: Harness, prompt: str) -> None:
+def _require_typable(task: Transaction, harness: Harness, prompt: str) -> None:
     task.require(Capability.READ)
     if len(os.fsencode(prompt)) > _LARGEST_ARGUMENT:
         raise ControlError("launch_too_large", f"the prompt is too large to be typed into {harness.name}")

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import time
 
+from controlplane.endpoints.transaction import Transaction
 from controlplane.harnesses.harness import Harness, shows
 from controlplane.hookspecs import Pane
 from controlplane.processes.table import Process, children_of
-from controlplane.task import Task
 from controlplane.waiting import wait_for
 
-_SHORTEST_CALM = 0.06
-_CALM_WHEN_READY = 0.25
-_LONGEST_CALM = 1
+_SHORTEST_IDLE = 0.06
+_IDLE_WHEN_READY = 0.25
+_LONGEST_IDLE = 1
 _BLANK_SECONDS = 3
 # An idle program's timers and spinners take less of a processor than this.
 _IDLE_SHARE = 0.2
 
 
-class Calm:
+class Idleness:
     """For how long an agent, and the program under it if it is a wrapper, has been doing next to nothing."""
 
     def __init__(self, agent: Process) -> None:
@@ -26,10 +26,10 @@ class Calm:
         self._since = time.monotonic()
         self._used = self._look()[0]
 
-    def lasted(self, longest: float = _CALM_WHEN_READY) -> bool:
-        """A program that needed long to get here must be calm for longer, up to `longest` seconds."""
+    def lasted(self, longest: float = _IDLE_WHEN_READY) -> bool:
+        """A program that needed long to get here must be idle for longer, up to `longest` seconds."""
         used, asleep = self._look()
-        now, needed = time.monotonic(), min(max(used, _SHORTEST_CALM), longest)
+        now, needed = time.monotonic(), min(max(used, _SHORTEST_IDLE), longest)
         # On a busy machine a program gets little time, but is seen waiting for more.
         if not asleep or abs(used - self._used) > _IDLE_SHARE * max(needed, now - self._since):
             self._since, self._used = now, used
@@ -43,14 +43,14 @@ class Calm:
         return used, all(process.every_thread_sleeps for process in processes)
 
 
-def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:
+def dialog_at_start(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
     """The dialog that it comes to rest at. Programs take the terminal, and even paint a box, before one."""
-    calm, dialog, began = Calm(agent), None, time.monotonic()
+    idleness, dialog, began = Idleness(agent), None, time.monotonic()
 
     def settled() -> bool:
         nonlocal dialog
-        wait_for(calm.lasted, _SHORTEST_CALM * 2)
-        if (screen := task.screen(pane)) is None or agent.again() is None:
+        wait_for(idleness.lasted, _SHORTEST_IDLE * 2)
+        if (screen := task.view.screen(pane)) is None or agent.again() is None:
             return True
         if (dialog := harness.dialog_on(screen)) or harness.is_working(screen):
             return True
@@ -59,7 +59,7 @@ def dialog_at_start(task: Task, harness: Harness, pane: Pane, agent: Process) ->
             not screen.strip() and time.monotonic() < began + _BLANK_SECONDS
         ):
             return False
-        return calm.lasted(_CALM_WHEN_READY if harness.is_ready(screen) else _LONGEST_CALM)
+        return idleness.lasted(_IDLE_WHEN_READY if harness.is_ready(screen) else _LONGEST_IDLE)
 
     wait_for(settled, task.context.limits.settle_wait * 3, longest_pause=0.1)
     return dialog

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Pane
 from controlplane.processes.shells import (
@@ -15,7 +16,6 @@ from controlplane.processes.shells import (
 )
 from controlplane.processes.table import Process, ProcessTable, children_of, read_process
 from controlplane.processes.terminal import Terminal
-from controlplane.task import Task
 from controlplane.waiting import wait_for
 
 CTRL_C = b"\x03"
@@ -27,7 +27,7 @@ _ECHO_SECONDS = 0.25
 class PaneShell:
     """The shell in the foreground of a pane, which need not be the pane's first one."""
 
-    def __init__(self, task: Task, pane: Pane, root: Process) -> None:
+    def __init__(self, task: Transaction, pane: Pane, root: Process) -> None:
         self._task = task
         self._pane = pane
         self._root = root
@@ -44,7 +44,7 @@ class PaneShell:
             return ours or bool(leader and is_interactive_shell(leader))
 
         # A prompt's own helpers have the foreground for a moment; an rc file's may have it for longer.
-        used = self._root.pin == self._task.subject.sighting.root
+        used = self._root.pin == self._task.view.last_proven.root
         young = 0 if used else self._root.started_at + START_UP_SECONDS - time.time()
         if not wait_for(free, min(max(young, 1), self._task.context.limits.launch_wait)):
             raise self._occupied()
@@ -78,8 +78,8 @@ class PaneShell:
             self._terminal.allow_signals()
         else:
             self._terminal.make_sane()
-        screen, wakeups = task.screen(self._pane), shell.wakeups
-        task.backend.send(task.server, self._pane, CTRL_C)
+        screen, wakeups = task.view.screen(self._pane), shell.wakeups
+        task.backend.send(task.view.server, self._pane, CTRL_C)
         if not wait_for(lambda: shell.wakeups != wakeups, max(task.context.limits.settle_wait, 1)):
             raise ControlError(
                 "shell_not_ready", f"the shell in pane {self._pane.id} did not react to Ctrl+C"
@@ -87,7 +87,7 @@ class PaneShell:
         self.wait_for_prompt()
         if screen is None:
             return False
-        echoed = wait_for(lambda: task.screen(self._pane) != screen, _ECHO_SECONDS)
+        echoed = wait_for(lambda: task.view.screen(self._pane) != screen, _ECHO_SECONDS)
         self.wait_for_prompt()
         return echoed
 

@@ -7,17 +7,18 @@ import time
 
 from controlplane.agents import leftovers
 from controlplane.agents.daemon import require_no_daemon_turn
-from controlplane.agents.plan import Plan
-from controlplane.agents.room import require_no_agent
+from controlplane.agents.placement import require_no_agent
+from controlplane.agents.plan import LaunchPlan
 from controlplane.agents.settling import dialog_at_start
 from controlplane.agents.shell import PaneShell
 from controlplane.endpoints.panes import Place
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.harnesses.harness import Harness, shows
 from controlplane.hookspecs import Pane
 from controlplane.processes.table import Process, own_lineage
 from controlplane.processes.terminal import Terminal
-from controlplane.task import Task
+from controlplane.store.journal import Typing
 from controlplane.waiting import wait_for
 
 _MUST_STAY_UP = 0.1
@@ -25,7 +26,7 @@ _RETYPE_AFTER = 2
 _SCREEN_LINES = 12
 
 
-def launch(task: Task, plan: Plan, place: Place) -> Process:
+def launch(task: Transaction, plan: LaunchPlan, place: Place) -> Process:
     """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
     require_no_daemon_turn(task, plan.harness)
     shell = PaneShell(task, place.pane, place.root)
@@ -37,7 +38,7 @@ def launch(task: Task, plan: Plan, place: Place) -> Process:
         shell.clear_line()
     try:
         started = {"launch": plan.tag.launch, "root": place.root.pin, "after": own_lineage()[0].pin}
-        typing = {"launch": plan.tag.launch, "text": plan.command.typed} if plan.command.typed else None
+        typing = Typing(launch=plan.tag.launch, text=plan.command.typed) if plan.command.typed else None
         task.stage("launch", launching=started, typing=typing)
         task.context.plugins.call("fm_wire_launch", call=task, launch=plan.launch)
         task.rewrite({**place.fields, **plan.fields()})
@@ -61,7 +62,7 @@ def launch(task: Task, plan: Plan, place: Place) -> Process:
     return agent
 
 
-def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None:
+def confirm_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
     limits = task.context.limits
 
     def up_or_dead() -> bool:
@@ -77,7 +78,7 @@ def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None
             details=[*(meaning if harness.up == "raw" else ()), *_last_lines(task, pane)],
         )
     up_at = time.monotonic()
-    if (task.journal.get("typing") or {}).get("launch") == task.record.get("spawn_gen", ""):
+    if (task.journal.state["typing"] or {}).get("launch") == task.record.get("spawn_gen", ""):
         dialog = _type_prompt(task, harness, pane, agent)
     else:
         dialog = dialog_at_start(task, harness, pane, agent) if harness.dialogs else None
@@ -90,7 +91,7 @@ def confirm_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> None
         )
 
 
-def _type_prompt(task: Task, harness: Harness, pane: Pane, agent: Process) -> str | None:
+def _type_prompt(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
     """Return the dialog that kept the prompt from being typed, if one did."""
     from controlplane.agents.typed import DialogShown, Typist
 
@@ -112,22 +113,22 @@ def _type_prompt(task: Task, harness: Harness, pane: Pane, agent: Process) -> st
     return dialog
 
 
-def _is_up(task: Task, harness: Harness, pane: Pane, agent: Process) -> bool:
+def _is_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> bool:
     if harness.up == "raw":
         shown = bool(Terminal(agent.tty).is_raw)
     else:
-        shown = harness.up == "alive" or shows(harness.up, task.screen(pane) or "")
+        shown = harness.up == "alive" or shows(harness.up, task.view.screen(pane) or "")
     # Read again: had it just ended or been suspended, the raw terminal would be the shell's doing.
     now = agent.again()
     return shown and now is not None and now.in_foreground and not now.suspended
 
 
-def _run_launcher(task: Task, plan: Plan, pane: Pane, shell: PaneShell) -> None:
+def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneShell) -> None:
     launcher, limits = plan.launcher(task), task.context.limits
     shell.wait_for_prompt()
     deadline = time.monotonic() + limits.launch_wait
     task.changed("gave the pane the launch line")
-    task.backend.send(task.server, pane, launcher.line)
+    task.backend.send(task.view.server, pane, launcher.line)
     while not wait_for(launcher.claim, min(_RETYPE_AFTER, limits.launch_wait), longest_pause=limits.poll):
         if time.monotonic() > deadline:
             raise ControlError(
@@ -138,10 +139,10 @@ def _run_launcher(task: Task, plan: Plan, pane: Pane, shell: PaneShell) -> None:
         # An rc file may have swallowed the line. Typing it again is safe, since a launcher runs once.
         if shell.has_dropped_input() and not launcher.claim():
             shell.clear_line()
-            task.backend.send(task.server, pane, launcher.line)
+            task.backend.send(task.view.server, pane, launcher.line)
 
 
-def _died(task: Task, pane: Pane, harness: Harness) -> ControlError:
+def _died(task: Transaction, pane: Pane, harness: Harness) -> ControlError:
     return ControlError(
         "agent_died",
         f"no running agent could be confirmed: {harness.name} ended as soon as it had started",
@@ -150,8 +151,8 @@ def _died(task: Task, pane: Pane, harness: Harness) -> ControlError:
     )
 
 
-def _last_lines(task: Task, pane: Pane) -> list[str]:
-    lines = [line.rstrip() for line in (task.screen(pane) or "").splitlines() if line.strip()]
+def _last_lines(task: Transaction, pane: Pane) -> list[str]:
+    lines = [line.rstrip() for line in (task.view.screen(pane) or "").splitlines() if line.strip()]
     return (
         ["the last lines of its screen:", *(f"| {line}" for line in lines[-_SCREEN_LINES:])] if lines else []
     )

@@ -6,17 +6,17 @@ import contextlib
 import signal
 from collections.abc import Iterator, Sequence
 
-from controlplane.agents import leftovers
-from controlplane.agents.keys import end_turn_that_would_outlive
-from controlplane.agents.membership import callers, spared_servers, task_processes
+from controlplane.agents.keys import Outliving, end_turn_that_would_outlive
+from controlplane.endpoints.membership import callers, spared_servers, task_processes
 from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
-from controlplane.processes.census import Census
+from controlplane.harnesses.census import Census
 from controlplane.processes.shells import runs_a_script
-from controlplane.processes.table import Process, read_process
+from controlplane.processes.table import Process, find_pinned, read_process
 from controlplane.processes.terminal import Terminal
 from controlplane.store import files
-from controlplane.task import Task
+from controlplane.store.journal import Journal, Stopping
 from controlplane.waiting import wait_for
 
 _TOOL_GRACE = 2
@@ -24,38 +24,43 @@ _SCRIPT_GRACE = 2
 _ROUNDS = 5
 
 
-def describe_stop(task: Task, seen: Observation, also: Sequence[Process] = ()) -> list[str]:
+def describe_stop(task: Transaction, seen: Observation, also: Sequence[Process] = ()) -> list[str]:
     """The steps of `stop_processes`, for a dry run."""
-    doomed = task_processes(task.subject, seen.census, [*seen.agents, *also])
+    doomed = task_processes(task.view, seen.census, [*seen.agents, *also])
     saving = [f"save the screen to {task.home.screen_path(task.task)}"] if seen.agents else []
     return [*saving, *(f"stop {'agent' if each in seen.agents else 'process'} {each}" for each in doomed)]
 
 
 def stop_processes(
-    task: Task, seen: Observation, *, may_kill: bool, also: Sequence[Process] = ()
+    task: Transaction,
+    seen: Observation,
+    *,
+    may_kill: bool,
+    also: Sequence[Process] = (),
+    outliving: Outliving = "refuse",
 ) -> Observation:
     """Stop the agent, its tools and `also`, and return the observation that shows them gone.
 
     An agent that outlasts SIGTERM is an error, unless `may_kill`. If nothing had to be stopped, the result
     is `seen` itself.
     """
-    for server in spared_servers(task.subject, seen.census):
+    for server in spared_servers(task.view, seen.census):
         task.warn(f"the task started {server}, which may serve others too and was left running")
     for round_number in range(_ROUNDS):
-        doomed = task_processes(task.subject, seen.census, [*seen.agents, *also])
+        doomed = task_processes(task.view, seen.census, [*seen.agents, *also])
         if not doomed:
-            if task.journal.get("stopping"):
+            if task.journal.state["stopping"]:
                 task.journal.put(stopping=None)
             return seen
         _spare_the_caller(task, seen.census, doomed)
         cores = _agent_processes(seen)
         holder = next((agent for agent in seen.agents if agent.in_foreground), None)
-        terminal = {"holder": holder.pin, "flags": Terminal(holder.tty).flags()} if holder else {}
+        terminal: Stopping = {"holder": holder.pin, "flags": Terminal(holder.tty).flags()} if holder else {}
         task.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed), **terminal})
         if seen.agents:
             if not round_number:
                 _save_screen(task, seen)
-            _stop_agents(task, seen, holder, cores, doomed, may_kill)
+            _stop_agents(task, seen, holder, cores, doomed, may_kill, outliving)
         # What keeps breeding gets no more time to breed.
         stop_tools(task, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
         seen, also = task.observe(), ()
@@ -72,7 +77,7 @@ def lingering_script(before: Observation) -> Process | None:
     return None if wait_for(lambda: not scripts(), _SCRIPT_GRACE) else next(iter(scripts()), None)
 
 
-def stop_tools(task: Task, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
+def stop_tools(task: Transaction, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
     """SIGTERM, and SIGKILL for those that are still there after `grace` seconds."""
     if not tools:
         return
@@ -83,19 +88,20 @@ def stop_tools(task: Task, tools: Sequence[Process], grace: float = _TOOL_GRACE)
         _kill(task, tools)
 
 
-def wait_until_gone(task: Task, processes: Sequence[Process], timeout: float) -> bool:
+def wait_until_gone(task: Transaction, processes: Sequence[Process], timeout: float) -> bool:
     return wait_for(lambda: not _survivors(processes), timeout, longest_pause=task.context.limits.poll)
 
 
 def _stop_agents(
-    task: Task,
+    task: Transaction,
     seen: Observation,
     holder: Process | None,
     cores: Sequence[Process],
     doomed: Sequence[Process],
     may_kill: bool,
+    outliving: Outliving,
 ) -> None:
-    interrupted = end_turn_that_would_outlive(task, seen)
+    interrupted = end_turn_that_would_outlive(task, seen, outliving)
     groups = {agent.group for agent in seen.agents}
 
     def done_or_stuck() -> bool:
@@ -124,18 +130,26 @@ def _stop_agents(
 
 
 @contextlib.contextmanager
-def _terminal_handed_back(task: Task, holder: Process | None) -> Iterator[None]:
+def _terminal_handed_back(task: Transaction, holder: Process | None) -> Iterator[None]:
     """Make the terminal sane before its agent ends: bash keeps whatever modes a program leaves it."""
     _drop_input(holder)
     Terminal(holder.tty if holder else None).make_sane()
     try:
         yield
     finally:
-        leftovers.return_terminal(task.journal)
+        return_terminal(task.journal)
         # A terminal ends with its session's leader, and then its name may go to another pane.
         leader = read_process(holder.session) if holder and not holder.again() else None
         if holder and leader and leader.tty == holder.tty:
             Terminal(holder.tty).reset_screen()
+
+
+def return_terminal(journal: Journal) -> None:
+    """Give an agent that has outlived a stop the terminal modes that the stop took from it."""
+    stopping = journal.state["stopping"] or {}
+    holder = find_pinned(stopping.get("holder"))
+    if holder and holder.in_foreground and not Terminal(holder.tty).is_raw:
+        Terminal(holder.tty).set_flags(stopping["flags"])
 
 
 def _drop_input(holder: Process | None) -> None:
@@ -144,7 +158,7 @@ def _drop_input(holder: Process | None) -> None:
         Terminal(now.tty).drop_input()
 
 
-def _kill(task: Task, processes: Sequence[Process]) -> None:
+def _kill(task: Transaction, processes: Sequence[Process]) -> None:
     for process in processes:
         process.signal(signal.SIGKILL)
     if not wait_until_gone(task, processes, max(task.context.limits.settle_wait, 1)):
@@ -166,8 +180,9 @@ def _agent_processes(seen: Observation) -> list[Process]:
     return cores
 
 
-def _spare_the_caller(task: Task, census: Census, doomed: Sequence[Process]) -> None:
-    if task.context.callers is None and (among := [each for each in callers(task, census) if each in doomed]):
+def _spare_the_caller(task: Transaction, census: Census, doomed: Sequence[Process]) -> None:
+    caller = task.context.caller
+    if not caller.is_stopped_too and (among := [each for each in callers(caller, census) if each in doomed]):
         raise Refusal(
             "caller_in_task",
             f"this command runs under {among[0]}, which belongs to task {task.task}",
@@ -175,8 +190,8 @@ def _spare_the_caller(task: Task, census: Census, doomed: Sequence[Process]) -> 
         )
 
 
-def _save_screen(task: Task, seen: Observation) -> None:
-    if (screen := task.screen(seen.where.pane)) is None:
+def _save_screen(task: Transaction, seen: Observation) -> None:
+    if (screen := task.view.screen(seen.where.pane)) is None:
         return
     path = task.home.screen_path(task.task)
     try:

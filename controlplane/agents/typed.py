@@ -6,13 +6,13 @@ import re
 import zlib
 from collections.abc import Callable
 
-from controlplane.agents.settling import Calm
+from controlplane.agents.settling import Idleness
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Pane
 from controlplane.processes.table import Process
 from controlplane.processes.terminal import Terminal
-from controlplane.task import Task
 from controlplane.text import printable
 from controlplane.waiting import wait_for
 
@@ -25,7 +25,7 @@ class DialogShown(Exception):
 
 
 class Typist:
-    def __init__(self, task: Task, harness: Harness, pane: Pane, agent: Process) -> None:
+    def __init__(self, task: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
         self._task = task
         self._harness = harness
         self._pane = pane
@@ -34,7 +34,7 @@ class Typist:
     def deliver(self) -> None:
         """Type and submit the journal's prompt, or raise `DialogShown`."""
         task = self._task
-        pending = task.journal.get("typing")
+        pending = task.journal.state["typing"] or {}
         if pending.get("entered"):
             # A killed command was about to press Enter, or had. One more does nothing to an empty box.
             if self._harness.activity(self._screen()) != "blocked":
@@ -70,12 +70,12 @@ class Typist:
         timeout = min(limits.settle_wait * 4, limits.launch_wait) if timeout is None else timeout
         if not wait_for(lambda: wanted(self._screen()), timeout, longest_pause=limits.poll * 4):
             return False
-        calm = Calm(self._agent)
-        wait_for(lambda: calm.lasted() and not terminal.unread_bytes, limits.settle_wait)
+        idleness = Idleness(self._agent)
+        wait_for(lambda: idleness.lasted() and not terminal.unread_bytes, limits.settle_wait)
         return wait_for(lambda: wanted(self._screen()), limits.settle_wait)
 
     def _screen(self) -> str:
-        screen = self._task.screen(self._pane) or ""
+        screen = self._task.view.screen(self._pane) or ""
         self._require_listening()
         if dialog := self._harness.dialog_on(screen):
             raise DialogShown(dialog)
@@ -83,7 +83,7 @@ class Typist:
 
     def _send(self, keys: bytes) -> None:
         self._screen()
-        self._task.backend.send(self._task.server, self._pane, keys)
+        self._task.backend.send(self._task.view.server, self._pane, keys)
 
     def _require_listening(self) -> None:
         now = self._agent.again()

@@ -6,31 +6,19 @@ come from the commands' parsers, so they cannot fall behind.
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
-from controlplane.cli import fleet
-from controlplane.cli.parsing import EFFORTS, Parser
-
-if TYPE_CHECKING:
-    from controlplane.context import Context
-    from controlplane.outcome import Outcome
+from controlplane.cli.parsing import Parser
+from controlplane.cli.running import own_context
+from controlplane.store.home import Home
+from controlplane.verbs import CONTROL
 
 _FILES = ":files"
-
-
-def script(context: Context, arguments: argparse.Namespace) -> Outcome:
-    from importlib.resources import files
-
-    from controlplane.outcome import Outcome
-
-    text = (files(__package__) / "completions" / f"fm.{arguments.shell}").read_text("utf-8")
-    return Outcome(text.splitlines(), {"shell": arguments.shell, "script": text})
 
 
 def answer(words: Sequence[str]) -> NoReturn:
@@ -47,79 +35,56 @@ def answer(words: Sequence[str]) -> NoReturn:
 
 
 def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]:
-    command = None
+    command = import_module(f"controlplane.cli.{program.removeprefix('fm-')}")
+    parser: Parser
     if program == "fm-fleet":
-        command, before = fleet.split_command(before)
-        parser = fleet.build_parser(command)
+        name, before = command.split_command(before)
+        if name is None and not typed.startswith("-") and before[-1:] != ["--host"]:
+            return list(command.COMMANDS)
+        parser, places = command.build_parser(name or "status"), []
+    elif program == "fm-control":
+        parser = command.build_parser(next((word for word in before[1:] if word in CONTROL), None))
+        places = ["task", "verb"]
     else:
-        parser = import_module(f"controlplane.cli.{program.removeprefix('fm-')}").build_parser()
-    valued = [name for name, action in parser.options.items() if action.nargs is None]
-    if before and before[-1] in valued:
-        return _values(before[-1], parser)
-    if "=" in typed and (option := typed.partition("=")[0]) in valued:
-        return [f"{option}={value}" for value in _values(option, parser) if value != _FILES]
-    given = [
-        word
-        for previous, word in zip(["", *before], before, strict=False)
-        if not word.startswith("-") and previous not in valued
-    ]
+        parser, places = command.build_parser(), ["task" if program == "fm-teardown" else "new"]
+    valued = {name: action for name, action in parser.options.items() if action.nargs is None}
+    option, equals, _ = typed.partition("=")
+    if action := valued.get(option if equals else "".join(before[-1:])):
+        values: Iterable[str] = vars(action).get("words") or _values(str(action.metavar))
+        return [f"{option}={value}" for value in values if value != _FILES] if equals else values
     if typed.startswith("-"):
-        return _options(program, parser, given)
-    # The ids of another host's tasks are not worth a connection for each Tab.
-    here = not any(word.partition("=")[0] == "--host" for word in before)
-    return _arguments(program, command, given, here)
-
-
-def _options(program: str, parser: Parser, given: Sequence[str]) -> Iterable[str]:
-    if program != "fm-control" or len(given) < 2:
         return parser.options
-    from controlplane.cli.control import VERBS
-
-    foreign = {name for _, names in VERBS.values() for name in names} - set(VERBS[given[1]][1])
-    return [name for name, action in parser.options.items() if action.dest not in foreign]
-
-
-def _arguments(program: str, command: str | None, given: Sequence[str], here: bool) -> Iterable[str]:
-    if program == "fm-spawn":
-        return [_FILES] if len(given) == 1 else []
-    if program == "fm-control" and given:
-        from controlplane.cli.control import VERBS
-
-        return VERBS if len(given) == 1 else []
-    if program == "fm-fleet" and command not in fleet.BULK_VERBS:
-        if command == "restore" and here and not given:
-            return _rescued()
-        return [] if given else fleet.CHOICES.get(command, ()) if command else fleet.COMMANDS
-    if not here or (given and program != "fm-fleet"):
+    pairs = zip(["", *before], before, strict=False)
+    given = [word for previous, word in pairs if not word.startswith("-") and previous not in valued]
+    if len(given) < len(places):
+        metavar = places[len(given)]
+    else:
+        rest = [
+            about
+            for at, (_, about) in enumerate(parser.positionals, len(places))
+            if at == len(given) or about.many
+        ]
+        if not rest or rest[0].choices:
+            return rest[0].choices if rest else []
+        metavar = rest[0].metavar or ""
+    # The ids of another host's tasks are not worth a connection for each Tab.
+    if metavar != "verb" and any(word.partition("=")[0] == "--host" for word in before):
         return []
-    from controlplane.store.home import Home
-
-    return [task for task in Home.find().tasks() if task not in given]
+    return [each for each in _values(metavar) if each not in given or metavar == "verb"]
 
 
-def _values(option: str, parser: Parser) -> Iterable[str]:
-    if parser.options[option].metavar in ("FILE", "PATH"):
+def _values(metavar: str) -> Iterable[str]:
+    if metavar in ("FILE", "PATH", "project"):
         return [_FILES]
-    if option == "--effort":
-        return EFFORTS
-    if option == "--prune":
-        return _rescued()
-    if option == "--host":
-        return list(_context().config.get("hosts", ()))
-    if option == "--backend":
-        return _context().plugins.backend_names
-    return [harness.name for harness in _context().harnesses] if option == "--harness" else []
+    if metavar in ("verb", "task"):
+        return CONTROL if metavar == "verb" else Home.find().tasks()
+    context = own_context(lambda _: None)
+    if metavar == "RESCUE":
+        from controlplane.worktrees.rescue import list_rescues
 
-
-def _rescued() -> list[str]:
-    from controlplane.fleet.rescues import rescued
-
-    listing = rescued(_context(), argparse.Namespace(prune=None)).data
-    return sorted({rescue["task"] for rescue in listing["rescues"]})
-
-
-def _context() -> Context:
-    from controlplane.context import Context
-    from controlplane.store.home import Home
-
-    return Context(Home.find())
+        return sorted({rescue["task"] for rescue in list_rescues(context.home)})
+    if metavar == "B":
+        return context.plugins.backend_names
+    if metavar == "H":
+        return [harness.name for harness in context.harnesses]
+    return list(context.config.get("hosts", ())) if metavar == "HOST" else []

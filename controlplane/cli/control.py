@@ -2,102 +2,66 @@
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-from controlplane.cli.parsing import Parser, check_task_id, note_text, split_dashed_task
-from controlplane.cli.running import run_command
+from controlplane.cli.parsing import Parser, build, parser_for, split_dashed_task
+from controlplane.cli.running import Work, run_command, task_work
+from controlplane.errors import ControlError, misuse
+from controlplane.verbs import CONTROL, load
 
-if TYPE_CHECKING:
-    from controlplane.context import Context
-    from controlplane.outcome import Outcome
-
-#: Each verb, what it does, and the options that it takes.
-VERBS = {
-    "interrupt": ("end the agent's turn and keep the agent", ("dry_run",)),
-    "exit": ("stop the agent; keep its pane and its work", ("dry_run", "force")),
-    "relaunch": (
-        "replace the agent in the same worktree",
-        ("dry_run", "force", "harness", "model", "effort", "note", "resume"),
-    ),
-    "rebind": ("bind a legacy record once its label is proven", ("dry_run", "abandon")),
-    "status": ("say what is true of the task now", ()),
-    "attach": ("go to the task's pane", ("dry_run",)),
-    "peek": ("print its screen, or the one saved when it stopped", ()),
-}
-_READ_ONLY = ("status", "attach", "peek")
+_ALLOWED = ["allowed verbs:", *(f"  {verb}" for verb in CONTROL)]
 
 
-def build_parser() -> Parser:
-    verbs = "\n".join(f"  {verb:<11}{summary}" for verb, (summary, _) in VERBS.items())
-    parser = Parser("fm-control", usage="fm-control <task> <verb> [options]", description=f"verbs:\n{verbs}")
-    parser.bad_option_status = 1  # as in firstmate
-    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
-    parser.add_dry_run()
-    parser.add_argument("--force", action="store_true", help="kill an agent that ignores SIGTERM")
-    parser.add_argument("--abandon", action="store_true", help="drop an endpoint that cannot be proven")
-    parser.add_launch_options()
-    parser.add_note_options()
-    parser.add_host()
-    return parser
+def build_parser(verb: str | None = None) -> Parser:
+    if verb:
+        return parser_for(load(CONTROL[verb][0]), "fm-control", f"fm-control <task> {verb}")
+    verbs = "\n".join(f"  {verb:<11}{summary}" for verb, (_, summary) in CONTROL.items())
+    return Parser(
+        "fm-control", "fm-control <task> <verb> [options]", f"verbs, each with its --help:\n{verbs}"
+    )
 
 
-def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
+def interpret(argv: Sequence[str]) -> Work:
+    from_dash, argv = split_dashed_task(argv)
+    verb = _verb_in([*from_dash, *argv], len(from_dash))
+    parser = build_parser(verb)
+    try:
+        given = parser.parse(argv)
+        words: list[str] = [*from_dash, *given["words"]]
+        task, words = words[0], words[2:]
+        from controlplane.store.home import check_task_id
+
+        check_task_id(task, new=True)
+        request = build(load(CONTROL[verb][0]), parser.bind(given, words))
+        return task_work(["fm-control", verb], task, request, given["host"])
+    except ControlError as error:
+        error.exit_code = 1  # as in firstmate
+        flag = error.message.removeprefix("unexpected argument '").rstrip("'").partition("=")[0]
+        if flag[:2] == "--" and (
+            takers := [repr(each) for each in CONTROL if flag in build_parser(each).options]
+        ):
+            error.message, error.details = f"options such as {flag} apply to {' and '.join(takers)} only", []
+        raise
+
+
+def _verb_in(argv: Sequence[str], dashed: int) -> str:
+    if argv[1:2] and argv[1] in CONTROL and (dashed or argv[0][:1] != "-"):
+        return argv[1]
     parser = build_parser()
-    dashed, argv = split_dashed_task(argv)
-    arguments = parser.parse(argv)
-    words = [dashed, *arguments.words] if dashed else arguments.words
+    if {"-h", "--help"} & set(argv):
+        build_parser(next((word for word in argv if word in CONTROL), None)).print_help()
+    for place, _ in CONTROL.values():
+        parser.add_request(load(place))  # to tell the values of options that come first from the words
+    try:
+        words = [*argv[:dashed], *parser.parse(argv[dashed:])["words"]]
+    except ControlError as error:
+        error.exit_code = 1
+        raise
     if len(words) < 2:
-        raise parser.misuse(
-            "a task and a verb are needed: fm-control <task> <verb>", details=_allowed_verbs()
-        )
-    task, verb = words[:2]
-    if verb not in VERBS:
-        raise parser.misuse(_not_a_verb(task, verb), details=_allowed_verbs())
-    if words[2:]:
-        parser.error(f"unexpected argument '{words[2]}'")
-    options = _options_for(parser, verb, arguments)
-    check_task_id(parser, task, status=1)
-    host, as_json = parser.one_host(arguments), "json" in arguments
-    if verb == "attach" and as_json:
-        options["dry_run"] = True
-
-    def work(context: Context) -> Outcome:
-        if host is not None:
-            from controlplane.fleet import relay
-
-            if verb == "attach":
-                return relay.attach(context, host, task, **options)
-            words = [verb, *parser.spell(arguments, without=["note"])]
-            text = ("--note-file", options.get("note"))
-            return relay.run(context, host, "fm-control", task, words, as_json=as_json, text=text)
-        if verb in _READ_ONLY:
-            from importlib import import_module
-
-            outcome: Outcome = import_module(f"controlplane.verbs.{verb}").run(context, task, **options)
-            return outcome
-        from controlplane.verbs import perform
-
-        return perform(context, verb, task, **options)
-
-    return work
-
-
-def _options_for(parser: Parser, verb: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    for name, value in vars(arguments).items():
-        takers = [each for each, (_, options) in VERBS.items() if name in options]
-        if takers and verb not in takers and value not in (None, False):
-            flag = f"--{name.replace('_', '-')}"
-            parser.error(f"options such as {flag} apply to {' and '.join(map(repr, takers))} only")
-    options = {name: getattr(arguments, name) for name in VERBS[verb][1]}
-    if "note" in options:
-        options["note"] = note_text(parser, options["note"])
-    return options
-
-
-def _allowed_verbs() -> list[str]:
-    return ["allowed verbs:", *(f"  {verb}" for verb in VERBS)]
+        raise misuse("a task and a verb are needed: fm-control <task> <verb>", *_ALLOWED)
+    if words[1] not in CONTROL:
+        raise misuse(_not_a_verb(*words[:2]), *_ALLOWED)
+    return str(words[1])
 
 
 def _not_a_verb(task: str, verb: str) -> str:
@@ -106,9 +70,9 @@ def _not_a_verb(task: str, verb: str) -> str:
     message = f"'{verb}' is not a control verb"
     if verb == "resume":
         return f"{message}: resuming is not deterministic across the verified adapters; use relaunch --resume"
-    if task in VERBS:
+    if task in CONTROL:
         return f"{message}; the task comes first: fm-control {verb} {task}"
-    return message + suggestion(verb, VERBS)
+    return message + suggestion(verb, CONTROL)
 
 
 def main() -> None:

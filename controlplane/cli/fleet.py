@@ -2,102 +2,54 @@
 
 from __future__ import annotations
 
-import argparse
 import sys
-from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from controlplane.cli.parsing import Parser, check_task_id, note_text
-from controlplane.cli.running import run_command
-from controlplane.errors import USAGE
+from controlplane.cli.parsing import Parser, build, parser_for
+from controlplane.cli.running import Work, run_command
+from controlplane.errors import ControlError, misuse
+from controlplane.verbs import load
 
 if TYPE_CHECKING:
     from controlplane.context import Context
     from controlplane.outcome import Outcome
+    from controlplane.verbs.request import HomeRequest
 
-#: Each command, what it does, and the function that takes `(context, arguments)` and does it.
+#: Where each command's request is, and what it does. A verb on one task stands for its bulk form.
 COMMANDS = {
-    "status": ("say what is true of every task (the default)", "fleet.status:run"),
-    "doctor": ("find what is wrong, and say how to put it right", "fleet.doctor:run"),
-    "recover": ("after a reboot, bring back the tasks that were running", "fleet.bulk:run"),
-    "exit": ("stop several tasks' agents", "fleet.bulk:run"),
-    "relaunch": ("replace several tasks' agents", "fleet.bulk:run"),
-    "teardown": ("remove several tasks", "fleet.bulk:run"),
-    "rescued": ("list the work that teardowns have rescued", "fleet.rescues:rescued"),
-    "restore": ("bring rescued work back into a worktree", "fleet.rescues:restore"),
-    "plugins": ("list the installed backends and plugins", "fleet.plugins:run"),
-    "shims": ("have a firstmate checkout call these commands", "firstmate.shims:run"),
-    "completion": ("print the completion script for bash, zsh or fish", "cli.completion:script"),
+    "status": ("verbs.status:Overview", "say what is true of every task (the default)"),
+    "doctor": ("verbs.doctor:Doctor", "find what is wrong, and say how to put it right"),
+    "recover": ("api.bulk:Recover", "after a reboot, bring back the tasks that were running"),
+    "exit": ("verbs.exit:Exit", "stop several tasks' agents"),
+    "relaunch": ("verbs.relaunch:Relaunch", "replace several tasks' agents"),
+    "teardown": ("verbs.teardown:Teardown", "remove several tasks"),
+    "rescued": ("verbs.rescues:Rescued", "list the work that teardowns have rescued"),
+    "restore": ("verbs.rescues:Restore", "bring rescued work back into a worktree"),
+    "plugins": ("verbs.plugins:Plugins", "list the installed backends and plugins"),
+    "shims": ("firstmate.shims:Shims", "have a firstmate checkout call these commands"),
+    "completion": ("cli.scripts:Completion", "print the completion script for bash, zsh or fish"),
 }
-BULK_VERBS = ("exit", "relaunch", "teardown")
-#: The commands whose one argument is a word from a list.
-CHOICES = {"shims": ("install", "remove", "status"), "completion": ("bash", "zsh", "fish")}
-_MOST_JOBS = 64
+_HOSTS = "run on that host through ssh instead of here; repeatable, and '.' is this machine"
 
 
-def build_parser(command: str | None) -> Parser:
-    """With no command it is that of `status`, under a list of all the commands."""
-    if command is None:
-        listing = "\n".join(f"  {name:<12}{summary}" for name, (summary, _) in COMMANDS.items())
-        usage = "fm-fleet [<command>] [options]"
-        parser = Parser("fm-fleet", usage=usage, description=f"commands, each with its --help:\n{listing}")
-    else:
-        usage = f"fm-fleet {command} <task>... | --all | <filter>... [options]"
-        parser = Parser(
-            f"fm-fleet {command}",
-            usage=usage if command in BULK_VERBS else None,
-            description=COMMANDS[command][0],
-        )
-    _add_arguments(parser, command or "status")
-    if command != "completion":
-        parser.add_host("run on that host through ssh instead of here; repeatable, and '.' is this machine")
-    return parser
+def build_parser(command: str) -> Parser:
+    from controlplane.verbs.request import TaskRequest
 
+    kind, prog = load(COMMANDS[command][0]), f"fm-fleet {command}"
+    if not issubclass(kind, TaskRequest):
+        parser = parser_for(kind, prog, prog, _HOSTS)
+        if command == "status":
+            parser.add_argument("--watch", action="store_true", help="look again every two seconds")
+        return parser
+    from controlplane.api.selection import Filter
 
-def _add_arguments(parser: Parser, command: str) -> None:
-    if command == "status":
-        parser.add_argument(
-            "--waiting", action="store_true", help="only agents that are idle, blocked or have died"
-        )
-        parser.add_argument(
-            "--unlanded", action="store_true", help="add a column for work that has not landed"
-        )
-        parser.add_argument("--watch", action="store_true", help="look again every two seconds")
-    elif command == "doctor":
-        parser.add_argument("--fix", action="store_true", help="repair what is proven safe to repair")
-    elif command == "rescued":
-        parser.add_argument("--prune", metavar="TASK", help="delete this task's rescues")
-    elif command == "restore":
-        parser.add_argument("task")
-        parser.add_argument("--to", metavar="PATH", help="where to put the worktree")
-    elif command in CHOICES:
-        parser.add_argument("action" if command == "shims" else "shell", choices=CHOICES[command])
-    elif command in (*BULK_VERBS, "recover"):
-        _add_bulk_arguments(parser, command)
-    if command not in ("status", "plugins", "completion"):
-        parser.add_dry_run()
-
-
-def _add_bulk_arguments(parser: Parser, command: str) -> None:
-    parser.add_argument("--backend", metavar="B", help="filter: tasks on this backend")
-    parser.add_argument("--harness", metavar="H", help="filter: tasks with this harness")
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many at a time (default: 4)")
-    if command == "recover":
-        return
-    parser.add_argument("tasks", nargs="*", help=argparse.SUPPRESS)
-    parser.add_argument("--all", action="store_true", help="every task")
-    parser.add_argument("--stopped", action="store_true", help="filter: tasks whose agent has stopped")
-    parser.add_argument("--gone", action="store_true", help="filter: tasks that have lost their pane")
-    if command == "teardown":
-        parser.add_argument("--force", action="store_true", help="go on although work has not landed")
-        parser.add_argument("--legacy-record", action="store_true", help="accept records with no spawn_gen")
+    parser = Parser(prog, f"{prog} <task>... | --all | <filter>... [options]", COMMANDS[command][1], _HOSTS)
+    parser.add_request(Filter)
+    parser.add_request(kind, without=[name for name, about in kind.options() if not about.in_bulk])
+    if getattr(kind, "removes_task", False):
         parser.add_argument("--yes", action="store_true", help="do not ask first")
-    else:
-        parser.add_argument("--force", action="store_true", help="kill an agent that ignores SIGTERM")
-    if command == "relaunch":
-        parser.add_model_options()
-        parser.add_note_options()
+    return parser
 
 
 def split_command(argv: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -108,59 +60,60 @@ def split_command(argv: Sequence[str]) -> tuple[str | None, list[str]]:
     return None, list(argv)
 
 
-def interpret(argv: Sequence[str]) -> Callable[[Context], Outcome]:
-    given, argv = split_command(argv)
-    if given is not None and given not in COMMANDS:
+def interpret(argv: Sequence[str]) -> Work:
+    named, argv = split_command(argv)
+    if named is None and {"-h", "--help"} & set(argv):
+        listing = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+        usage = "fm-fleet [<command>] [options]"
+        Parser("fm-fleet", usage, f"commands, each with its --help:\n{listing}", _HOSTS).print_help()
+    if (command := named or "status") not in COMMANDS:
         from controlplane.text import suggestion
 
-        message = f"'{given}' is not a fleet command{suggestion(given, COMMANDS)}"
-        raise Parser("fm-fleet").misuse(message, details=[f"commands: {', '.join(COMMANDS)}"])
-    parser, command = build_parser(given), given or "status"
-    arguments = _parse(parser, command, argv)
-    module, _, function = COMMANDS[command][1].partition(":")
+        message = f"'{command}' is not a fleet command{suggestion(command, COMMANDS)}"
+        raise misuse(message, f"commands: {', '.join(COMMANDS)}")
+    parser = build_parser(command)
+    try:
+        given = parser.parse(argv)
+        options = {name for name, value in parser.bind(given, given["words"]).items() if value}
+        request = _request(command, given)
+        if options >= {"watch", "json"}:
+            raise misuse("--json prints one object, so it cannot go with --watch")
+    except ControlError as error:
+        error.next_step = f"{parser.prog if named else 'fm-fleet'} --help"
+        raise
 
-    def once(context: Context) -> Outcome:
-        if getattr(arguments, "host", None):
-            from controlplane.fleet import hosts
+    def once(context: Context, as_json: bool) -> Outcome:
+        if given["host"]:
+            from controlplane.api.hosts import on_hosts
 
-            return hosts.run(context, parser, arguments)
-        outcome: Outcome = getattr(import_module(f"controlplane.{module}"), function)(context, arguments)
-        return outcome
+            outcome = on_hosts(context, given["host"], command, request, as_json=as_json)
+        else:
+            outcome = request.run(context)
+        if as_json or outcome.lines or "diagnostics" not in outcome.data:
+            return outcome
+        from controlplane.cli import reports
 
-    def watching(context: Context) -> Outcome:
-        from controlplane.fleet.status import watch
+        return outcome._replace(lines=reports.lines(command, outcome.data, options))
 
-        return watch(context, lambda: once(context))
+    def watching(context: Context, as_json: bool) -> Outcome:
+        from controlplane.cli.reports import watch
 
-    return watching if getattr(arguments, "watch", False) else once
+        return watch(context, lambda: once(context, as_json))
 
-
-def _parse(parser: Parser, command: str, argv: list[str]) -> argparse.Namespace:
-    # Before Python 3.12, argparse loses the `--` that lets a task id begin with a dash.
-    end = argv.index("--") if "--" in argv and command in BULK_VERBS else len(argv)
-    arguments = parser.parse(argv[:end])
-    arguments.command = command
-    if command == "status" and arguments.watch and "json" in arguments:
-        parser.error("--json prints one object, so it cannot go with --watch")
-    if getattr(arguments, "jobs", None) not in (None, *range(1, _MOST_JOBS + 1)):
-        parser.error(f"--jobs must be from 1 to {_MOST_JOBS}")
-    if command in BULK_VERBS:
-        arguments.tasks = list(dict.fromkeys([*arguments.tasks, *argv[end + 1 :]]))
-        _check_selection(parser, arguments)
-    if command == "relaunch":
-        arguments.note = note_text(parser, arguments.note)
-    return arguments
+    return watching if "watch" in options else once
 
 
-def _check_selection(parser: Parser, arguments: argparse.Namespace) -> None:
-    for task in arguments.tasks:
-        check_task_id(parser, task, USAGE, capped=False)
-    if arguments.all and arguments.tasks:
-        parser.error("give task ids or --all, not both")
-    if not any(
-        getattr(arguments, name) for name in ("tasks", "all", "backend", "harness", "stopped", "gone")
-    ):
-        parser.error("say which tasks: their ids, --all, or --backend, --harness, --stopped or --gone")
+def _request(command: str, given: dict[str, Any]) -> HomeRequest[Any]:
+    from controlplane.verbs.request import TaskRequest
+
+    if not issubclass(kind := load(COMMANDS[command][0]), TaskRequest):
+        request: HomeRequest[Any] = build(kind, given)
+        return request
+    from controlplane.api.bulk import Bulk
+    from controlplane.api.selection import Filter
+
+    wanted = build(Filter, given)  # first, since a filter may have the name of an option
+    return Bulk(build(kind, given), wanted, yes=given.get("yes", False))
 
 
 def main() -> None:

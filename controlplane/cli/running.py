@@ -10,18 +10,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from controlplane import __version__
+from controlplane.cli import terminal
 from controlplane.cli.parsing import HelpWanted
-from controlplane.errors import ControlError, as_control_error
+from controlplane.errors import ControlError, as_control_error, misuse, print_traceback
+from controlplane.outcome import SCHEMA, Event, Outcome, name_of
 
 if TYPE_CHECKING:
     from controlplane.context import Context
-    from controlplane.outcome import Outcome
+    from controlplane.verbs.request import TaskRequest
 
-SCHEMA = 1
-_USUAL_NEXT_STEP = "remove the cause, then run this command again"
-
-#: Parses the arguments, and returns the work that they ask for.
-Interpreter = Callable[[Sequence[str]], Callable[["Context"], "Outcome"]]
+#: What the arguments ask for. Its second argument says whether JSON is wanted.
+Work = Callable[["Context", bool], "Outcome"]
+Interpreter = Callable[[Sequence[str]], Work]
 
 
 def run_command(name: str, interpret: Interpreter) -> NoReturn:
@@ -36,31 +36,84 @@ def run_command(name: str, interpret: Interpreter) -> NoReturn:
 
 
 def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
-    as_json, context = "--json" in argv, None
+    options = argv[: argv.index("--", 1)] if "--" in argv[1:] else argv
+    as_json, context = "--json" in options, None
     try:
-        if "--version" in argv:
+        if "--version" in options:
             return _print([f"{name} {__version__}"], {"version": __version__}, 0, as_json)
         work = interpret(argv)
-        from controlplane.context import Context
-        from controlplane.store.home import Home
-
+        context = own_context(lambda event: _show(event, as_json))
         _keep_ignored_signals_to_ourselves()
-        context = Context(Home.find())
         try:
-            outcome = work(context)
+            outcome = work(context, as_json)
         finally:
             context.release()
+        if outcome.then and not as_json and os.isatty(0) and os.isatty(1):
+            _hand_over(outcome.then)
         return _print(
             outcome.lines, {"warnings": context.warnings, **outcome.data}, outcome.exit_code, as_json
         )
     except HelpWanted as request:
         return _print(str(request).splitlines(), {"help": str(request)}, 0, as_json)
     except BaseException as error:
-        if os.environ.get("FM_DEBUG"):
-            import traceback
+        print_traceback()
+        failure = as_control_error(error)
+        if failure.code == "usage":
+            failure.next_step = failure.next_step or f"{name} --help"
+        return _report(failure, context.changes if context else [], as_json)
 
-            traceback.print_exc()
-        return _report(as_control_error(error), context.changes if context else [], as_json)
+
+def own_context(listener: Callable[[Event], None]) -> Context:
+    from controlplane.context import Context
+    from controlplane.processes.caller import Caller
+    from controlplane.processes.tag import VARIABLE
+    from controlplane.store.home import Home
+
+    class Command(Caller):
+        def agrees(self, plan: Sequence[str], question: str) -> bool | None:
+            return terminal.confirm(plan, question)
+
+        def step_out(self) -> None:
+            os.chdir("/")
+
+    context = Context(Home.find(), Command(), listener)
+    os.environ.pop(VARIABLE, None)  # so that no server that we start passes it on
+    return context
+
+
+def task_work(command: Sequence[str], task: str, request: TaskRequest[Any], hosts: Sequence[str]) -> Work:
+    if len(set(hosts)) > 1:
+        raise misuse("a task lives on one host, so --host can be given only once")
+
+    def work(context: Context, as_json: bool) -> Outcome:
+        if not hosts:
+            return request.run(context, task)
+        from controlplane.api.hosts import on_host
+
+        return on_host(context, hosts[0], command, task, request, as_json=as_json)
+
+    return work
+
+
+def _show(event: Event, as_json: bool) -> None:
+    if event.kind != "effect":
+        terminal.show_progress(event.message if event.kind == "waiting" else "")
+    if event.line:
+        terminal.write_lines(sys.stderr, [event.line])
+    elif (result := event.data) and not as_json:
+        from controlplane.api.bulk import told
+
+        terminal.write_lines(sys.stderr if result.get("error") else sys.stdout, told(result))
+        terminal.write_lines(
+            sys.stderr, [f"{name_of(result)}: {line}" for line in result.get("messages") or ()]
+        )
+
+
+def _hand_over(command: Sequence[str]) -> None:
+    try:
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        raise ControlError("program_missing", f"cannot run {command[0]}: {error.strerror}") from None
 
 
 def _keep_ignored_signals_to_ourselves() -> None:
@@ -78,7 +131,7 @@ def _print(lines: Sequence[str], data: Mapping[str, Any], status: int, as_json: 
         import json
 
         lines = [json.dumps({"schema": SCHEMA, "ok": status == 0, **data}, default=str)]
-    _write(sys.stdout, lines)
+    terminal.write_lines(sys.stdout, lines)
     return status
 
 
@@ -87,23 +140,7 @@ def _report(error: ControlError, changes: Sequence[str], as_json: bool) -> int:
     lines = [f"{error.prefix}: {error.message}", *error.details]
     if error.code != "outcome_unknown":
         lines.append(done if changes else "Nothing was changed.")
-    _write(sys.stderr, [*lines, f"Next: {error.next_step or _USUAL_NEXT_STEP}"])
+    terminal.write_lines(sys.stderr, [*lines, f"Next: {error.describe()['next']}"])
     if as_json:
-        _print([], {"error": describe_error(error), "changes": changes}, error.exit_code, as_json)
+        _print([], {"error": error.describe(), "changes": changes}, error.exit_code, as_json)
     return error.exit_code
-
-
-def describe_error(error: ControlError) -> dict[str, Any]:
-    return {
-        "code": error.code,
-        "stage": error.stage or "check",
-        "message": error.message,
-        "details": error.details,
-        "next": error.next_step or _USUAL_NEXT_STEP,
-    }
-
-
-def _write(stream: Any, lines: Sequence[str]) -> None:
-    from controlplane.cli.terminal import write_lines
-
-    write_lines(stream, lines)

@@ -12,6 +12,7 @@ from controlplane.text import printable
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _ERASE_LINE = "\r\x1b[K"
+_progress = ""
 
 
 class Painted(str):
@@ -54,7 +55,9 @@ def redraw(lines: Sequence[str]) -> bool:
 
 def show_progress(text: str) -> None:
     """Replace the progress line, or with no text clear it. There is none unless a person watches."""
-    if is_screen(sys.stderr) and (size := size_of(sys.stderr)):
+    global _progress
+    if text != _progress and is_screen(sys.stderr) and (size := size_of(sys.stderr)):
+        _progress = text
         _send(sys.stderr, _ERASE_LINE + printable(text)[: size.columns - 1])
 
 

@@ -1,1 +1,1 @@
-"""From a record to one proven pane: validate, prove, bind, observe."""
+"""From a record to one proven pane and its processes: validate, prove, bind, observe."""

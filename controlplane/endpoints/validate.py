@@ -6,7 +6,7 @@ import enum
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from controlplane.errors import ControlError, Malformed, Refusal
+from controlplane.errors import ControlError, Malformed, Refusal, preserving
 from controlplane.store.record import BINDING, FORMAT, Record
 
 if TYPE_CHECKING:
@@ -48,12 +48,6 @@ def validate(context: Context, task: str, record: Record) -> Validation:
 
 def has_endpoint(record: Record) -> bool:
     return "window" in record or ABANDONED not in record
-
-
-def preserving(code: str, text: str, *details: str, next_step: str | None = None) -> Refusal:
-    """A refusal in firstmate's words."""
-    message = f"{text}; preserving task state."
-    return Refusal(code, message, details=details, next_step=next_step, stage="validate")
 
 
 def abandon_hint(task: str) -> str:

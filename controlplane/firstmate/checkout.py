@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
-from controlplane.store import files, link_lock
+from controlplane.store import files
 from controlplane.store.config import seconds
 from controlplane.store.home import Home
 
@@ -77,9 +77,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def hold(call: Call, lock: Path, busy_message: str, *, patient: bool = False) -> None:
-    """Hold a lock to the verb's end, unless the secondmate's teardown that this one is part of has it."""
-    if link_lock.owner_pid(lock) != os.getpid():
-        call.hold_lock(lock, busy_message, wait=lock_wait() if patient else 0)
+    call.hold_lock(lock, busy_message, wait=lock_wait() if patient else 0)
 
 
 def lock_wait() -> float:

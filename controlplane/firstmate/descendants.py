@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from controlplane.context import Context
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
 from controlplane.outcome import Outcome
 from controlplane.store import link_lock
 from controlplane.store.home import Home
-from controlplane.task import Task
-from controlplane.verbs import perform
+from controlplane.verbs.request import option
+from controlplane.verbs.teardown import Teardown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Descendant(Teardown):
+    #: The state folders of the homes above it.
+    descendant: Sequence[str] = option(None, "PATH", many=True)
 
 
 def children(place: Path) -> list[str]:
@@ -45,18 +53,15 @@ def tear_down(call: Call, place: Path) -> None:
 
 
 def _teardown(call: Call, home: Home, child: str, *, dry_run: bool) -> Outcome:
-    assert isinstance(call, Task)
-    parent, context = call.context, Context(home)
-    context.callers, context.callers_tag, context.warnings = (
-        parent.callers,
-        parent.callers_tag,
-        parent.warnings,
-    )
+    assert isinstance(call, Transaction)
+    parent = call.context
+    context = Context(home, parent.caller, parent.listener)
+    context.warnings, context.locks_held = parent.warnings, parent.locks_held
     ancestors = [*call.options.get("descendant", ()), str(call.home.state.resolve())]
     if str(home.state.resolve()) in ancestors:
         raise ControlError("secondmate_unfit", f"{home.path} is the home of one of its own ancestors")
     try:
-        outcome = perform(context, "teardown", child, force=True, dry_run=dry_run, descendant=ancestors)
+        outcome = Descendant(force=True, dry_run=dry_run, descendant=ancestors).run(context, child)
     except BaseException:
         for change in context.changes:
             call.changed(f"for task {child}, {change}")

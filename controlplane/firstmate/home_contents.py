@@ -134,7 +134,7 @@ def _holds_anything(clone: Path, caches: Sequence[str]) -> bool:
     git = Git(clone)
     # A commit that only a tag, a rescue or a reflog holds, or one that has landed as a squash.
     lone = git.text("rev-list", "-1", "--all", "--reflog", "--not", "--remotes")
-    return bool(lone or dirty.survey(clone, git_dir, git, caches).ignored)
+    return bool(lone or dirty.scan(clone, git_dir, git, caches).ignored)
 
 
 def _is_lock(path: str) -> bool:

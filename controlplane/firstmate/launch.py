@@ -60,7 +60,7 @@ def _fit_harness(call: Call, launch: Launch) -> None:
         environment["MUSE_EXPERIMENTAL_FOREIGN_PERSONAL_CONTEXT_KILL"] = "on"
         environment |= transcripts.muse_folders()
     elif harness in ("pi", "pi-signed"):
-        from controlplane.harnesses.probe import has_flag
+        from controlplane.agents.command import has_flag
 
         environment["FM_PI_HARNESS"] = harness
         with contextlib.suppress(ControlError):

@@ -28,7 +28,7 @@ _MALFORMED = (
 _ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
-class Entry(NamedTuple):
+class Line(NamedTuple):
     id: str
     home: str
     projects: str
@@ -40,9 +40,9 @@ def path_of(home: Home) -> Path:
     return home.data / "secondmates.md"
 
 
-def parse(text: str) -> list[Entry]:
+def parse(text: str) -> list[Line]:
     """Raise `ValueError`, naming the line, unless every item is sound and they agree with each other."""
-    entries: list[Entry] = []
+    entries: list[Line] = []
     for number, line in enumerate(text.split("\n"), start=1):
         if re.match(r"-\s", line):
             entry = _entry(line)
@@ -63,7 +63,7 @@ def without(data: bytes, task: str) -> bytes:
     return (whole[: len(whole) - len(text)] + "".join(kept)).encode(encoding)
 
 
-def read(home: Home) -> list[Entry] | None:
+def read(home: Home) -> list[Line] | None:
     """None if there is no registry."""
     path = path_of(home)
     try:
@@ -94,12 +94,12 @@ def drop(home: Home, task: str) -> None:
             path.chmod(mode)
 
 
-def _entry(line: str) -> Entry | None:
+def _entry(line: str) -> Line | None:
     match = _FORMS[0].fullmatch(line) or _FORMS[1].fullmatch(line)
-    return Entry(**{name: value.strip(" ") for name, value in match.groupdict().items()}) if match else None
+    return Line(**{name: value.strip(" ") for name, value in match.groupdict().items()}) if match else None
 
 
-def _faults(entry: Entry, earlier: list[Entry]) -> Iterator[str]:
+def _faults(entry: Line, earlier: list[Line]) -> Iterator[str]:
     paths = [entry.home] if entry.root is None else [entry.home, entry.root]
     if not all(path.startswith("/") and not set(path) & set("\t\r\0") for path in paths):
         yield f"a path of {entry.id} is not absolute, or holds a control character"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +16,35 @@ from controlplane.outcome import Outcome, dry_run
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import BINDING, Record, instance_of
+from controlplane.verbs.request import DRY_RUN, HomeRequest, Result, option
 from controlplane.worktrees import pool
 from controlplane.worktrees.layout import physical
 
 if TYPE_CHECKING:
     from controlplane.context import Context
 
+_ACTIONS = ("install", "remove", "status")
 _BACKENDS = ("tmux", "herdr", "zellij", "cmux", "orca")
 _HARNESSES = ("claude", "codex", "opencode", "pi", "grok", "kimi", "cursor", "muse")
 
 
-def run(context: Context, arguments: argparse.Namespace) -> Outcome:
-    action, homes = arguments.action, _family(context.home)
+@dataclass(frozen=True)
+class Shims(HomeRequest[Result]):
+    """Have a firstmate checkout call these commands."""
+
+    action: str = option(", ".join(_ACTIONS), "action", choices=_ACTIONS, positional=True, required=True)
+    dry_run: bool = option(DRY_RUN)
+
+    @property
+    def changes(self) -> bool:
+        return self.action != "status"
+
+    def run(self, context: Context) -> Outcome:
+        return _run(context, self)
+
+
+def _run(context: Context, request: Shims) -> Outcome:
+    action, homes = request.action, _family(context.home)
     checkouts = {root: home for home in reversed(homes) if (root := _checkout_of(home))}
     if _checkout_of(context.home) is None:
         raise ControlError(
@@ -47,7 +64,7 @@ def run(context: Context, arguments: argparse.Namespace) -> Outcome:
         for script in scripts:
             shim_files.require_shimmable(script)
     stranded = [each for home in homes for each in _stranded(home)] if action == "remove" else []
-    if arguments.dry_run:
+    if request.dry_run:
         steps = [
             f"{action} the shim in {each}" for each in scripts if action == "install" or _is_shimmed(each)
         ]
@@ -57,7 +74,7 @@ def run(context: Context, arguments: argparse.Namespace) -> Outcome:
             shim_files.put_in(root, lines)
         else:
             shim_files.take_out(root)
-        context.changes.append(f"{'installed' if action == 'install' else 'removed'} the shims in {root}")
+        context.changed(f"{'installed' if action == 'install' else 'removed'} the shims in {root}")
     return _report(action, wanted, stranded)
 
 

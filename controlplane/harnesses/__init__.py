@@ -1,1 +1,1 @@
-"""The agent programs, as data."""
+"""The agent programs, as data, and recognising them among processes."""

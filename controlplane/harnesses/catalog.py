@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from controlplane.errors import ControlError
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
-from controlplane.processes.matcher import Matcher
-from controlplane.store.config import FILE_NAME
+from controlplane.harnesses.matcher import Matcher
 from controlplane.text import suggestion
-
-if TYPE_CHECKING:
-    from controlplane.context import Context
 
 
 class Catalog:
@@ -44,14 +39,11 @@ class Catalog:
         return self._by_name.get(recorded) or max(by_prefix, key=lambda each: len(each.name), default=None)
 
 
-def load_catalog(context: Context) -> Catalog:
-    """The built-in harnesses, then the plugins', then the home's; each may override what came before."""
+def load_catalog(sources: Iterable[tuple[str, object]], on_fault: Callable[[ControlError], None]) -> Catalog:
+    """The built-in harnesses, then each source's tables; each may override what came before."""
     known = {harness.name: harness for harness in BUILT_IN}
-    sources = [(f"plugin '{name}'", tables) for name, tables in context.plugins.results("fm_harnesses")]
-    if tables := context.config.get("harnesses"):
-        sources.append((str(context.home.config / FILE_NAME), tables))
     for source, tables in sources:
         from controlplane.harnesses.declared import declare
 
-        declare(known, tables, source, context.tolerate)
+        declare(known, tables, source, on_fault)
     return Catalog(known.values())

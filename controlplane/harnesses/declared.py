@@ -8,6 +8,7 @@ from typing import Any
 
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import EFFORTS, KEYS, Harness
+from controlplane.harnesses.matcher import Matcher
 from controlplane.store.config import sift
 from controlplane.text import suggestion
 
@@ -97,8 +98,6 @@ def _plain(value: object) -> object:
 
 
 def _recognition_faults(harness: Harness) -> Iterator[Fault]:
-    from controlplane.processes.matcher import Matcher
-
     # A harness that took in shells would make every pane look like an agent, and `exit` would stop it.
     matcher = Matcher([harness])
     for program in ("sh", "bash", "zsh", "fish", "node", "python3", "env"):

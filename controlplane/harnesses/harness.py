@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal, NamedTuple
 
-if TYPE_CHECKING:
-    from controlplane.hookspecs import Activity
-
+Activity = Literal["working", "idle", "blocked"]
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra")
 KEYS = {"escape": b"\x1b", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
 _NOTHING: Mapping[str, str] = MappingProxyType({})

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.paths import canonical
-from controlplane.store.home import Home
 
 VARIABLE = "FM_TASK_TAG"
 #: Beside the tag: the values that `SERVER_VARIABLES` had in the agent's pane, each between bars.
@@ -32,8 +32,8 @@ class Tag(NamedTuple):
     state: str  # the home's state folder, with links resolved
 
     @classmethod
-    def new(cls, home: Home, task: str, instance: str, launch: str) -> Tag:
-        return cls(task, instance, launch, canonical(home.state))
+    def new(cls, state: Path, task: str, instance: str, launch: str) -> Tag:
+        return cls(task, instance, launch, canonical(state))
 
     @classmethod
     def parse(cls, text: str | None) -> Tag | None:
@@ -43,8 +43,8 @@ class Tag(NamedTuple):
     def __str__(self) -> str:
         return ":".join(self)
 
-    def names(self, home: Home, task: str) -> bool:
-        return self.task == task and self.state == canonical(home.state)
+    def names(self, state: Path, task: str) -> bool:
+        return self.task == task and self.state == canonical(state)
 
 
 def came_through_a_server(environment: Mapping[str, str]) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, misuse
+from controlplane.processes.tag import VARIABLE, Tag
 
 LONGEST_TASK_ID = 64
 _TASK_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]*")
@@ -18,6 +19,15 @@ _SECONDMATE_MARKER = ".fm-secondmate-home"
 def is_task_id(text: str) -> bool:
     """Whether `text` has a task id's grammar, at any length."""
     return _TASK_ID.fullmatch(text) is not None
+
+
+def check_task_id(task: str, *, new: bool = False) -> None:
+    """Only a new id is held to the length limit."""
+    if ":" in task:
+        raise misuse(f"'{task}' looks like an endpoint; this command takes an exact task id only")
+    if not is_task_id(task) or (new and len(task) > LONGEST_TASK_ID):
+        rule = f"an id has up to {LONGEST_TASK_ID} of A-Z a-z 0-9 . _ - and does not begin with a dot"
+        raise misuse(f"'{task}' is not a valid task id", rule)
 
 
 class Home(NamedTuple):
@@ -64,6 +74,12 @@ class Home(NamedTuple):
             raise ControlError("no_home", f"FM_HOME '{self.path}' is not a directory", next_step=advice)
         if not self.state.is_dir():
             raise ControlError("no_home", f"state dir '{self.state}' is missing", next_step=advice)
+
+    def make(self) -> None:
+        """Only its last folder may be new, unless it is the user's own home: the rest would be a slip."""
+        if self.path == default_home() or self.path.parent.is_dir():
+            self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.require()
 
     def tasks(self) -> list[str]:
         """The id of every record, readable or not."""
@@ -125,8 +141,6 @@ def _enclosing_home() -> Path | None:
 
 
 def _tagged_home() -> Path | None:
-    from controlplane.processes.tag import VARIABLE, Tag
-
     tag = Tag.parse(os.environ.get(VARIABLE))
     state = Path(tag.state) if tag else None
     return state.parent if state and state.name == "state" and os.path.isdir(state) else None

@@ -4,14 +4,70 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, cast
 
 from controlplane.errors import ControlError
 from controlplane.store import files
 
 VERSION = 1
 _LIMIT = 16 * files.MEBIBYTE
+
+
+class Stopping(TypedDict, total=False):
+    """The pins of the processes that were told to stop, and the terminal modes that were taken from them."""
+
+    agents: list[str]
+    all: list[str]
+    holder: str
+    flags: list[int] | None
+
+
+class Typing(TypedDict, total=False):
+    """A prompt that is being typed. `before` is a digest of the screen without it."""
+
+    launch: str
+    text: str
+    before: int
+    entered: bool
+
+
+class Run(TypedDict, total=False):
+    """The verb under way. All of this ends with it."""
+
+    verb: str | None
+    stage: str | None
+    request: Mapping[str, Any] | None  #: What tells a rerun of the same command from another one.
+    undoing: bool | None
+    brief: Mapping[str, str | None] | None  #: A spawn wrote one, and moved the `earlier` one aside.
+    worktree: Literal["asked for", "made"] | None
+
+
+class Leftovers(TypedDict, total=False):
+    """What the next verb has to finish or clean up."""
+
+    draft: str | None  #: The record of a spawn that has not written it yet.
+    creating: Mapping[str, Any] | None  #: A pane's server and label, and the panes that had it `before`.
+    launching: Mapping[str, str] | None
+    typing: Typing | None
+    half_started: str | None
+    stopping: Stopping | None
+    releasing: bool | None
+    outcome: Mapping[str, Any] | None  #: Of a teardown that has only the journal left to remove.
+
+
+class State(Run, Leftovers, total=False):
+    """Those, and what lasts as long as the task."""
+
+    intent: Literal["running", "stopped"] | None
+    sighting: Mapping[str, Any] | None  #: The pane as it was last proven.
+    failure: Mapping[str, Any] | None
+    worker: Mapping[str, Any] | None  #: The result of the last detached verb.
+
+
+NO_RUN = cast(State, dict.fromkeys(Run.__annotations__))
 
 
 class Journal:
@@ -49,17 +105,28 @@ class Journal:
         if self.instance in (None, stored["instance"]):
             self.instance, self._entries = stored["instance"], dict(stored["entries"])
 
-    def get(self, key: str) -> Any:
-        return self._entries.get(key)
+    @property
+    def state(self) -> State:
+        """An entry that is not there reads as None."""
+        return cast(State, defaultdict(lambda: None, self._entries))
 
     @property
     def unfinished(self) -> str | None:
         """The verb that began and did not end."""
-        verb: str | None = self.get("verb")
-        return verb
+        return self.state["verb"]
 
-    def put(self, **entries: object) -> None:
+    def recall(self, key: str) -> Any:
+        return self._entries.get(f"+{key}")
+
+    def remember(self, key: str, value: object) -> None:
+        """For plugins and the worktree, whose entries have no declared type."""
+        self._write({f"+{key}": value})
+
+    def put(self, **entries: Unpack[State]) -> None:
         """Set entries, or remove them with `None`. They are on disk when this returns."""
+        self._write(entries)
+
+    def _write(self, entries: Mapping[str, object]) -> None:
         merged = {key: value for key, value in {**self._entries, **entries}.items() if value is not None}
         merged = json.loads(json.dumps(merged))
         if merged == self._entries and not self.damage:

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, final
 
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, preserving
 from controlplane.store import files
+from controlplane.store.home import Home
+from controlplane.text import suggestion
 
 FORMAT = "1"
 BINDING = "endpoint_task_id"
+NO_TASK = "no task '{task}' in {state}"
 _PATH_KEYS = ("worktree", "project", "home")
 
 
@@ -115,3 +118,29 @@ def instance_of(record: Record) -> str:
 
     facts = "\n".join(record.get(key, "") for key in ("spawn_gen", "window", "worktree", "project"))
     return hashlib.sha256(facts.encode("utf-8", "replace")).hexdigest()[:12]
+
+
+def read_record(home: Home, task: str, missing: str = NO_TASK) -> Record:
+    """A task's record. Missing (`no_task`), invalid and unreadable are three different errors."""
+    path = home.record_path(task)
+    try:
+        record = Record.read(path)
+        # On a disk that ignores case, as macOS's does, this may be the record of another task.
+        if os.path.lexists(home.record_path(task.swapcase())) and task not in home.tasks():
+            raise FileNotFoundError
+        return record
+    except FileNotFoundError:
+        known, bare = home.tasks(), task.removeprefix("fm-")
+        hint = f"; pass the exact task id '{bare}'" if bare in known else suggestion(task, known)
+        message = missing.format(task=task, state=home.state, path=path) + hint
+        raise ControlError("no_task", message, next_step="fm-fleet status", stage="validate") from None
+    except files.BadFile as error:
+        regular = path.is_file() and not path.is_symlink()
+        fault = "malformed endpoint metadata" if regular else f"no regular endpoint metadata at {path}"
+        text = f"task {task} has {fault}"
+        raise preserving("record_invalid", text, error.message, next_step="fm-fleet doctor") from None
+    except OSError as error:
+        cause = f"cannot read {path}: {error.strerror} (errno {error.errno})"
+        raise ControlError(
+            "record_unreadable", cause, next_step="fm-fleet doctor", stage="validate"
+        ) from None

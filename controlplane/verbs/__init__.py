@@ -1,46 +1,24 @@
-"""One module per verb. `perform` is the way in to all that change something."""
+"""One module for each verb. A verb is a `Request`; this is where it is registered."""
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import Any
 
-if TYPE_CHECKING:
-    from controlplane.context import Context
-    from controlplane.outcome import Outcome
+#: The verbs of `fm-control <task>`: where each one's request is, and what it does.
+CONTROL = {
+    "interrupt": ("verbs.interrupt:Interrupt", "end the agent's turn and keep the agent"),
+    "exit": ("verbs.exit:Exit", "stop the agent; keep its pane and its work"),
+    "relaunch": ("verbs.relaunch:Relaunch", "replace the agent in the same worktree"),
+    "rebind": ("verbs.rebind:Rebind", "bind a legacy record, or follow a folder that has moved"),
+    "status": ("verbs.status:Status", "say what is true of the task now"),
+    "attach": ("verbs.attach:Attach", "go to the task's pane"),
+    "peek": ("verbs.peek:Peek", "print its screen, or the one saved when it stopped"),
+}
 
-_STOPPING_VERBS = ("exit", "relaunch", "teardown")
 
-
-def perform(context: Context, verb: str, task: str, **options: Any) -> Outcome:
-    """Run spawn, rebind, interrupt, exit, relaunch or teardown on one task, or raise `ControlError`."""
-    from controlplane import handoff
-    from controlplane.errors import ControlError
-    from controlplane.outcome import Outcome
-    from controlplane.task import Task
-
-    if verb in ("spawn", "relaunch", "teardown"):
-        context.require_sound()
-    context.plugins.call("fm_admit", verb=verb)
-    call = Task(context, verb, task, **options)
-
-    def run() -> Outcome:
-        try:
-            with call:
-                outcome: Outcome = importlib.import_module(f"{__name__}.{verb}").run(call)
-                return outcome
-        finally:
-            context.release()
-
-    if verb == "spawn":
-        return run()
-    context.home.require()
-    try:
-        call.load()
-    except ControlError:
-        return run()  # which says what is wrong, under the lock
-    if (status := context.plugins.call("fm_delegate", call=call)) is not None:
-        return Outcome([], {"result": "delegated", "task": task}, status)
-    if verb in _STOPPING_VERBS and not call.dry_run and handoff.caller_belongs_to(call):
-        return handoff.run_detached(call, run)
-    return run()
+def load(place: str) -> type[Any]:
+    """The class at `<module>:<name>` in this package. Only a verb that is used costs its imports."""
+    module, _, name = place.partition(":")
+    found: type[Any] = getattr(import_module(f"controlplane.{module}"), name)
+    return found

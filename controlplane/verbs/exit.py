@@ -2,32 +2,51 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from controlplane.agents.daemon import require_no_daemon_turn
-from controlplane.agents.membership import require_no_other_agent
 from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
+from controlplane.endpoints.membership import require_no_other_agent
+from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import require_known
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
-from controlplane.outcome import Outcome, dry_run, success_line
-from controlplane.task import Task
-from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
+from controlplane.outcome import Outcome, success_line
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import Done, option
+
+FORCE = "kill an agent that ignores SIGTERM"
 
 
-def run(task: Task) -> Outcome:
-    open_task(task)
-    harness = recorded_harness(task)
-    seen = task.observe()
-    was_stopping = task.journal.unfinished == "exit"
-    if not seen.agents:
-        if seen.census.gaps or not seen.where.pinned:
-            require_no_other_agent(task.subject, seen)
-        if not was_stopping:
-            require_known(task, seen)
-    if task.dry_run:
-        return dry_run("exit", task.task, [*opening_steps(task), *describe_stop(task, seen)])
+class Exited(Done):
+    harness: str
+    backend: str
+    endpoint: str
+    worktree: str
 
-    if describe_stop(task, seen) or task.journal.unfinished in ("exit", "relaunch", "spawn"):
-        with task.transaction(seen, intent="stopped"):
-            after = stop_processes(task, seen, may_kill=task.force)
+
+@dataclass(frozen=True, kw_only=True)
+class Exit(Change[Exited]):
+    """Stop the agent, and keep its pane and its work."""
+
+    name, stops_agent = "exit", True
+    force: bool = option(FORCE)
+
+    def check(self, task: Transaction) -> Plan:
+        task.recorded_harness()
+        seen = task.observe()
+        if not seen.agents:
+            if seen.census.gaps or not seen.where.pinned:
+                require_no_other_agent(task.view, seen)
+            if task.journal.unfinished != self.name:
+                require_known(task, seen)
+        return Plan(lambda: describe_stop(task, seen), lambda: _stop(task, seen))
+
+
+def _stop(task: Transaction, seen: Observation) -> Outcome:
+    if describe_stop(task, seen) or task.journal.unfinished not in (None, "teardown"):
+        with task.journalled(seen, intent="stopped"):
+            after = stop_processes(task, seen, may_kill=task.force, outliving="warn")
             task.context.plugins.call("fm_stopped", call=task)
     else:
         after = seen
@@ -45,10 +64,11 @@ def run(task: Task) -> Outcome:
     result = "stopped" if seen.agents else "already-stopped"
     if not seen.agents and seen.where.state in ("gone", "foreign"):
         result = "endpoint-gone"
+    harness = task.recorded_harness()
     facts = {
         "harness": harness.name if harness else task.record.get("harness", ""),
         "backend": task.backend.name,
-        "endpoint": task.target,
+        "endpoint": task.view.target,
         "worktree": task.record["worktree"],
     }
     return success_line(result, task.task, facts)

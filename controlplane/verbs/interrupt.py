@@ -2,42 +2,59 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from controlplane.agents.keys import can_press, press_interrupt
-from controlplane.agents.membership import require_no_other_agent
+from controlplane.endpoints.membership import require_no_other_agent
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import require_known
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
-from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.harnesses.harness import Harness
+from controlplane.outcome import Outcome, success_line
 from controlplane.processes.table import Process
-from controlplane.task import Task
-from controlplane.verbs.opening import open_task, opening_steps, recorded_harness
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import Done
 
 
-def run(task: Task) -> Outcome:
-    open_task(task)
-    recorded = recorded_harness(task)
-    seen = task.observe()
-    agent = _listening_agent(task, seen)
-    # A person may have started another harness in the pane, and its keys differ.
-    running = seen.census.harness_of(agent)
-    harness = recorded if recorded and task.subject.pin("fm_agent") == agent.pin else running or recorded
-    if harness is None or not harness.interrupt or not can_press(task, b"".join(harness.interrupt_keys)):
-        raise ControlError(
-            "unsupported",
-            f"{task.backend.name} cannot deliver the interrupt key of {task.record.get('harness')}",
-            next_step=f"fm-control {task.task} exit",
-        )
-    screen = (task.screen(seen.where.pane) or "") if harness.dialogs or harness.working else ""
-    if dialog := harness.dialog_on(screen):
-        raise ControlError(
-            "agent_blocked",
-            f"task {task.task} is blocked on a prompt: {dialog}; an interrupt key would answer it",
-            next_step=f"fm-control {task.task} attach",
-        )
-    if task.dry_run:
-        step = f"send {', '.join(harness.interrupt)} to {agent} in {task.target}"
-        return dry_run("interrupt", task.task, [*opening_steps(task), step])
+class Interrupted(Done):
+    harness: str
+    backend: str
+    verified: str
+    cancel: str
 
+
+@dataclass(frozen=True)
+class Interrupt(Change[Interrupted]):
+    """End the agent's turn, and keep the agent."""
+
+    name = "interrupt"
+
+    def check(self, task: Transaction) -> Plan:
+        recorded = task.recorded_harness()
+        seen = task.observe()
+        agent = _listening_agent(task, seen)
+        # A person may have started another harness in the pane, and its keys differ.
+        running = seen.census.harness_of(agent)
+        harness = recorded if recorded and task.view.pin("fm_agent") == agent.pin else running or recorded
+        if harness is None or not harness.interrupt or not can_press(task, b"".join(harness.interrupt_keys)):
+            raise ControlError(
+                "unsupported",
+                f"{task.backend.name} cannot deliver the interrupt key of {task.record.get('harness')}",
+                next_step=f"fm-control {task.task} exit",
+            )
+        screen = (task.view.screen(seen.where.pane) or "") if harness.dialogs or harness.working else ""
+        if dialog := harness.dialog_on(screen):
+            raise ControlError(
+                "agent_blocked",
+                f"task {task.task} is blocked on a prompt: {dialog}; an interrupt key would answer it",
+                next_step=f"fm-control {task.task} attach",
+            )
+        step = f"send {', '.join(harness.interrupt)} to {agent} in {task.view.target}"
+        return Plan(lambda: [step], lambda: _press(task, seen, agent, harness, screen))
+
+
+def _press(task: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str) -> Outcome:
     cancelled = press_interrupt(task, seen, agent, harness, screen)
     if agent.again() is None:
         raise ControlError(
@@ -55,12 +72,12 @@ def run(task: Task) -> Outcome:
     return success_line("interrupt-delivered", task.task, facts)
 
 
-def _listening_agent(task: Task, seen: Observation) -> Process:
+def _listening_agent(task: Transaction, seen: Observation) -> Process:
     """The agent that keys sent to the pane would reach."""
     require_known(task, seen)
     relaunch = f"fm-control {task.task} relaunch"
     if not seen.agents:
-        require_no_other_agent(task.subject, seen)
+        require_no_other_agent(task.view, seen)
         message = f"task {task.task} has no running agent; nothing to interrupt"
         raise ControlError("no_agent", message, next_step=relaunch, stage="observe")
     on_pane = seen.census.family(seen.census.on_terminal(seen.where.root)) if seen.where.root else []

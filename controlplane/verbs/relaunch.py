@@ -2,31 +2,61 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from controlplane.agents import brief
-from controlplane.agents.plan import Plan, plan_launch, recorded_model
-from controlplane.agents.rerun import finish_killed_launch, is_rerun, request_of
-from controlplane.agents.room import place_for_launch, require_room, wake_runtime
+from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
+from controlplane.agents.plan import LaunchPlan, plan_launch, recorded_model
+from controlplane.agents.rerun import is_rerun, killed_launch, request_of
 from controlplane.agents.start import launch
 from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
 from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Choice
-from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.outcome import Outcome, success_line
 from controlplane.processes.table import Process
 from controlplane.store import files
-from controlplane.task import Task
-from controlplane.verbs.opening import first_look, open_task, opening_steps, recorded_harness
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import EFFORTS, Done, option
 from controlplane.worktrees.provision import require_usable
 
 _KINDS = ("ship", "scout", "secondmate")
 
 
-def run(task: Task) -> Outcome:
-    open_task(task)
+class Relaunched(Done):
+    harness: str
+    from_: str
+    model: str
+    effort: str
+    backend: str
+    endpoint: str
+    worktree: str
+    pid: int
+    resumed: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relaunch(Change[Relaunched]):
+    """Replace the agent, in the same worktree and if possible the same pane."""
+
+    name, starts_agent, stops_agent = "relaunch", True, True
+    force: bool = option("kill an agent that ignores SIGTERM")
+    harness: str | None = option("the agent program, such as claude or codex", "H", in_bulk=False)
+    model: str | None = option("the agent's model, or 'default'", "M")
+    effort: str | None = option(", ".join(EFFORTS), "E", choices=EFFORTS)
+    note: str | None = option("a progress note for the new agent", "TEXT", from_file=("--note-file", 1 << 20))
+    resume: bool = option("carry on the task's own conversation")
+
+    def check(self, task: Transaction) -> Plan:
+        return _check(task, self)
+
+
+def _check(task: Transaction, request: Relaunch) -> Plan:
     task.reserve_worktree()
     choice = _choose(task)
     _require_relaunchable(task)
-    note = task.options.get("note")
+    note = request.note
     old_text = brief.read_brief(choice.brief, task.task)
     text = brief.with_note(old_text, note)
     rewrites_brief = choice.notes_in_brief and text != old_text
@@ -35,40 +65,43 @@ def run(task: Task) -> Outcome:
         if choice.brief.is_symlink():
             task.warn(f"{choice.brief} is a link; a copy with the note takes its place")
 
-    seen = first_look(task)
-    previous = (task.journal.get("request") if is_rerun(task) else request_of(task))["from"]
-    if agent := finish_killed_launch(task, seen):
-        return _report(task, previous, agent, resumed=None)
-    resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if task.options.get("resume") else None
+    seen = task.observe()
+    previous = (task.journal.state["request"] if is_rerun(task) else None) or request_of(task)
+    if finish := killed_launch(task, seen):
+        return Plan(list, lambda: _report(task, previous["from"], finish(), resumed=None))
+    resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if request.resume else None
     nearby = [*seen.agents, *filter(None, [seen.where.root])]
     plan = plan_launch(task, choice, text, resume_with=resume_with, nearby=nearby)
-    require_room(task, seen)
-    if task.dry_run:
-        noting = [f"add the note to {choice.brief}"] if rewrites_brief else []
-        return dry_run("relaunch", task.task, _steps(task, seen, noting, plan))
+    require_launchable(task, seen)
 
-    with task.transaction(seen, intent="running", request={**request_of(task), "from": previous}):
-        before = wake_runtime(task, seen)
-        seen = stop_processes(task, before, may_kill=task.force)
-        task.context.plugins.call("fm_stopped", call=task)
-        if script := lingering_script(before):
-            raise Refusal(
-                "foreground_busy",
-                f"{script}, which had started the agent of task {task.task}, still runs in its pane",
-                next_step="end that script, then run this command again",
-            )
-        if rewrites_brief:
-            task.stage("note")
-            # Read again: the agent may have written there as it stopped.
-            brief.write_brief(choice.brief, brief.with_note(brief.read_brief(choice.brief, task.task), note))
-            task.changed("added the note")
-        agent = launch(task, plan, place_for_launch(task, seen))
-    return _report(task, previous, agent, resumed=plan.command.resumed)
+    def apply() -> Outcome:
+        with task.journalled(seen, intent="running", request={**request_of(task), "from": previous["from"]}):
+            before = wake_runtime(task, seen)
+            after = stop_processes(task, before, may_kill=task.force)
+            task.context.plugins.call("fm_stopped", call=task)
+            if script := lingering_script(before):
+                raise Refusal(
+                    "foreground_busy",
+                    f"{script}, which had started the agent of task {task.task}, still runs in its pane",
+                    next_step="end that script, then run this command again",
+                )
+            if rewrites_brief:
+                task.stage("note")
+                # Read again: the agent may have written there as it stopped.
+                brief.write_brief(
+                    choice.brief, brief.with_note(brief.read_brief(choice.brief, task.task), note)
+                )
+                task.changed("added the note")
+            agent = launch(task, plan, place_for_launch(task, after))
+        return _report(task, previous["from"], agent, resumed=plan.command.resumed)
+
+    noting = [f"add the note to {choice.brief}"] if rewrites_brief else []
+    return Plan(lambda: _steps(task, seen, noting, plan), apply)
 
 
-def _choose(task: Task) -> Choice:
+def _choose(task: Transaction) -> Choice:
     record, options = task.record, task.options
-    recorded, family = record.get("harness", ""), recorded_harness(task)
+    recorded, family = record.get("harness", ""), task.recorded_harness()
     effort = record.get("effort") or "default"
     choice = Choice(
         harness=family.name if family else recorded,
@@ -94,10 +127,10 @@ def _choose(task: Task) -> Choice:
     return choice
 
 
-def _require_relaunchable(task: Task) -> None:
+def _require_relaunchable(task: Transaction) -> None:
     if (kind := task.record.get("kind") or "ship") not in _KINDS:
         raise ControlError("unknown_kind", f"task {task.task} has the unknown kind '{kind}'")
-    if task.journal.get("releasing"):
+    if task.journal.state["releasing"]:
         raise Refusal(
             "unfinished_transaction",
             f"a teardown of task {task.task} had begun to remove its worktree",
@@ -106,13 +139,13 @@ def _require_relaunchable(task: Task) -> None:
     require_usable(task)
 
 
-def _steps(task: Task, seen: Observation, noting: list[str], plan: Plan) -> list[str]:
+def _steps(task: Transaction, seen: Observation, noting: list[str], plan: LaunchPlan) -> list[str]:
     waking = [] if seen.server_running else [f"start {task.backend.name} and reuse what it restores"]
-    opening = [] if seen.where.pane else [f"open a pane labelled {task.subject.labels[0]}: {seen.where.why}"]
-    return [*opening_steps(task), *waking, *describe_stop(task, seen), *noting, *opening, plan.describe()]
+    opening = [] if seen.where.pane else [f"open a pane labelled {task.view.labels[0]}: {seen.where.why}"]
+    return [*waking, *describe_stop(task, seen), *noting, *opening, plan.describe()]
 
 
-def _report(task: Task, previous: str, agent: Process, *, resumed: bool | None) -> Outcome:
+def _report(task: Transaction, previous: str, agent: Process, *, resumed: bool | None) -> Outcome:
     record = task.record
     facts = {
         "harness": record["harness"],
@@ -120,7 +153,7 @@ def _report(task: Task, previous: str, agent: Process, *, resumed: bool | None) 
         "model": record["model"],
         "effort": record["effort"],
         "backend": task.backend.name,
-        "endpoint": task.target,
+        "endpoint": task.view.target,
         "worktree": record["worktree"],
     }
     return success_line("relaunched", task.task, facts, pid=agent.pid, resumed=resumed)

@@ -1,32 +1,99 @@
-"""`fm-control <task> status`: one row of the fleet's survey. It takes no lock and writes nothing."""
+"""`fm-fleet status`, and `fm-control <task> status`, which is one row of it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from controlplane.endpoints.resolve import read_record
+from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.fleet.rows import Row, report
-from controlplane.fleet.survey import Survey
-from controlplane.fleet.table import cell, duration
 from controlplane.outcome import Outcome
+from controlplane.store.record import read_record
+from controlplane.survey.rows import Row, only_waiting, report
+from controlplane.survey.survey import Survey
+from controlplane.text import duration, size
+from controlplane.verbs.request import Fields, HomeRequest, Result, TaskRequest, option
 
-if TYPE_CHECKING:
-    from controlplane.context import Context
+
+class TaskRow(Fields):
+    task: str
+    backend: str | None
+    harness: str | None
+    record: Literal["valid", "unbound", "invalid", "unreadable", "remote"]
+    endpoint: Literal["present", "gone", "foreign", "unknown"]
+    agent: Literal["alive", "stopped", "unknown"]
+    activity: Literal["working", "idle", "blocked", "unknown"]
+    intent: str | None
+    pid: int | None
+    age: int | None
+    memory: int | None
+    target: str | None
+    worktree: str | None
+    reason: str | None
+    other_agents: Sequence[int]
+    busy: bool
+    unfinished: str | None
+    failure: Any
+    leftovers: Sequence[str]
+    worker: Any
+    diagnostic: Any
+    unlanded: Any
+    host: str | None
 
 
-def run(context: Context, task: str) -> Outcome:
-    data = report(Survey(context, [task]))
-    if not (rows := data.pop("tasks")):
-        read_record(context.home, task, "status")  # which words the error, and offers the nearest id
-        raise ControlError("identity_changed", f"task {task} was made just now", next_step="run this again")
-    facts = [*_state(rows[0]), *_history(rows[0])]
-    facts += [("incomplete", f"{each['code']}: {each['message']}") for each in data["diagnostics"]]
-    if next_step := _next_step(rows[0]):
-        facts.append(("next", next_step))
-    return Outcome([f"{name:<11}{text}" for name, text in facts], {**rows[0], **data})
+class Unseen(Fields):
+    code: str
+    task: str | None
+    message: str
+    path: str | None
+    errno: int | None
+
+
+class Report(Result):
+    """`diagnostics` say what could not be seen."""
+
+    complete: bool
+    diagnostics: Sequence[Unseen]
+
+
+class TaskStatus(Report, TaskRow):
+    pass
+
+
+class FleetStatus(Report):
+    tasks: Sequence[TaskRow]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview(HomeRequest[FleetStatus]):
+    """What is true of every task now."""
+
+    waiting: bool = option("only agents that are idle, blocked or have died")
+    unlanded: bool = option("add a column for work that has not landed")
+
+    def run(self, context: Context) -> Outcome:
+        data = report(Survey(context), unlanded=self.unlanded)
+        return Outcome([], only_waiting(data) if self.waiting else data)
+
+
+@dataclass(frozen=True)
+class Status(TaskRequest[TaskStatus]):
+    """What is true of the task now."""
+
+    def run(self, context: Context, task: str) -> Outcome:
+        data = report(Survey(context, [task]))
+        if not (rows := data.pop("tasks")):
+            read_record(context.home, task)  # which words the error, and offers the nearest id
+            raise ControlError(
+                "identity_changed", f"task {task} was made just now", next_step="run this again"
+            )
+        facts = [*_state(rows[0]), *_history(rows[0])]
+        facts += [("incomplete", f"{each['code']}: {each['message']}") for each in data["diagnostics"]]
+        if next_step := _next_step(rows[0]):
+            facts.append(("next", next_step))
+        return Outcome([f"{name:<11}{text}" for name, text in facts], {**rows[0], **data})
 
 
 def _state(row: Row) -> Iterator[tuple[str, str]]:
@@ -36,7 +103,7 @@ def _state(row: Row) -> Iterator[tuple[str, str]]:
     yield "endpoint", row["endpoint"] + place + (f": {row['reason']}" if row["reason"] else "")
     agent = row["agent"]
     if agent == "alive":
-        agent += f" (pid {row['pid']}, up {cell(row, 'age')}, {cell(row, 'memory')})"
+        agent += f" (pid {row['pid']}, up {duration(row['age'] or 0)}, {size(row['memory'] or 0)})"
     elif agent == "stopped":
         agent += " on purpose" if row["intent"] == "stopped" else ", and not by fm-control exit"
     yield "agent", agent

@@ -23,7 +23,7 @@ def unlanded(clone: Path, caches: Sequence[str] = dirty.CACHES, exempt: Collecti
     """
     clone, git_dir = _locate(clone)
     git, common = Git(clone), layout.common_dir(git_dir)
-    found, refs = dirty.survey(clone, git_dir, git, caches, exempt), branches.Refs(git, common)
+    found, refs = dirty.scan(clone, git_dir, git, caches, exempt), branches.Refs(git, common)
     risks, tips = found.risks(), {"HEAD": found.head}
     if common == git_dir:
         tips |= {name: tip for name, tip in refs.tips.items() if name.startswith(branches.HEADS)}
@@ -48,7 +48,7 @@ def rescue(clone: Path, folder: Path, caches: Sequence[str] = dirty.CACHES) -> N
     if layout.physical(folder).is_relative_to(clone):
         raise Refusal("rescue_failed", f"{clone} cannot be rescued into {folder}, which is inside it")
     git, common = Git(clone), layout.common_dir(git_dir)
-    found = dirty.survey(clone, git_dir, git, caches)
+    found = dirty.scan(clone, git_dir, git, caches)
     dropped = {path.rstrip("/") for path in found.caches}
     wanted = [*tree.leaves(clone, [""], dropped | {".git"}), *tree.leaves(clone, found.ignored)]
     files.private_folder(folder)
@@ -79,7 +79,7 @@ def _own_borrowed_objects(git: Git, copy: Path) -> None:
     (copy / "objects/info/alternates").unlink()
 
 
-def _keep_in_repository(git: Git, git_dir: Path, found: dirty.Survey, folder: Path) -> dict[str, str]:
+def _keep_in_repository(git: Git, git_dir: Path, found: dirty.Changes, folder: Path) -> dict[str, str]:
     from controlplane.worktrees import snapshot
 
     tree.copy(git_dir, folder / "git", tree.leaves(git_dir, ["modules"]), durable=True)

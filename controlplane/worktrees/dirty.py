@@ -54,7 +54,7 @@ class _Listing(NamedTuple):
     unusual: list[tuple[bytes, ...]]
 
 
-class Survey:
+class Changes:
     """Paths are relative to the checkout; a folder stands for all that is in it."""
 
     def __init__(self, git_dir: Path | None = None) -> None:
@@ -91,19 +91,19 @@ class Survey:
         return [f"{self.paused.operation} is in progress", *lines] if self.paused.operation else lines
 
 
-def survey(
+def scan(
     root: Path,
     git_dir: Path,
     git: Git,
     caches: Sequence[str],
     wired: Collection[str] = (),
-    earlier: Survey | None = None,
-) -> Survey:
+    earlier: Changes | None = None,
+) -> Changes:
     """Look at a checkout, writing nothing in it or in its repository.
 
     An index or a folder that is as it was at an `earlier` look is not listed again.
     """
-    found = Survey(git_dir)
+    found = Changes(git_dir)
     git = hidden.clear_sighted(git, git_dir)
     status = _start_status(git, git_dir)
     found.listing = _list_index(git, git_dir, earlier.listing if earlier else None)
@@ -127,9 +127,9 @@ def survey(
     return found
 
 
-def survey_index(git_dir: Path) -> Survey:
+def scan_index(git_dir: Path) -> Changes:
     """What is left in the git directory of a checkout whose files are gone."""
-    found, git = Survey(git_dir), Git.inside(git_dir)
+    found, git = Changes(git_dir), Git.inside(git_dir)
     found.head = git.commit("HEAD")
     if (git_dir / "index").exists():
         _read_index(found, _list_index(git, git_dir, None), git_dir)
@@ -160,7 +160,7 @@ def _list_index(git: Git, git_dir: Path, earlier: _Listing | None) -> _Listing:
     return _Listing(source, entries, zlib.crc32(entries), _UNUSUAL_ENTRY.findall(entries))
 
 
-def _read_index(found: Survey, listing: _Listing, root: Path) -> list[str]:
+def _read_index(found: Changes, listing: _Listing, root: Path) -> list[str]:
     """Note the conflicts and the flagged files, and return the submodules."""
     found.index = listing.checksum
     gitlinks = []
@@ -175,7 +175,7 @@ def _read_index(found: Survey, listing: _Listing, root: Path) -> list[str]:
     return list(dict.fromkeys(gitlinks))
 
 
-def _read_status(found: Survey, entries: list[str], wired: Collection[str]) -> list[str]:
+def _read_status(found: Changes, entries: list[str], wired: Collection[str]) -> list[str]:
     ignored: list[str] = []
     for entry in entries:
         kind, _, rest = entry.partition(" ")
@@ -228,7 +228,7 @@ def _ignoring_everything(git: Git, folders: set[str]) -> set[str]:
     return {folder for folder in folders if f"./{folder}/{_ANY_NAME}" in answer}
 
 
-def _add_repositories(found: Survey, walk: tree.Walk, gitlinks: list[str]) -> None:
+def _add_repositories(found: Changes, walk: tree.Walk, gitlinks: list[str]) -> None:
     caches = {path.rstrip("/") for path in found.caches}
     covered = {path.rstrip("/") for path in (*found.nested, *found.ignored, *gitlinks)}
     for dot_git in walk.dot_gits:
@@ -243,7 +243,7 @@ def _add_repositories(found: Survey, walk: tree.Walk, gitlinks: list[str]) -> No
 
 
 def _add_submodules(
-    found: Survey, root: Path, git_dir: Path, paths: list[str], caches: Sequence[str]
+    found: Changes, root: Path, git_dir: Path, paths: list[str], caches: Sequence[str]
 ) -> None:
     repositories = nested.module_repositories(git_dir)
     for path in paths:
@@ -257,7 +257,7 @@ def _add_submodules(
         found.submodules[path] = directory
         repositories.setdefault(directory, path)
         # Its own settings name the place where it was before the worktree was set aside.
-        inner = survey(root / path, directory, Git(root / path, {"GIT_WORK_TREE": str(root / path)}), caches)
+        inner = scan(root / path, directory, Git(root / path, {"GIT_WORK_TREE": str(root / path)}), caches)
         found.submodules |= {f"{path}/{name}": place for name, place in inner.submodules.items()}
         if inner.risks() and path not in found.edited:
             found.edited.append(path)

@@ -240,7 +240,7 @@ def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
         if common is None:
             return None
         git = Git(worktree if directory else project)
-        found = dirty.survey(worktree, directory, git, dirty.CACHES, wired) if directory else dirty.Survey()
+        found = dirty.scan(worktree, directory, git, dirty.CACHES, wired) if directory else dirty.Changes()
         refs, prover = branches.Refs(git, common), Prover(git, record, online=False)
         tips = {found.head, refs.branch(branches.own_branch(record.path.stem, record, directory))}
         missing = {each for tip in tips if tip for each in prover.unlanded(tip, refs, None, lambda: False)}

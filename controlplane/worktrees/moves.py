@@ -42,7 +42,7 @@ def find(home: Home, task: str, record: Mapping[str, str]) -> Move | None:
         return None
     worktree, project = physical(record["worktree"]), physical(record["project"])
     tag = Tag.parse(record.get("fm_tag"))
-    old_state = Path(tag.state) if tag and tag.task == task and not tag.names(home, task) else None
+    old_state = Path(tag.state) if tag and tag.task == task and not tag.names(home.state, task) else None
     if old_state and os.path.lexists(old_state / f"{task}.meta") and worktree.exists():
         old_state = None  # a copy
     search = _Search(home, task, worktree, project, old_state)

@@ -12,7 +12,7 @@ from typing import TypedDict
 from controlplane.errors import ControlError, Refusal
 from controlplane.worktrees import dirty, hidden, layout, paused, tree
 from controlplane.worktrees.git import Git, GitError, sole_writer
-from controlplane.worktrees.holdings import Holdings
+from controlplane.worktrees.inventory import Inventory
 
 # Files are stamped from a clock that may lag ours by one tick.
 _CLOCK_TICK = 20_000_000
@@ -29,14 +29,14 @@ class Begun(TypedDict):
     lease: str | None  #: None unless it is a pool slot.
 
 
-def begin(holdings: Holdings, lease: str | None) -> Begun:
-    root, git_dir = holdings.root, holdings.git_dir
+def begin(inventory: Inventory, lease: str | None) -> Begun:
+    root, git_dir = inventory.root, inventory.git_dir
     return Begun(
         worktree=str(root),
         at=time.time_ns(),
         folders=[root.stat().st_ino] if root.exists() else [],
         git_dir=(str(git_dir), git_dir.stat().st_ino) if git_dir else None,
-        tips=list(holdings.tips),
+        tips=list(inventory.tips),
         lease=lease,
     )
 
@@ -54,11 +54,11 @@ def is_same_folder(worktree: Path, begun: Begun) -> bool:
     )
 
 
-def survey_git_dir(git_dir: Path | None, begun: Begun | None) -> dirty.Survey:
+def scan_git_dir(git_dir: Path | None, begun: Begun | None) -> dirty.Changes:
     """What git still holds of a worktree that is gone."""
-    found = dirty.Survey()
+    found = dirty.Changes()
     try:
-        return dirty.survey_index(git_dir) if git_dir else found
+        return dirty.scan_index(git_dir) if git_dir else found
     except GitError:
         if not (begun and git_dir) or layout.git_dir(Path(begun["worktree"])):
             raise
@@ -80,20 +80,20 @@ def require_unlocked(worktree: Path, git_dir: Path) -> None:
         )
 
 
-def remove_through(remover: Callable[[], None], project: Path, holdings: Holdings) -> None:
+def remove_through(remover: Callable[[], None], project: Path, inventory: Inventory) -> None:
     """Have the runtime remove its worktree. It must not take along a branch that is not the task's."""
-    git, worktree, tip = Git(project), holdings.root, holdings.found.head
-    stays = holdings.checked_out != holdings.branch or holdings.branch_stays_because
-    branch = f"refs/heads/{holdings.checked_out}" if holdings.checked_out and stays and tip else None
+    git, worktree, tip = Git(project), inventory.root, inventory.found.head
+    stays = inventory.checked_out != inventory.branch or inventory.branch_stays_because
+    branch = f"refs/heads/{inventory.checked_out}" if inventory.checked_out and stays and tip else None
     if branch and tip:
-        holdings.git.attempt("update-ref", "--no-deref", "HEAD", tip)
+        inventory.git.attempt("update-ref", "--no-deref", "HEAD", tip)
     with sole_writer(project):
         try:
             remover()
         finally:
             if branch and tip:
                 git.attempt("update-ref", branch, tip, "")  # only if it is gone
-                holdings.git.attempt("symbolic-ref", "HEAD", branch)  # only if the worktree is not
+                inventory.git.attempt("symbolic-ref", "HEAD", branch)  # only if the worktree is not
     if os.path.lexists(worktree):
         raise ControlError("worktree_stays", f"worktree {worktree} is still there after its removal")
 
@@ -109,27 +109,27 @@ def is_whole(git_dir: Path) -> bool:
     return all((git_dir / name).exists() for name in ("HEAD", "commondir", "gitdir"))
 
 
-def wiring_in(holdings: Holdings) -> list[str]:
+def wiring_in(inventory: Inventory) -> list[str]:
     """The files that were wired for the agent and are still there, less any that the project tracks."""
-    root = holdings.root
-    there = sorted(p for p in holdings.wired if os.path.lexists(root / p) and not (root / p).is_dir())
-    tracked = holdings.git.fields("--literal-pathspecs", "ls-files", "-z", "--", *there) if there else ()
+    root = inventory.root
+    there = sorted(p for p in inventory.wired if os.path.lexists(root / p) and not (root / p).is_dir())
+    tracked = inventory.git.fields("--literal-pathspecs", "ls-files", "-z", "--", *there) if there else ()
     return [path for path in there if path not in tracked]
 
 
-def empty_slot(holdings: Holdings) -> None:
+def empty_slot(inventory: Inventory) -> None:
     """Take out of a pool slot what treehouse would hand on to the next task. All of it has been rescued."""
-    found, root = holdings.found, holdings.root
-    for path in (*found.ignored, *found.nested, *wiring_in(holdings)):
+    found, root = inventory.found, inventory.root
+    for path in (*found.ignored, *found.nested, *wiring_in(inventory)):
         if layout.physical((root / path).parent).is_relative_to(root):
             _delete(root / path)
-    if holdings.git_dir:
+    if inventory.git_dir:
         for name in paused.FILES:
-            _delete(holdings.git_dir / name)
+            _delete(inventory.git_dir / name)
     if found.concealed:
-        hidden.clear_flags(holdings.git, found.concealed)
-    for name, tip in {**holdings.own_refs, **found.paused.refs}.items():
-        holdings.git.run("update-ref", "--no-deref", "-d", name, tip)
+        hidden.clear_flags(inventory.git, found.concealed)
+    for name, tip in {**inventory.own_refs, **found.paused.refs}.items():
+        inventory.git.run("update-ref", "--no-deref", "-d", name, tip)
 
 
 def _delete(path: Path) -> None:

@@ -16,7 +16,7 @@ from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
 from controlplane.worktrees import branches, commits, hidden, layout, ownership, snapshot, tree
 from controlplane.worktrees.git import Git, line_joined
-from controlplane.worktrees.holdings import Holdings
+from controlplane.worktrees.inventory import Inventory
 
 VERSION = 1
 _MANIFEST = "rescue.json"
@@ -71,22 +71,26 @@ class Rescue:
     def write(self, manifest: Mapping[str, Any]) -> None:
         files.write_private(self.folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
 
-    def covers(self, holdings: Holdings, lone: Sequence[str]) -> bool:
+    def covers(self, inventory: Inventory, lone: Sequence[str]) -> bool:
         """Whether it is still whole, and keeps all that is there now."""
         try:
             manifest = self.read()
         except ControlError:
             return False
-        found, kept = holdings.found, standing_refs(holdings.git, manifest)
+        found, kept = inventory.found, standing_refs(inventory.git, manifest)
         return bool(
             manifest["complete"]
             and kept == manifest["refs"]
-            and not commits.beyond(holdings.git, lone, kept.values(), "-1")
+            and not commits.beyond(inventory.git, lone, kept.values(), "-1")
             and (manifest.get("index") == found.index or not (found.staged or found.conflicts))
             and found.paused.operation in (None, manifest.get("operation"))
             and set(found.deleted) <= set(manifest["deleted"])
-            and all(tree.is_copied(holdings.root, self.files, p) for p in holdings.changed + holdings.private)
-            and all(tree.is_copied(holdings.git_dir or Path(), self.state, p) for p in holdings.module_leaves)
+            and all(
+                tree.is_copied(inventory.root, self.files, p) for p in inventory.changed + inventory.private
+            )
+            and all(
+                tree.is_copied(inventory.git_dir or Path(), self.state, p) for p in inventory.module_leaves
+            )
         )
 
 
@@ -125,19 +129,19 @@ def upcoming(home: Home, task: str, git: Git) -> tuple[Rescue, str]:
     return Rescue(home, task, number), f"{prefix}{number}/"
 
 
-def make(call: Call, holdings: Holdings, lone: Sequence[str], over: int | None) -> Rescue:
-    """Keep `holdings`, leaving the worktree as it is. `over` is an earlier rescue that this one adds to."""
-    rescue, prefix = upcoming(call.home, call.task, holdings.git)
+def make(call: Call, inventory: Inventory, lone: Sequence[str], over: int | None) -> Rescue:
+    """Keep `inventory`, leaving the worktree as it is. `over` is an earlier rescue that this one adds to."""
+    rescue, prefix = upcoming(call.home, call.task, inventory.git)
     with _new_folder(rescue):
-        manifest = _blank_manifest(call) | _describe(holdings)
+        manifest = _blank_manifest(call) | _describe(inventory)
         manifest["over"] = over
-        tips = _fill(rescue, holdings) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
-        named = {"head": holdings.found.head, "branch": holdings.branch_tip}
+        tips = _fill(rescue, inventory) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
+        named = {"head": inventory.found.head, "branch": inventory.branch_tip}
         tips = {name: tip for name, tip in tips.items() if tip not in named.values()}
         manifest["refs"] = {prefix + name: tip for name, tip in (named | tips).items() if tip}
         rescue.write(manifest)  # first, so that refs left by a crash can be pruned
         creations = line_joined(f"create {name} {tip}" for name, tip in manifest["refs"].items())
-        holdings.git.write("update-ref", "--stdin", stdin=creations)
+        inventory.git.write("update-ref", "--stdin", stdin=creations)
     rescue.write(manifest | {"complete": True})
     return rescue
 
@@ -181,41 +185,41 @@ def _blank_manifest(call: Call) -> dict[str, Any]:
     }
 
 
-def _describe(holdings: Holdings) -> dict[str, Any]:
-    found, git_dir = holdings.found, holdings.git_dir
+def _describe(inventory: Inventory) -> dict[str, Any]:
+    found, git_dir = inventory.found, inventory.git_dir
     modules = found.submodules if found.keep_submodules else {}
     return {
         "head": found.head,
-        "checked_out": holdings.checked_out,
-        "branch": holdings.branch,
-        "branch_tip": holdings.branch_tip,
+        "checked_out": inventory.checked_out,
+        "branch": inventory.branch,
+        "branch_tip": inventory.branch_tip,
         "index": found.index,
         "operation": found.paused.operation,
-        "own_refs": {**found.paused.refs, **holdings.own_refs},
+        "own_refs": {**found.paused.refs, **inventory.own_refs},
         "deleted": found.deleted,
         "submodules": {
             path: str(place.relative_to(git_dir))
             for path, place in modules.items()
             if git_dir and place.is_relative_to(git_dir)
         },
-        "kept": {"uncommitted": len(found.risks()), "private_files": len(holdings.private)},
+        "kept": {"uncommitted": len(found.risks()), "private_files": len(inventory.private)},
     }
 
 
-def _fill(rescue: Rescue, holdings: Holdings) -> dict[str, str]:
-    root, git_dir, changed = holdings.root, holdings.git_dir, holdings.changed
+def _fill(rescue: Rescue, inventory: Inventory) -> dict[str, str]:
+    root, git_dir, changed = inventory.root, inventory.git_dir, inventory.changed
     # A checkout passes over concealed files, changed or not.
-    wanted = dict.fromkeys([*changed, *holdings.private, *tree.leaves(root, holdings.found.concealed)])
+    wanted = dict.fromkeys([*changed, *inventory.private, *tree.leaves(root, inventory.found.concealed)])
     tree.copy(root, rescue.files, wanted, durable=True)
     if git_dir is None:
         return {}
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
     tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
-    tree.copy(git_dir, rescue.state, holdings.module_leaves, durable=True)
+    tree.copy(git_dir, rescue.state, inventory.module_leaves, durable=True)
     # What a filter would encrypt, strip or store elsewhere does not go into git as it is.
-    withheld = set(hidden.filtered(holdings.git, changed, hidden.filter_drivers(holdings.git)))
+    withheld = set(hidden.filtered(inventory.git, changed, hidden.filter_drivers(inventory.git)))
     plain = [path for path in changed if path not in withheld]
-    return snapshot.commit_changes(rescue.task, git_dir, holdings.found, rescue.files, plain)
+    return snapshot.commit_changes(rescue.task, git_dir, inventory.found, rescue.files, plain)
 
 
 def list_rescues(home: Home) -> list[dict[str, Any]]:

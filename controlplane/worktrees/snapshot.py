@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from controlplane.worktrees import hidden, tree
-from controlplane.worktrees.dirty import Survey
+from controlplane.worktrees.dirty import Changes
 from controlplane.worktrees.git import Git, nul_joined
 
 _LARGEST_BLOB = 100 * 1024 * 1024
@@ -20,7 +20,7 @@ _IDENTITY = {
 
 
 def commit_changes(
-    task: str, git_dir: Path, found: Survey, folder: Path, paths: Sequence[str]
+    task: str, git_dir: Path, found: Changes, folder: Path, paths: Sequence[str]
 ) -> dict[str, str]:
     """The commits `staged`, `files` and `conflicts`, as far as there is something to put in them.
 

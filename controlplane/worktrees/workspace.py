@@ -23,7 +23,7 @@ from controlplane.worktrees import (
     tree,
 )
 from controlplane.worktrees.git import Git, GitError
-from controlplane.worktrees.holdings import Holdings
+from controlplane.worktrees.inventory import Inventory
 from controlplane.worktrees.site import Site
 
 if TYPE_CHECKING:
@@ -43,8 +43,8 @@ class GitWorkspace:
         self._wired = wired
         self._remover = remover
         self._site: Site | None = None
-        self._holdings: Holdings | None = None
-        self._survey: dirty.Survey | None = None
+        self._inventory: Inventory | None = None
+        self._changes: dirty.Changes | None = None
         self._config: dict[str, str] = {}
         self._prover: landed.Prover | None = None
         self._wiring: set[str] = set()
@@ -59,7 +59,7 @@ class GitWorkspace:
         return not (self.site.left_to or self.site.released)
 
     def check(self) -> None:
-        self._site = self._holdings = None
+        self._site = self._inventory = None
         site = self.site
         if site.stranded:
             tree.Walk(site.root).require_removable()
@@ -69,10 +69,10 @@ class GitWorkspace:
             pool.require_treehouse(site.worktree)
         self._require_no_stranger()
         try:
-            self._holdings = self._look(site, site.common)
+            self._inventory = self._look(site, site.common)
             if not self._call.force and self._call.record.get("kind") != "scout":
-                self._require_committed(self._holdings)
-                self._require_landed(self._holdings)
+                self._require_committed(self._inventory)
+                self._require_landed(self._inventory)
         except GitError as error:
             raise Refusal(
                 "worktree_unreadable",
@@ -82,32 +82,32 @@ class GitWorkspace:
             ) from None
 
     def preview(self) -> Iterator[str]:
-        call, site, holdings = self._call, self.site, self._holdings
+        call, site, inventory = self._call, self.site, self._inventory
         if site.left_to:
             yield f"leave the worktree {site.worktree} to {site.left_to}"
         if site.stranded:
             yield f"rescue every file of {site.worktree}, and remove it"
-        if holdings and self._needs_rescue(holdings, lone := self._lone_commits(holdings)):
+        if inventory and self._needs_rescue(inventory, lone := self._lone_commits(inventory)):
             from controlplane.worktrees import rescue
 
-            upcoming, prefix = rescue.upcoming(call.home, call.task, holdings.git)
+            upcoming, prefix = rescue.upcoming(call.home, call.task, inventory.git)
             yield from (f"rescue commit {commit[:12]} and its ancestors under {prefix}" for commit in lone)
-            yield from (f"rescue under {prefix}: {risk}" for risk in holdings.found.risks())
-            kept = holdings.found.ignored if holdings.private else ()
+            yield from (f"rescue under {prefix}: {risk}" for risk in inventory.found.risks())
+            kept = inventory.found.ignored if inventory.private else ()
             yield from (
-                f"move ignored {path} to {upcoming.files}" for path in kept if path not in holdings.wired
+                f"move ignored {path} to {upcoming.files}" for path in kept if path not in inventory.wired
             )
         if site.slot and site.present:
-            wiring = removal.wiring_in(holdings) if holdings else ()
+            wiring = removal.wiring_in(inventory) if inventory else ()
             yield from (f"remove {site.worktree / path}" for path in wiring)
             yield f"return the pool slot {site.worktree} through treehouse"
-        elif holdings and (site.present or site.git_dir):
-            yield from (f"drop the cache {path}" for path in holdings.found.caches)
+        elif inventory and (site.present or site.git_dir):
+            yield from (f"drop the cache {path}" for path in inventory.found.caches)
             yield f"remove the worktree {site.worktree}"
         if not site.left_to and (owner := pool.read_owner(site.worktree)) and owner.task == call.task:
             yield f"remove {site.worktree.parent / pool.OWNER_FILE}"
-        if holdings and holdings.branch_tip:
-            yield f"delete the branch {branches.HEADS}{holdings.branch} at {holdings.branch_tip[:12]}"
+        if inventory and inventory.branch_tip:
+            yield f"delete the branch {branches.HEADS}{inventory.branch} at {inventory.branch_tip[:12]}"
         if (folder := tasktmp.recorded(call)) and not tasktmp.why_it_stays(call, folder):
             yield f"remove the temp folder {folder}"
 
@@ -130,15 +130,15 @@ class GitWorkspace:
             self.check()  # a closing shell or a person may have written since
             self._keep()
             if self.owned:
-                self._have_removed(self.site, self._holdings)
-        site, holdings = self.site, self._holdings
+                self._have_removed(self.site, self._inventory)
+        site, inventory = self.site, self._inventory
         if site.begun and not site.left_to:
             removal.remove_broken_git_dir(site.begun)
         if not site.left_to:
             pool.clear_owner(site.worktree, call.task)
         elif (branch := call.record.get("fm_branch")) and Git(site.project).commit(branches.HEADS + branch):
             call.warn(f"kept the branch {branch}, since the worktree is left to {site.left_to}")
-        deleted = self._delete_branch(holdings) if holdings else None
+        deleted = self._delete_branch(inventory) if inventory else None
         tasktmp.remove(call)
         result = {"left_to": site.left_to, "deleted_branch": deleted}
         if kept := self._rescue():
@@ -154,9 +154,9 @@ class GitWorkspace:
         return bool((site.slot and site.present) or self._remover) and not broken
 
     def _keep(self) -> None:
-        call, holdings = self._call, self._holdings
-        lone = self._lone_commits(holdings) if holdings else []
-        if not (self.site.stranded or (holdings and self._needs_rescue(holdings, lone))):
+        call, inventory = self._call, self._inventory
+        lone = self._lone_commits(inventory) if inventory else []
+        if not (self.site.stranded or (inventory and self._needs_rescue(inventory, lone))):
             return
         from controlplane.worktrees import rescue
 
@@ -164,8 +164,8 @@ class GitWorkspace:
         over = call.recall("worktree.rescue") if self.site.begun or self.site.released else None
         try:
             made = (
-                rescue.make(call, holdings, lone, over)
-                if holdings
+                rescue.make(call, inventory, lone, over)
+                if inventory
                 else rescue.make_of_files(call, self.site.root)
             )
         except (OSError, ControlError) as error:
@@ -178,7 +178,7 @@ class GitWorkspace:
         call.remember("worktree.rescue", made.number)
         call.changed(f"rescued the work as {made.name}")
 
-    def _look(self, site: Site, common: Path) -> Holdings:
+    def _look(self, site: Site, common: Path) -> Inventory:
         call, root, git_dir = self._call, site.root, site.git_dir
         wired = self._wiring = self._wiring | {os.path.normpath(path) for path in self._wired()}
         usable = git_dir if site.present and (root / ".git").exists() else None
@@ -186,16 +186,16 @@ class GitWorkspace:
         git.config = self._config = self._config or git.config
         found = None
         if usable and call.recall(provision.CHECKING_OUT):
-            found = dirty.Survey()  # no agent has been there, and git can write those files again
+            found = dirty.Changes()  # no agent has been there, and git can write those files again
         elif usable:
             try:
                 caches = dirty.cache_names(call.config)
-                found = self._survey = dirty.survey(root, usable, git, caches, wired, self._survey)
+                found = self._changes = dirty.scan(root, usable, git, caches, wired, self._changes)
             except GitError:
                 if not site.resumed:
                     raise
         if found is None:
-            found = removal.survey_git_dir(git_dir, site.begun)
+            found = removal.scan_git_dir(git_dir, site.begun)
             if site.present:
                 found.walk = tree.Walk(root)
                 found.nested = [path for path in tree.leaves(root, [""], but={".git"}) if path[-1] != "/"]
@@ -203,13 +203,13 @@ class GitWorkspace:
             found.deleted = []
         # Once the worktree is gone, nothing else shows which branch was its own.
         branch = branches.own_branch(call.task, call.record, git_dir) or call.recall("worktree.branch")
-        holdings = Holdings(root, git_dir, git, branches.Refs(git, common), found, branch)
-        holdings.wired, holdings.pooled = wired, bool(site.slot)
+        inventory = Inventory(root, git_dir, git, branches.Refs(git, common), found, branch)
+        inventory.wired, inventory.pooled = wired, bool(site.slot)
         if found.ignored and call.config.get("projects"):
             from controlplane.worktrees.project_setup import unchanged_copies
 
-            holdings.copies = unchanged_copies(call, site.project, root)
-        return holdings
+            inventory.copies = unchanged_copies(call, site.project, root)
+        return inventory
 
     def _require_no_stranger(self) -> None:
         site = self.site
@@ -227,8 +227,8 @@ class GitWorkspace:
         slot = self.site.slot and pool.find_slot(self.site.worktree)
         return not (slot and slot.reserved) and not self._call.strangers(self.site.worktree)
 
-    def _require_committed(self, holdings: Holdings) -> None:
-        if self.site.present and (risks := holdings.found.risks()):
+    def _require_committed(self, inventory: Inventory) -> None:
+        if self.site.present and (risks := inventory.found.risks()):
             more = [f"and {len(risks) - _RISKS_SHOWN} more"] if len(risks) > _RISKS_SHOWN else []
             raise Refusal(
                 "uncommitted_work",
@@ -237,22 +237,24 @@ class GitWorkspace:
                 next_step=f"commit or discard them, or rescue them: fm-teardown {self._call.task} --force",
             )
 
-    def _require_landed(self, holdings: Holdings) -> None:
-        prover = self._prover = self._prover or landed.Prover(holdings.git, self._call.record)
-        prover.git = holdings.git
+    def _require_landed(self, inventory: Inventory) -> None:
+        prover = self._prover = self._prover or landed.Prover(inventory.git, self._call.record)
+        prover.git = inventory.git
         at_stake: dict[str, None] = {}
-        for tip, branch in holdings.tips.items():
+        for tip, branch in inventory.tips.items():
             if tip not in self.site.cleared:
-                missing = prover.unlanded(tip, holdings.refs, branch, lambda: holdings.history().authored)
+                missing = prover.unlanded(tip, inventory.refs, branch, lambda: inventory.history().authored)
                 at_stake |= dict.fromkeys(missing)
         if at_stake:
             raise landed.refusal(
-                prover, self.site.worktree, holdings.refs.default, list(at_stake), self._call.task
+                prover, self.site.worktree, inventory.refs.default, list(at_stake), self._call.task
             )
 
-    def _lone_commits(self, holdings: Holdings) -> list[str]:
+    def _lone_commits(self, inventory: Inventory) -> list[str]:
         merged = self._prover.merged if self._prover else ()
-        return holdings.lone_commits(merged, self._call.record.get("fm_base"), by_runtime=bool(self._remover))
+        return inventory.lone_commits(
+            merged, self._call.record.get("fm_base"), by_runtime=bool(self._remover)
+        )
 
     def _rescue(self) -> Rescue | None:
         if not (number := self._call.recall("worktree.rescue")):
@@ -262,11 +264,11 @@ class GitWorkspace:
         kept = Rescue(self._call.home, self._call.task, number)
         return kept if kept.folder.is_dir() else None
 
-    def _needs_rescue(self, holdings: Holdings, lone: list[str]) -> bool:
-        if not lone and not holdings.has_uncommitted:
+    def _needs_rescue(self, inventory: Inventory, lone: list[str]) -> bool:
+        if not lone and not inventory.has_uncommitted:
             return False
         kept = self._rescue()
-        return not (kept and kept.covers(holdings, lone))
+        return not (kept and kept.covers(inventory, lone))
 
     def _remove_ourselves(self) -> None:
         call, site = self._call, self.site
@@ -277,8 +279,8 @@ class GitWorkspace:
         except BaseException:
             aside.put_back(call)
             raise
-        holdings = self._prepared_for_removal()
-        aside.clear(call, since, holdings.tips if holdings else ())
+        inventory = self._prepared_for_removal()
+        aside.clear(call, since, inventory.tips if inventory else ())
         aside.delete(call)
         if site.present or site.git_dir:
             call.changed(f"removed the worktree {site.worktree}")
@@ -287,15 +289,15 @@ class GitWorkspace:
         elif self._remover:
             self._remover()
 
-    def _prepared_for_removal(self) -> Holdings | None:
-        holdings = self._holdings
-        if holdings and holdings.branch != self._call.record.get("fm_branch"):
-            self._call.remember("worktree.branch", holdings.branch)
+    def _prepared_for_removal(self) -> Inventory | None:
+        inventory = self._inventory
+        if inventory and inventory.branch != self._call.record.get("fm_branch"):
+            self._call.remember("worktree.branch", inventory.branch)
         if self.site.present and not self.site.slot:
-            ((holdings and holdings.found.walk) or tree.Walk(self.site.root)).make_writable()
-        return holdings
+            ((inventory and inventory.found.walk) or tree.Walk(self.site.root)).make_writable()
+        return inventory
 
-    def _have_removed(self, site: Site, holdings: Holdings | None) -> None:
+    def _have_removed(self, site: Site, inventory: Inventory | None) -> None:
         call, slot = self._call, site.slot if site.present else None
         if slot and slot.reserved:
             raise Refusal(
@@ -304,19 +306,19 @@ class GitWorkspace:
                 next_step="leave the shell that it opened, then run this command again",
             )
         self._prepared_for_removal()
-        if holdings and (site.present or site.git_dir):
-            call.remember("worktree.removal", removal.begin(holdings, slot.lease_id if slot else None))
-        if holdings and slot:
-            self._return_slot(site, slot, holdings)
+        if inventory and (site.present or site.git_dir):
+            call.remember("worktree.removal", removal.begin(inventory, slot.lease_id if slot else None))
+        if inventory and slot:
+            self._return_slot(site, slot, inventory)
         elif self._remover:
-            if holdings:
-                removal.remove_through(self._remover, site.project, holdings)
+            if inventory:
+                removal.remove_through(self._remover, site.project, inventory)
             else:
                 self._remover()
             call.remember("worktree.released", True)
             call.changed(f"removed the worktree {site.worktree}")
 
-    def _return_slot(self, site: Site, slot: pool.Slot, holdings: Holdings) -> None:
+    def _return_slot(self, site: Site, slot: pool.Slot, inventory: Inventory) -> None:
         if Site(self._call).slot != slot:
             raise Refusal(
                 "worktree_taken",
@@ -324,21 +326,21 @@ class GitWorkspace:
                 next_step="run this command again",
             )
         self._require_no_stranger()
-        removal.empty_slot(holdings)
-        if slot.leased or not holdings.is_at_rest:
+        removal.empty_slot(inventory)
+        if slot.leased or not inventory.is_at_rest:
             pool.give_back(site.project, site.worktree, slot)
         self._call.remember("worktree.released", True)
         self._call.changed(f"returned the pool slot {site.worktree}")
 
-    def _delete_branch(self, holdings: Holdings) -> str | None:
-        call, git, branch = self._call, Git(self.site.project), holdings.branch
-        for stash in commits.stashes(git, holdings.refs.common, branch):
+    def _delete_branch(self, inventory: Inventory) -> str | None:
+        call, git, branch = self._call, Git(self.site.project), inventory.branch
+        for stash in commits.stashes(git, inventory.refs.common, branch):
             call.warn(f"the project keeps a stash of this task: {stash}")
-        reason = holdings.branch_stays_because
-        if branch and holdings.branch_tip:
-            if user := branches.user_of(branch, holdings.refs.common, but=None):
+        reason = inventory.branch_stays_because
+        if branch and inventory.branch_tip:
+            if user := branches.user_of(branch, inventory.refs.common, but=None):
                 reason = f"it is checked out in {user}"
-            elif removal.delete_branch(git, holdings.git.config, branch, holdings.branch_tip):
+            elif removal.delete_branch(git, inventory.git.config, branch, inventory.branch_tip):
                 call.changed(f"deleted the branch {branch}")
                 return branch
             else:

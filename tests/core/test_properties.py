@@ -18,7 +18,7 @@ from controlplane.context import Context
 from controlplane.endpoints.validate import Verdict, validate
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.harnesses.builtin import BUILT_IN
-from controlplane.processes.matcher import Matcher
+from controlplane.harnesses.matcher import Matcher
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record

@@ -12,7 +12,7 @@ import sysconfig
 import psutil
 import pytest
 
-from controlplane.fleet.ssh import quote
+from controlplane.api.ssh import quote
 from controlplane.store.record import Record
 
 HOSTILE = '- it\'s "$(touch pwned)" `touch pwned` \\ ; !! *\nsecond line é'

@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from controlplane.context import Context
-from controlplane.fleet import survey as surveying
-from controlplane.fleet.rows import report
-from controlplane.fleet.survey import Survey
 from controlplane.store.home import Home
+from controlplane.survey import survey as surveying
+from controlplane.survey.rows import report
+from controlplane.survey.survey import Survey
 
 
 @pytest.fixture

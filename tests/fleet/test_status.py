@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from controlplane.fleet.table import table
+from controlplane.cli.table import table
 
 HARNESS = """
 [harnesses.helper]

@@ -237,7 +237,7 @@ def test_only_the_exact_wired_files_are_exempt(bench):
     bench.spawn()
     bench.sh("mkdir .claude; echo {} | tee .claude/settings.local.json .claude/settings.json")
     git_dir = layout.git_dir(bench.worktree)
-    found = dirty.survey(bench.worktree, git_dir, Git(bench.worktree), (), [".claude/settings.local.json"])
+    found = dirty.scan(bench.worktree, git_dir, Git(bench.worktree), (), [".claude/settings.local.json"])
     assert found.risks() == ["untracked: .claude/settings.json"]
 
 
@@ -248,7 +248,7 @@ def test_a_large_checkout_is_looked_at_as_closely(sandbox, flag):
         (project / f"{number:0200}").touch()
     script = f"git add .; git commit -qm Many; git update-index {flag} README; echo more >>README"
     sandbox.ok("sh", "-ec", script, cwd=project)
-    assert dirty.survey(project, project / ".git", Git(project), ()).risks() == ["modified: README"]
+    assert dirty.scan(project, project / ".git", Git(project), ()).risks() == ["modified: README"]
 
 
 @pytest.mark.parametrize(
@@ -262,11 +262,11 @@ def test_a_second_look_misses_nothing_that_came_after_the_first(sandbox, monkeyp
     project = sandbox.project
     sandbox.ok("sh", "-ec", "mkdir src; touch src/a; git add .; git commit -qm Add", cwd=project)
     monkeypatch.setattr("controlplane.worktrees.tree._COARSEST_STAMP", 0)
-    first = dirty.survey(project, project / ".git", Git(project), ())
-    again = dirty.survey(project, project / ".git", Git(project), (), earlier=first)
+    first = dirty.scan(project, project / ".git", Git(project), ())
+    again = dirty.scan(project, project / ".git", Git(project), (), earlier=first)
     assert again.listing is first.listing
     sandbox.ok("sh", "-ec", change, cwd=project)
-    assert dirty.survey(project, project / ".git", Git(project), (), earlier=again).risks() == [risk]
+    assert dirty.scan(project, project / ".git", Git(project), (), earlier=again).risks() == [risk]
 
 
 @pytest.mark.parametrize(
@@ -283,5 +283,5 @@ def test_a_second_look_misses_nothing_that_came_after_the_first(sandbox, monkeyp
 def test_a_folder_is_no_cache_by_its_name_alone(sandbox, rule, script, dropped):
     project = sandbox.project
     sandbox.ok("sh", "-ec", f"echo '{rule}' >.gitignore; {script}", cwd=project)
-    found = dirty.survey(project, project / ".git", Git(project), dirty.CACHES)
+    found = dirty.scan(project, project / ".git", Git(project), dirty.CACHES)
     assert (bool(found.caches), bool(found.ignored)) == (dropped, not dropped)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from controlplane.agents.command import find_program
 from controlplane.endpoints.validate import UNNAMED_BACKEND
 from controlplane.errors import ControlError
-from controlplane.harnesses.command import find_program
 from controlplane.store.config import one_word
 
 if TYPE_CHECKING:

@@ -6,26 +6,26 @@ import os
 from pathlib import Path
 
 from controlplane.agents import leftovers
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.store import files
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
-from controlplane.task import Task
 from controlplane.verbs.spawn.worktree import record_what_was_made
 
 
-def undo_killed_spawn(task: Task, journal: Journal) -> None:
+def undo_killed_spawn(task: Transaction, journal: Journal) -> None:
     """Take away what a spawn made before it could write its record."""
     task.journal, task.published = journal, False
-    task.adopt(Record(task.home.record_path(task.task), journal.get("draft")))
-    leftovers.retry(task)
+    task.adopt(Record(task.home.record_path(task.task), journal.state["draft"] or ""))
+    leftovers.retry(task, must_succeed=True)
     undo(task)
 
 
-def undo_after(task: Task, failure: ControlError) -> None:
+def undo_after(task: Transaction, failure: ControlError) -> None:
     try:
         if task.journal.unfinished:
-            leftovers.retry(task)
+            leftovers.retry(task, must_succeed=True)
             undo(task)
     except (ControlError, OSError) as second:
         failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
@@ -35,15 +35,15 @@ def undo_after(task: Task, failure: ControlError) -> None:
         failure.next_step = "remove the cause, then run the same command again"
 
 
-def undo(task: Task) -> None:
-    from controlplane.verbs import teardown
+def undo(task: Transaction) -> None:
+    from controlplane.verbs.teardown import steps as teardown
 
     task.journal.put(undoing=True)
     record_what_was_made(task)
     forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
     try:
         # An adopted worktree is the user's, and one that was only planned may be anybody's by now.
-        workspace = teardown.workspace_of(task) if task.journal.get("worktree") else None
+        workspace = teardown.workspace_of(task) if task.journal.state["worktree"] else None
         if workspace:
             workspace.check()
         facts = teardown.take_away(task, workspace, task.observe())
@@ -56,8 +56,8 @@ def undo(task: Task) -> None:
     teardown.remove_state(task)
 
 
-def _undo_brief(task: Task) -> None:
-    if (written := task.journal.get("brief")) is None:
+def _undo_brief(task: Transaction) -> None:
+    if (written := task.journal.state["brief"]) is None:
         return
     path = task.home.brief_path(task.task)
     if not written["earlier"]:

@@ -5,40 +5,40 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from controlplane.agents.room import start_if_stopped
+from controlplane.agents.placement import start_if_stopped
 from controlplane.endpoints.panes import recover_created_pane
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Capability, OwnedWorktree
-from controlplane.task import Task
 from controlplane.worktrees import provision
 from controlplane.worktrees.git import Git, sole_writer
 
 
-def require_available(task: Task) -> None:
+def require_available(task: Transaction) -> None:
     """Refuse if the runtime makes the worktree and cannot make this one."""
     backend = task.backend
     if Capability.WORKTREE not in backend.capabilities:
         return
     if "worktree" in task.options:
         raise ControlError("unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one")
-    if task.dry_run and not backend.snapshot(task.server).running:
+    if task.dry_run and not backend.snapshot(task.view.server).running:
         return
     start_if_stopped(task)
     if taken := _runtimes_worktree(task):
         raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
 
 
-def make_worktree(task: Task) -> bool:
+def make_worktree(task: Transaction) -> bool:
     """Return whether it ended up elsewhere than planned."""
     if "fm_base" not in task.record:
         return False
     planned = task.record["worktree"]
     task.stage("worktree", worktree="asked for")
     if Capability.WORKTREE in task.backend.capabilities:
-        label, base = task.subject.labels[0], task.record["fm_base"]
+        label, base = task.view.labels[0], task.record["fm_base"]
         try:
             with sole_writer(Path(task.record["project"])):
-                made = task.backend.create_worktree(task.server, label, base, task.record)
+                made = task.backend.create_worktree(task.view.server, label, base, task.record)
         except ControlError as error:
             if not isinstance(error, RuntimeUnknown):
                 task.journal.put(worktree=None)  # it said no, so a worktree of this name is another's
@@ -59,32 +59,32 @@ def make_worktree(task: Task) -> bool:
     return task.record["worktree"] != planned
 
 
-def _record_provided_worktree(task: Task) -> None:
+def _record_provided_worktree(task: Transaction) -> None:
     if provided := task.context.plugins.call("fm_provide_worktree", call=task):
         task.rewrite({"worktree": str(provided)})
 
 
-def _runtimes_worktree(task: Task) -> OwnedWorktree | None:
-    return task.backend.find_worktree(task.server, task.subject.labels[0], task.record)
+def _runtimes_worktree(task: Transaction) -> OwnedWorktree | None:
+    return task.backend.find_worktree(task.view.server, task.view.labels[0], task.record)
 
 
-def _record_runtimes_worktree(task: Task, made: OwnedWorktree) -> None:
+def _record_runtimes_worktree(task: Transaction, made: OwnedWorktree) -> None:
     task.rewrite({"worktree": str(made.path), "fm_branch": None, **made.fields})
     branch = Git(made.path).attempt("symbolic-ref", "--short", "-q", "HEAD")
     task.rewrite({"fm_branch": branch.text.strip() or None})
 
 
-def record_what_was_made(task: Task) -> None:
+def record_what_was_made(task: Transaction) -> None:
     """Put into the record whatever an unfinished `make_worktree` brought about, so that it can be undone."""
     by_runtime = Capability.WORKTREE in task.backend.capabilities
-    if task.journal.get("worktree") == "asked for":
+    if task.journal.state["worktree"] == "asked for":
         if not by_runtime:
             with contextlib.suppress(ControlError):  # a provider that fails again has handed nothing out
                 _record_provided_worktree(task)
         elif made := _runtimes_worktree(task):
             _record_runtimes_worktree(task, made)
         task.journal.put(worktree="made")
-    if by_runtime and task.journal.get("worktree") and task.subject.address is None:
+    if by_runtime and task.journal.state["worktree"] and task.view.address is None:
         # A runtime may open a terminal of its own accord in a worktree that it makes.
-        task.journal.put(creating={"server": task.server, "label": task.subject.labels[0], "before": []})
+        task.journal.put(creating={"server": task.view.server, "label": task.view.labels[0], "before": []})
         recover_created_pane(task)

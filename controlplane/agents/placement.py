@@ -1,0 +1,72 @@
+"""What a new agent needs: a running runtime, a pane of the task's own, and no second agent."""
+
+from __future__ import annotations
+
+from controlplane.agents.shell import PaneShell
+from controlplane.endpoints.membership import require_no_other_agent
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import Place, close_pane, open_pane, place_of, require_known
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError
+from controlplane.hookspecs import Capability
+
+
+def require_launchable(task: Transaction, seen: Observation) -> None:
+    """Refuse unless a new agent can have the worktree, and a pane, once the task's own has stopped."""
+    require_known(task, seen)
+    require_no_other_agent(task.view, seen)
+    pane, root = seen.where.pane, seen.where.root
+    if pane and root:
+        PaneShell(task, pane, root).require_free(seen.agents)
+        task.backend.check_input(task.view.server, pane)
+    # A pane that has no shell under its agent ends with the agent.
+    if root is None or root in seen.agents:
+        task.require(Capability.CREATE)
+
+
+def wake_runtime(task: Transaction, seen: Observation) -> Observation:
+    """Start a stopped runtime and look again, since it may bring back old panes and their agents."""
+    if seen.server_running:
+        return seen
+    task.stage("runtime")
+    start_if_stopped(task)
+    seen = task.observe()
+    require_launchable(task, seen)
+    return seen
+
+
+def start_if_stopped(task: Transaction) -> bool:
+    if stopped := not task.backend.snapshot(task.view.server).running:
+        task.backend.start(task.view.server, task.record)
+        if task.backend.snapshot(task.view.server).running:
+            task.changed(f"started {task.backend.name}")
+    return stopped
+
+
+def require_no_agent(task: Transaction) -> None:
+    """Refuse if any agent at all works in the worktree: a runtime that starts may bring old ones back."""
+    seen = task.observe()
+    require_no_other_agent(task.view, seen._replace(others=[*seen.agents, *seen.others]))
+
+
+def place_for_launch(task: Transaction, seen: Observation) -> Place:
+    """The task's pane, or a new one if it has none. `seen` shows that its agent has stopped."""
+    if seen.where.root and not seen.where.root.again():
+        seen = task.observe()  # the pane ran a script around the agent, and has ended with it
+    require_known(task, seen)
+    require_no_other_agent(task.view, seen)
+    where = seen.where
+    if where.pane and where.root:
+        return place_of(task, where.pane, where.root, seen.census)
+    if start_if_stopped(task):
+        require_no_agent(task)
+    place = open_pane(task)
+    # Only now, so that the server does not end with its last pane.
+    if where.dead_pane and Capability.CLOSE in task.backend.capabilities:
+        try:
+            listed = task.backend.snapshot(task.view.server).panes
+            if any(pane.id == where.dead_pane.id and pane.dead for pane in listed):
+                close_pane(task, where.dead_pane)
+        except ControlError as error:
+            task.warn(f"the task's old, empty pane stays: {error.message}")
+    return place

@@ -1,0 +1,195 @@
+"""`Fleet`: one typed method for each verb."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, final, overload
+
+from controlplane.api import hosts
+from controlplane.api.bulk import Bulk, Recover, Results, succeeded
+from controlplane.api.selection import Filter
+from controlplane.context import Context
+from controlplane.errors import ControlError, as_control_error, misuse
+from controlplane.outcome import Event, Outcome
+from controlplane.store.home import Home, check_task_id
+from controlplane.verbs import (
+    CONTROL,
+    attach,
+    doctor,
+    exit,
+    interrupt,
+    load,
+    peek,
+    plugins,
+    rebind,
+    relaunch,
+    rescues,
+    spawn,
+    teardown,
+)
+from controlplane.verbs.change import Change
+from controlplane.verbs.request import HomeRequest, Request, Result, TaskRequest
+from controlplane.verbs.status import FleetStatus, Overview, Status, TaskStatus
+from controlplane.verbs.worker import run_detached
+
+P = ParamSpec("P")
+R = TypeVar("R", bound=Result)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _on_task(kind: Callable[P, TaskRequest[R]]) -> Callable[Concatenate[Fleet, str, P], R]:
+    def method(self: Fleet, task: str, /, *arguments: P.args, **options: P.kwargs) -> R:
+        return self._on_task(kind(*arguments, **options), task)
+
+    return _documented(method, kind)
+
+
+def _on_home(command: str, kind: Callable[P, HomeRequest[R]]) -> Callable[Concatenate[Fleet, P], R]:
+    def method(self: Fleet, /, *arguments: P.args, **options: P.kwargs) -> R:
+        return self._on_home(command, kind(*arguments, **options))
+
+    return _documented(method, kind)
+
+
+def _on_each(kind: Callable[P, Change[Any]]) -> Callable[Concatenate[Tasks, P], Results]:
+    def method(self: Tasks, /, *arguments: P.args, **options: P.kwargs) -> Results:
+        verb = kind(*arguments, **options)
+        for name, about in verb.options():
+            if name in verb.given() and not about.in_bulk:
+                raise misuse(f"{name} can be given for one task only")
+        return self._fleet._on_home(verb.name, Bulk(verb, self._wanted, yes=True))
+
+    return _documented(method, kind)
+
+
+def _selecting(kind: Callable[P, Filter]) -> Callable[Concatenate[Fleet, P], Tasks]:
+    def method(self: Fleet, /, *arguments: P.args, **options: P.kwargs) -> Tasks:
+        return Tasks(self, kind(*arguments, **options))
+
+    return _documented(method, kind)
+
+
+def _documented(method: F, kind: Callable[..., Any]) -> F:
+    """So that `help` shows the request's options."""
+    own = list(inspect.signature(method).parameters.values())[:-2]
+    signature = inspect.Signature([*own, *inspect.signature(kind).parameters.values()])
+    vars(method)["__signature__"], method.__doc__ = signature, kind.__doc__
+    return method
+
+
+@final
+class Fleet:
+    """The tasks of one home. It keeps no state and prints nothing, and any thread may call it.
+
+    With no `home` it is found as the commands find it. With `host`, calls run there through ssh.
+    `on_event` gets progress, effects and warnings. A failure raises `ControlError`.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        host: str | Sequence[str] = (),
+        on_event: Callable[[Event], None] = lambda _: None,
+    ) -> None:
+        self._home = Home.find() if home is None else Home.at(Path(home).expanduser())
+        self._hosts = [host] if isinstance(host, str) else list(host)
+        self._on_event = on_event
+
+    @property
+    def home(self) -> Path:
+        return self._home.path
+
+    @overload
+    def status(self, *, waiting: bool = False, unlanded: bool = False) -> FleetStatus: ...
+    @overload
+    def status(self, task: str) -> TaskStatus: ...
+    def status(self, task: str | None = None, **options: Any) -> Result:
+        """What is true now of every task, or of one."""
+        if task is None:
+            return self._on_home("status", Overview(**options))
+        return self._on_task(Status(**options), task)
+
+    spawn = _on_task(spawn.Spawn)
+    interrupt = _on_task(interrupt.Interrupt)
+    exit = _on_task(exit.Exit)
+    relaunch = _on_task(relaunch.Relaunch)
+    rebind = _on_task(rebind.Rebind)
+    attach = _on_task(attach.Attach)
+    peek = _on_task(peek.Peek)
+    teardown = _on_task(teardown.Teardown)
+
+    select = _selecting(Filter)
+    recover = _on_home("recover", Recover)
+    doctor = _on_home("doctor", doctor.Doctor)
+    rescued = _on_home("rescued", rescues.Rescued)
+    restore = _on_home("restore", rescues.Restore)
+    plugins = _on_home("plugins", plugins.Plugins)
+
+    def _on_task(self, request: TaskRequest[R], task: str) -> R:
+        check_task_id(task, new=isinstance(request, Change) and request.makes_task)
+        if len(self._hosts) > 1:
+            raise misuse("a task lives on one host, so this needs a Fleet with only one")
+
+        def work(context: Context) -> Outcome:
+            if not self._hosts:
+                return succeeded(
+                    run_detached(context, request, task) if request.changes else request.run(context, task)
+                )
+            done = hosts.on_host(context, self._hosts[0], command_of(request), task, request, as_json=True)
+            if error := done.data.get("error"):
+                context.changes += done.data.get("changes", ())
+                facts = {"details": error["details"], "next_step": error["next"], "stage": error["stage"]}
+                raise ControlError(error["code"], error["message"], exit_code=done.exit_code, **facts)
+            return done
+
+        return self._call(request, work)
+
+    def _on_home(self, command: str, request: HomeRequest[R]) -> R:
+        def work(context: Context) -> Outcome:
+            if self._hosts:
+                return hosts.on_hosts(context, self._hosts, command, request, as_json=True)
+            has_own_workers = isinstance(request, Bulk | Recover)
+            return (
+                request.run(context)
+                if has_own_workers or not request.changes
+                else run_detached(context, request)
+            )
+
+        return self._call(request, work)
+
+    def _call(self, request: Request[R], work: Callable[[Context], Outcome]) -> R:
+        context = Context(self._home, listener=self._on_event)
+        try:
+            done = work(context)
+        except (ControlError, OSError) as error:
+            failure = as_control_error(error)
+            failure.changes = context.changes
+            raise KeyboardInterrupt if failure.code == "interrupted" else failure from None
+        finally:
+            context.release()
+        if done.exit_code == 130:
+            raise KeyboardInterrupt
+        data = {"ok": not done.exit_code, "warnings": context.warnings, **done.data}
+        return request.result_type()(json.loads(json.dumps(data, default=str)))
+
+
+@final
+class Tasks:
+    """What `Fleet.select` gives. Its tasks are picked anew at each call; one that fails raises nothing."""
+
+    def __init__(self, fleet: Fleet, wanted: Filter) -> None:
+        self._fleet, self._wanted = fleet, wanted
+
+    exit = _on_each(exit.Exit)
+    relaunch = _on_each(relaunch.Relaunch)
+    teardown = _on_each(teardown.Teardown)
+
+
+def command_of(request: TaskRequest[Any]) -> list[str]:
+    verbs = [verb for verb, (place, _) in CONTROL.items() if load(place) is type(request)]
+    return ["fm-control", *verbs] if verbs else [f"fm-{type(request).__name__.lower()}"]

@@ -1,0 +1,129 @@
+"""Which tasks a bulk verb acts on, and why it leaves each of the others that were asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+from controlplane.context import Context
+from controlplane.errors import misuse
+from controlplane.store.home import check_task_id
+from controlplane.store.record import read_record
+from controlplane.survey.entries import Diagnostic, Entry
+from controlplane.survey.rows import intent_of
+from controlplane.survey.survey import Survey
+from controlplane.verbs.change import Change
+from controlplane.verbs.request import Request, option
+
+_MOST_JOBS = 64
+
+
+@dataclass(frozen=True)
+class Filter(Request[Any]):
+    """Which tasks a bulk verb is for, and how many it works on at a time."""
+
+    tasks: Sequence[str] = option("task ids", "task", positional=True, many=True)
+    _: KW_ONLY
+    all: bool = option("every task")
+    backend: str | None = option("filter: tasks on this backend", "B")
+    harness: str | None = option("filter: tasks with this harness", "H")
+    stopped: bool = option("filter: tasks whose agent has stopped")
+    gone: bool = option("filter: tasks that have lost their pane")
+    jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for task in self.tasks:
+            check_task_id(task)
+        if self.jobs not in (None, *range(1, _MOST_JOBS + 1)):
+            raise misuse(f"--jobs must be from 1 to {_MOST_JOBS}")
+        if self.all and self.tasks:
+            raise misuse("give task ids or --all, not both")
+        if not self.given().keys() - {"jobs"}:
+            raise misuse("say which tasks: their ids, --all, or --backend, --harness, --stopped or --gone")
+
+
+class Selection(NamedTuple):
+    chosen: list[str]
+    skipped: dict[str, str]
+    #: The chosen tasks whose stop may end this very command. They go last, one at a time.
+    callers: set[str]
+    #: A line about each chosen task, for a person who is asked to agree.
+    plan: list[str]
+    diagnostics: list[Diagnostic]
+
+
+def select(context: Context, wanted: Filter, verb: Change[Any], *, fallen_only: bool) -> Selection:
+    """`fallen_only` leaves out the agents that run, or were stopped on purpose."""
+    named = list(dict.fromkeys(wanted.tasks))
+    _require_known(context, wanted, named)
+    survey = Survey(context, named or None)
+    chosen, skipped = [], {}
+    for entry in survey.entries:
+        if mismatch := _mismatch(survey, entry, wanted):
+            if named:
+                skipped[entry.task] = mismatch
+        elif not named and (reason := _reason_to_leave(survey, entry, verb, fallen_only)):
+            skipped[entry.task] = reason
+        else:
+            chosen.append(entry)
+    plan = [_described(survey, entry) for entry in chosen]
+    # A teardown that was killed at its very end has a journal and no record, and is finished by name.
+    unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
+    tasks = [*(entry.task for entry in chosen), *unlisted]
+    callers = {entry.task for entry in chosen if verb.stops_caller(context, entry.task)}
+    unseen = [each for each in survey.diagnostics if each.task not in tasks]
+    return Selection(sorted(tasks, key=callers.__contains__), skipped, callers, [*plan, *unlisted], unseen)
+
+
+def _described(survey: Survey, entry: Entry) -> str:
+    """After a reboot every task is stopped, so the plan says which of them nobody stopped."""
+    agent = survey.agent_state(entry)
+    if agent == "stopped" and intent_of(entry) == "running":
+        agent += " but meant to be running"
+    return f"{entry.task}: agent {agent}, worktree {entry.record.get('worktree', 'unknown')}"
+
+
+def _require_known(context: Context, wanted: Filter, named: list[str]) -> None:
+    """A slip in one name stops the command before it has touched any task."""
+    home = context.home
+    home.require()
+    for task in named:
+        if not os.path.lexists(home.record_path(task)) and not os.path.lexists(home.journal_path(task)):
+            read_record(home, task)
+    if wanted.backend and wanted.backend not in context.plugins.backend_names:
+        context.backend(wanted.backend)
+    if wanted.harness and not context.harnesses.family(wanted.harness):
+        context.harnesses.named(wanted.harness)
+
+
+def _mismatch(survey: Survey, entry: Entry, wanted: Filter) -> str | None:
+    recorded, agent = entry.record.get("harness", ""), survey.agent_state(entry)
+    family = survey.context.harnesses.family(recorded)
+    if wanted.backend not in (None, entry.backend_name):
+        return f"it is not on {wanted.backend}"
+    if wanted.harness not in (None, recorded, family and family.name):
+        return f"its harness is not {wanted.harness}"
+    if (wanted.stopped or wanted.gone) and agent != "stopped":
+        return f"its agent is {agent}"
+    if wanted.gone and survey.seen[entry.task].endpoint not in ("gone", "foreign"):
+        return "its pane is still there"
+    return None
+
+
+def _reason_to_leave(survey: Survey, entry: Entry, verb: Change[Any], fallen_only: bool) -> str | None:
+    """Why a task that was not named is none of this command's business."""
+    agent = survey.agent_state(entry)
+    if entry.state == "remote":
+        return f"it runs on {entry.record['remote_host']}"
+    if verb.removes_task and agent != "stopped":
+        return f"its agent is {agent}; name the task to tear it down all the same"
+    if not fallen_only:
+        return None
+    if agent == "alive":
+        return "its agent is running"
+    if entry.journal and entry.journal.unfinished == "teardown":
+        return f"it was being torn down; fm-teardown {entry.task} finishes that"
+    return "it was stopped on purpose" if intent_of(entry) == "stopped" else None

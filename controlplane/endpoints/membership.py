@@ -1,0 +1,129 @@
+"""Which processes are a task's, and which are strangers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from controlplane.endpoints.observe import Observation, tagged_processes
+from controlplane.endpoints.view import TaskView, own_tag
+from controlplane.errors import Refusal
+from controlplane.harnesses.census import Census
+from controlplane.paths import canonical, inside
+from controlplane.processes.caller import Caller
+from controlplane.processes.shells import START_UP_SECONDS, is_interactive_shell
+from controlplane.processes.table import Process, find_pinned, pid_of, started_since
+from controlplane.store.home import Home
+from controlplane.store.journal import Journal
+from controlplane.store.record import Record
+
+
+def task_processes(view: TaskView, census: Census, heads: Iterable[Process]) -> list[Process]:
+    """`heads`, what carries the task's tag, what an unfinished stop listed, and all their descendants."""
+    listed = map(census.table.pinned, (view.journal.state["stopping"] or {}).get("all", ()))
+    everyone = census.family([*heads, *tagged_processes(view, census), *filter(None, listed)])
+    ourselves = {process.pid for process in _this_command(census)}
+    return [process for process in everyone if process.pid not in ourselves]
+
+
+def spared_servers(view: TaskView, census: Census) -> list[Process]:
+    """The servers and daemons that the task's last agent started, which no stop touches."""
+    return [server for tag, server in census.tagged_servers if tag == view.tag] if view.tag else []
+
+
+class PaneJobs(NamedTuple):
+    """What runs in a pane besides its shells, whatever they run under, and the caller."""
+
+    own: Sequence[Process] = ()  #: The head of each job that works in the worktree.
+    guests: Sequence[Process] = ()  #: The same for a person's jobs, which work elsewhere.
+
+
+def pane_jobs(view: TaskView, seen: Observation, caller: Caller) -> PaneJobs:
+    root, census = seen.where.root, seen.census
+    if root is None:
+        return PaneJobs()
+    there = census.on_terminal(root)
+    shells = [process for process in there if is_interactive_shell(process)]
+    frame = {root, *shells, *(each for shell in shells for each in census.table.ancestors(shell))}
+    frame.update(callers(caller, census), _this_command(census))
+    jobs = census.topmost(each for each in there if each not in frame and not census.is_shared(each))
+    known = task_processes(view, census, seen.agents)
+    groups = {process.group for process in known}
+    own = [job for job in jobs if job.group in groups or inside(job.cwd, view.worktree)]
+    last_launch = view.pin("fm_agent")
+
+    def is_the_shells_helper(job: Process) -> bool:
+        # Until its first prompt, a shell gives what it starts no group of its own.
+        behind = not job.in_foreground or job.group in {shell.group for shell in shells}
+        early = behind and job.started_at <= root.started_at + START_UP_SECONDS
+        return early and not (pid_of(last_launch) and started_since(job.pin, last_launch or ""))
+
+    return PaneJobs(own, [job for job in jobs if job not in own and not is_the_shells_helper(job)])
+
+
+def strangers_in(directory: str, view: TaskView, seen: Observation, caller: Caller) -> list[Process]:
+    census = seen.census
+    on_pane = census.on_terminal(seen.where.root) if seen.where.root else []
+    known = (
+        *task_processes(view, census, [*seen.agents, *on_pane]),
+        *_this_command(census),
+        *callers(caller, census),
+    )
+    accounted = {process.pid for process in known}
+    return [process for process in census.working_in(directory) if process.pid not in accounted]
+
+
+def callers(caller: Caller, census: Census) -> list[Process]:
+    """The caller and its ancestors."""
+    return [process for process in map(census.table.pinned, caller.pins) if process]
+
+
+def belongs_to_task(
+    caller: Caller, home: Home, record: Record, journal: Journal, suspect: Callable[[Process], bool]
+) -> bool:
+    """Whether the caller may be one of the task's processes, or stand on its pane. It errs towards yes.
+
+    With no pin only the runtime could tell, and it is not asked yet: any `suspect` in the worktree counts.
+    """
+    task = record.path.stem
+    if caller.tag and caller.tag.names(home.state, task):
+        return True
+    pins = [record.get("fm_agent"), record.get("fm_pane")] if own_tag(home, task, record) else []
+    pins += (journal.state["sighting"] or {}).get("pane", [])[2:3]
+    worktree = canonical(record.get("worktree") or os.devnull)
+    lineage = filter(None, map(find_pinned, caller.pins))
+    return any(each.pin in pins or (inside(each.cwd, worktree) and suspect(each)) for each in lineage)
+
+
+def require_no_other_agent(view: TaskView, seen: Observation) -> None:
+    """Refuse unless the process table shows that only the task's own agent works in its worktree."""
+    if seen.census.gaps:
+        raise Refusal(
+            "scan_incomplete",
+            f"the process scan is incomplete, so an agent of task {view.task} may have been missed",
+            details=seen.census.gaps,
+            next_step="run this command again",
+            stage="observe",
+        )
+    if seen.others:
+        relabel = "" if seen.where.pane or not view.address else ", or give its pane the task's label back"
+        raise Refusal(
+            "duplicate_agent",
+            f"an agent that is not proven to be task {view.task}'s is running: {_names(seen.others)}",
+            details=[
+                *(f"{other} works in {other.cwd}" for other in seen.others),
+                *([f"the task's endpoint is {seen.endpoint}: {seen.where.why}"] if seen.where.why else []),
+            ],
+            next_step=f"quit that agent{relabel}, then run this command again",
+            stage="observe",
+        )
+
+
+def _names(processes: Sequence[Process]) -> str:
+    return ", ".join(map(str, processes))
+
+
+def _this_command(census: Census) -> list[Process]:
+    command = census.table.get(os.getpid())
+    return census.family([command]) if command else []

@@ -1,0 +1,233 @@
+"""One verb's hold on one task: its locks, its resolved record, and its journal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from controlplane.context import Context
+from controlplane.endpoints.membership import strangers_in
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.resolve import look, resolve
+from controlplane.endpoints.view import ProvenPane, TaskView
+from controlplane.errors import ControlError, as_control_error
+from controlplane.harnesses.harness import Harness
+from controlplane.hookspecs import Backend, Capability
+from controlplane.paths import canonical
+from controlplane.store import history, locks
+from controlplane.store.journal import NO_RUN, Journal, State
+from controlplane.store.record import NO_TASK, Record, instance_of, read_record
+
+
+class Transaction:
+    """The `Call` that plugins see, and the rest of what verbs need. Use it in a `with` block.
+
+    In a dry run it takes no lock and writes nothing.
+    """
+
+    record: Record
+    journal: Journal
+    view: TaskView
+
+    def __init__(
+        self,
+        context: Context,
+        verb: str,
+        task: str,
+        options: Mapping[str, Any],
+        *,
+        force: bool,
+        dry_run: bool,
+    ) -> None:
+        self.context, self.home = context, context.home
+        self.verb, self.task, self.options = verb, task, options
+        self.force, self.dry_run = force, dry_run
+        self.healed = False
+        #: False while a spawn's record exists only in the journal.
+        self.published = True
+        self.releases = contextlib.ExitStack()
+        self._stage = "check"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.releases.close()
+
+    # What plugins may use.
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        return self.context.config
+
+    def warn(self, message: str) -> None:
+        self.context.warn(message)
+
+    def changed(self, what: str) -> None:
+        if what not in self.context.changes:
+            self.context.changed(what)
+            self.log("effect", what)
+
+    def remember(self, key: str, value: object) -> None:
+        if not self.dry_run:
+            self.journal.remember(key, value)
+
+    def recall(self, key: str) -> Any:
+        return self.journal.recall(key)
+
+    def hold_lock(self, path: Path, busy_message: str, *, wait: float = 0) -> None:
+        self.releases.enter_context(self._locked(path, busy_message, wait))
+
+    def agent_runs(self) -> bool:
+        seen = self.observe()
+        return bool(seen.agents or seen.others)
+
+    def strangers(self, directory: Path) -> Sequence[str]:
+        found = strangers_in(canonical(directory), self.view, self.observe(), self.context.caller)
+        return [str(each) for each in found]
+
+    # Locks and the record.
+
+    @contextlib.contextmanager
+    def _locked(self, path: Path, busy_message: str, wait: float) -> Iterator[None]:
+        held, name = self.context.locks_held, Path(canonical(path.parent), path.name)
+        # With no state folder there is no task to guard, as reading the record will say.
+        if self.dry_run or name in held or not self.home.state.is_dir():
+            yield
+            return
+        with locks.held(path, busy_message, wait=wait):
+            held.add(name)
+            try:
+                yield
+            finally:
+                held.remove(name)
+
+    def meta_lock(self) -> contextlib.AbstractContextManager[None]:
+        busy = f"the record of task {self.task} stayed locked"
+        return self._locked(self.home.lock_path("meta", self.task), busy, self.context.limits.lock_wait)
+
+    def hold_spawn_lock(self) -> None:
+        busy = f"another spawn is already creating task {self.task}"
+        self.hold_lock(self.home.lock_path("spawn", self.task), busy)
+
+    def reserve_worktree(self, doing: str = "starting an agent in", wait: float = 0) -> None:
+        """Keep other tasks' verbs out of this worktree: neither would see what the other is about to do."""
+        if not self.dry_run:
+            busy = f"another command is {doing} {self.record['worktree']}"
+            self.releases.enter_context(locks.folder_held(self.view.worktree, busy, wait=wait))
+
+    def load(self, missing: str = NO_TASK) -> None:
+        """Read the record and its journal, checking nothing more."""
+        self.record = read_record(self.home, self.task, missing)
+        self.journal = Journal(self.home.journal_path(self.task), instance_of(self.record))
+
+    def resolve(self, missing: str = NO_TASK) -> None:
+        """Validate, and on code 2 prove and bind, all under the meta lock."""
+        with self.meta_lock():
+            self.load(missing)
+            self.healed = self.adopt(self.record)
+            if self.healed and not self.dry_run:
+                self.record.write()
+                self.adopt(Record.read(self.record.path))
+                self.changed("bound the record")
+                self.context.say(
+                    f"bound the legacy record of {self.task} to {self.view.target}: its label is proven"
+                )
+        if self.journal.damage:
+            self.warn(f"ignoring {self.journal.path}: {self.journal.damage}")
+
+    def adopt(self, record: Record) -> bool:
+        """Make `record` the one that this task goes by. Return whether it lacked its binding."""
+        self.view, healed = resolve(self.context, self.task, record, self.journal)
+        self.record = self.view.record
+        return healed
+
+    def rewrite(self, changes: Mapping[str, str | None]) -> None:
+        """Change keys of the record, keeping whatever other writers have added since we read it."""
+        if not self.published:
+            self.adopt(self.record.changed(changes))
+            self.journal.put(draft=self.record.text)
+            return
+        with self.meta_lock():
+            current = read_record(self.home, self.task)
+            if instance_of(current) != self.journal.instance:
+                raise ControlError("identity_changed", f"{current.path} was replaced while {self.verb} ran")
+            self.adopt(current.changed({"fm_instance": self.journal.instance, **changes}))
+            self.record.write()
+
+    def publish(self) -> None:
+        """Write a spawn's record, from which moment the task exists."""
+        if self.published:
+            return
+        busy, wait = "task set is locked by another operation", self.context.limits.settle_wait
+        with self._locked(self.home.state / ".task-set.lock", busy, wait), self.meta_lock():
+            if os.path.lexists(self.record.path):
+                raise ControlError("task_exists", f"another program has just made task {self.task}")
+            self.record.write()
+        self.published = True
+        self.journal.put(draft=None)
+
+    # The runtime.
+
+    @property
+    def backend(self) -> Backend:
+        return self.view.backend
+
+    def require(self, *capabilities: Capability) -> None:
+        self.view.require(self.verb, *capabilities)
+
+    def recorded_harness(self) -> Harness | None:
+        """The record's harness. An unknown one is an error, unless we launched it and so know its process."""
+        recorded = self.record.get("harness", "")
+        harness = self.context.harnesses.family(recorded)
+        if harness is None and not self.view.pin("fm_agent"):
+            raise ControlError(
+                "unknown_harness",
+                f"task {self.task} has harness '{recorded}', which has no verified control mechanics",
+                next_step="declare that harness in config/controlplane.toml",
+            )
+        return harness
+
+    def observe(self) -> Observation:
+        return look(self.context, self.view, forced=self.force)
+
+    # The journal and the history.
+
+    @contextlib.contextmanager
+    def journalled(self, seen: Observation | None, **entries: Unpack[State]) -> Iterator[None]:
+        """Journal that the verb has begun, and then either its end or its failure."""
+        begun = State() if self.journal.unfinished == self.verb else NO_RUN.copy()
+        if seen and seen.where.pane and seen.where.root:
+            # Once the agent is gone, nothing else tells an unpinned pane from a split beside it.
+            pane = ProvenPane.of(seen.where.pane, seen.where.root, seen.census.table)
+            begun["sighting"] = {"endpoint": self.view.endpoint_generation, "pane": pane}
+        self.stage("begin", **(begun | entries | State(verb=self.verb, failure=None)))
+        try:
+            yield
+        except BaseException as error:
+            raise self.note_failure(error) from error
+        if self.journal.unfinished:
+            self.journal.put(**NO_RUN)
+
+    def stage(self, name: str, **entries: Unpack[State]) -> None:
+        """Journal the step that comes next."""
+        self._stage = entries["stage"] = name
+        self.journal.put(**entries)
+
+    def note_failure(self, error: BaseException) -> ControlError:
+        failure = as_control_error(error)
+        failure.stage = failure.stage or self._stage
+        failure.next_step = failure.next_step or "run the same command again; it goes on from here"
+        if self.journal.unfinished:
+            with contextlib.suppress(OSError):
+                self.journal.put(
+                    failure={"code": failure.code, "stage": failure.stage, "message": failure.message}
+                )
+        return failure
+
+    def log(self, event: str, message: str) -> None:
+        if not self.dry_run:
+            history.append(self.home, self.task, self.verb, event, message)

@@ -1,0 +1,40 @@
+"""Whoever asked for a verb."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+from controlplane.processes.tag import VARIABLE, Tag
+
+
+class Caller:
+    """This process as it was when it asked. A command or a worker owns its process, and overrides more."""
+
+    #: Whether the verb runs in a process that is neither the caller nor below it.
+    in_worker = False
+
+    def __init__(self) -> None:
+        self.environment = dict(os.environ)
+        self.tag = Tag.parse(self.environment.pop(VARIABLE, None))
+        self.directory: str | None = None  #: None if it has been deleted.
+        with contextlib.suppress(OSError):
+            self.directory = os.getcwd()
+        #: Set once the verb is known to stop the caller, which its worker then has to outlive.
+        self.is_stopped_too = False
+
+    @cached_property
+    def pins(self) -> Sequence[str]:
+        """The caller, then its ancestors."""
+        from controlplane.processes.table import own_lineage
+
+        return [process.pin for process in own_lineage()]
+
+    def agrees(self, plan: Sequence[str], question: str) -> bool | None:
+        """None if there is nobody to ask."""
+        return None
+
+    def step_out(self) -> None:
+        """The directory that the verb's process stands in is about to be removed."""

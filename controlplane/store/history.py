@@ -1,0 +1,58 @@
+"""The home's history, `data/.history.jsonl`: one JSON object a line. It outlives the tasks in it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from controlplane.store import files
+from controlplane.store.home import Home
+
+VERSION = 1
+#: At this size the file takes the place of the one before it, so twice as much is kept at most.
+LIMIT = 4 * files.MEBIBYTE
+_LONGEST_MESSAGE = 2000
+
+
+def paths(home: Home) -> tuple[Path, Path]:
+    """The older file, and the one that is written."""
+    return home.data / ".history.1.jsonl", home.data / ".history.jsonl"
+
+
+def append(home: Home, task: str, verb: str, event: str, message: str) -> None:
+    """A history that cannot be written never holds up a verb."""
+    older, path = paths(home)
+    entry = {"task": task, "event": event, "at": round(time.time(), 3), "verb": verb}
+    line = json.dumps({**entry, "message": message[:_LONGEST_MESSAGE], "version": VERSION})
+    with contextlib.suppress(OSError):
+        home.data.mkdir(mode=0o700, exist_ok=True)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(path, flags, 0o600), "wb", buffering=0) as file:
+            file.write(f"{line}\n".encode())
+            if file.tell() > LIMIT:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(file.fileno()), path.lstat()):
+                    path.replace(older)
+
+
+def read(home: Home, task: str | None = None) -> Iterator[dict[str, Any]]:
+    """Oldest first. A line that a crash has cut short is passed over."""
+    for path in paths(home):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            lines = files.read_bytes(path, limit=4 * LIMIT).splitlines()
+            entries = filter(None, (parse(line) for line in lines if (task or "").encode() in line))
+            yield from (entry for entry in entries if task in (None, entry["task"]))
+
+
+def parse(line: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, LookupError, RecursionError):
+        entry: dict[str, Any] = json.loads(line[line.rindex(b'{"task":') :])
+        if entry.pop("version") == VERSION and entry.keys() >= {"event", "verb", "message"}:
+            return entry if isinstance(entry["at"], float) else None
+    return None

@@ -1,0 +1,1 @@
+"""Status rows, activity and findings. It takes no lock and writes nothing."""

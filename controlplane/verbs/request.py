@@ -1,0 +1,190 @@
+"""A request: a verb's options, with their help. Parsers, completion, workers and hosts all read it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    NoReturn,
+    TypeVar,
+    get_args,
+    get_type_hints,
+)
+
+from controlplane.errors import misuse
+
+if TYPE_CHECKING:
+    from controlplane.context import Context
+    from controlplane.outcome import Outcome
+
+EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra", "default")
+DRY_RUN = "list the steps and change nothing"
+Pathlike = str | os.PathLike[str]
+
+
+class Option(NamedTuple):
+    """With no `metavar` it is a flag; with no `help`, it is not on the command line."""
+
+    help: str | None
+    metavar: str | None = None
+    convert: Callable[[str], Any] = str
+    choices: Sequence[str] = ()
+    positional: bool = False
+    required: bool = False
+    many: bool = False
+    #: It is free text, which this other option takes from a file of at most so many bytes.
+    from_file: tuple[str, int] | None = None
+    excludes: Sequence[str] = ()
+    #: False if it makes no sense for several tasks at once.
+    in_bulk: bool = True
+    spelling: str | None = None
+
+    def flag(self, name: str) -> str:
+        return self.spelling or f"--{name.replace('_', '-')}"
+
+
+def option(help: str | None, metavar: str | None = None, *, default: Any = None, **traits: Any) -> Any:
+    """A field of a request."""
+    about = Option(help, metavar, **traits)
+    usual = () if about.many else default if metavar else False
+    return field(default=usual, metadata={"option": about})
+
+
+class Fields:
+    """A frozen object with the fields of some JSON. One that is declared and missing is None."""
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        hints = get_type_hints(type(self))
+        given = {"from_" if key == "from" else key: value for key, value in data.items()}
+        vars(self).update(dict.fromkeys(hints), **{k: _frozen(v, hints.get(k)) for k, v in given.items()})
+
+    def __setattr__(self, name: str, _: object = None) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+    __delattr__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
+
+
+def _frozen(value: Any, hint: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_frozen(item, hint) for item in value)
+    if not isinstance(value, dict):
+        return value
+    kinds = [each for each in (hint, *get_args(hint)) if isinstance(each, type) and issubclass(each, Fields)]
+    return (kinds[0] if kinds else Fields)(value)
+
+
+class Result(Fields):
+    """What `--json` prints. `ok` is False where the command exits 1 with a report, as doctor does."""
+
+    ok: bool
+    warnings: Sequence[str]
+
+
+R = TypeVar("R", bound=Result, covariant=True)
+
+
+@dataclass(frozen=True)
+class Request(Generic[R]):
+    """It checks its own values, so the commands and the API refuse alike."""
+
+    @property
+    def changes(self) -> bool:
+        """Whether it may change something, so that `Fleet` runs it in a worker."""
+        return False
+
+    def __post_init__(self) -> None:
+        given = self.given()
+        for name, about in self.options():
+            if about.required and name not in given:
+                raise misuse(f"the following arguments are required: {name}")
+            if name in given:
+                values = [given[name]] if isinstance(given[name], str) or not about.many else given[name]
+                checked = tuple(_checked(about.flag(name), about, value) for value in values)
+                object.__setattr__(self, name, checked if about.many else checked[0])
+                for rival in (each for each in about.excludes if each in given):
+                    raise misuse(f"argument {about.flag(name)}: not allowed with argument --{rival}")
+
+    @classmethod
+    def options(cls) -> Iterator[tuple[str, Option]]:
+        return ((each.name, each.metadata["option"]) for each in fields(cls) if each.metadata)
+
+    @classmethod
+    def result_type(cls) -> type[R]:
+        found: type[R] = get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+        return found
+
+    def given(self) -> dict[str, Any]:
+        """The options that are set."""
+        values = {name: getattr(self, name) for name, _ in self.options()}
+        return {k: v for k, v in values.items() if v is not None and v is not False and v not in ((), [])}
+
+    def words(self) -> tuple[list[str], list[str], str]:
+        """The same request on a command line: its options, its arguments, and its standard input."""
+        given, options, text = self.given(), [], ""
+        arguments: list[str] = []
+        for name, about in self.options():
+            if name not in given or about.help is None:
+                continue
+            values = given[name] if about.many else [given[name]]
+            if about.from_file:
+                options.append(f"{about.from_file[0]}=-")
+                text = given[name]
+            elif about.positional:
+                arguments += values
+            else:
+                options += [about.flag(name) + (f"={each}" if about.metavar else "") for each in values]
+        return options, arguments, text
+
+
+def _checked(flag: str, about: Option, value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if about.metavar and about.convert is str and not isinstance(value, str):
+        raise misuse(f"{flag} must be text, not {type(value).__name__}")
+    if about.from_file and value.encode(errors="ignore").decode() != value:
+        raise misuse(f"{flag} is not valid UTF-8")
+    if value == "" and not (about.from_file or about.positional):
+        raise misuse(f"{flag} requires a non-empty value")
+    if about.choices and value not in about.choices:
+        raise misuse(
+            f"{about.metavar if about.positional else flag} must be one of {', '.join(about.choices)}"
+        )
+    return value
+
+
+@dataclass(frozen=True)
+class TaskRequest(Request[R]):
+    """A verb on one task."""
+
+    #: On another host it needs a terminal there.
+    interactive: ClassVar[bool] = False
+
+    def run(self, context: Context, task: str) -> Outcome:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class HomeRequest(Request[R]):
+    """A command on a whole home."""
+
+    def run(self, context: Context) -> Outcome:
+        raise NotImplementedError
+
+
+class Done(Result):
+    """`result` is the result line's first word. A dry run has `dry-run` there, and only `steps` beside it."""
+
+    result: str
+    task: str
+    steps: Sequence[str] | None

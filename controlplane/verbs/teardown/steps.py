@@ -1,0 +1,244 @@
+"""A teardown's steps: check, stop, check again, rescue, close, remove; the record goes last."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from controlplane.agents.daemon import require_no_daemon_turn
+from controlplane.agents.launcher import clear_folder
+from controlplane.agents.placement import start_if_stopped
+from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
+from controlplane.endpoints.membership import pane_jobs, require_no_other_agent, strangers_in
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import close_pane, require_known
+from controlplane.endpoints.transaction import Transaction
+from controlplane.endpoints.validate import abandon_hint
+from controlplane.endpoints.view import TaskView
+from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_control_error
+from controlplane.hookspecs import Capability, Workspace
+from controlplane.outcome import Outcome
+from controlplane.paths import canonical, inside
+from controlplane.processes.table import Process
+from controlplane.store import files, locks
+from controlplane.verbs.change import Plan
+
+
+def check(task: Transaction) -> Plan:
+    # Of two records on one worktree, the second to go has to see that the first has gone.
+    task.reserve_worktree("at work in", wait=task.context.limits.lock_wait)
+    workspace = workspace_of(task)
+    seen = task.observe()
+    _check(task, workspace, seen)
+    return Plan(lambda: _steps(task, workspace, seen), lambda: _apply(task, workspace, seen))
+
+
+def _apply(task: Transaction, workspace: Workspace, seen: Observation) -> Outcome:
+    with task.journalled(seen):
+        task.context.plugins.call("fm_begin_teardown", call=task)
+        facts = take_away(task, workspace, _with_restored_pane(task, seen))
+        outcome = _report(task, facts)
+        if (ended := task.home.ended_path(task.task)).parent.is_dir() and not ended.parent.is_symlink():
+            files.write_private(ended, "", durable=False)
+        remove_state(task, outcome=outcome)
+    # A task that goes with its home is restored from wherever that home is kept.
+    if (restore := facts.get("restore")) and not task.options.get("descendant"):
+        task.context.say(f"teardown: work was rescued; to bring it back: {restore}")
+    try:
+        extra = [line for lines in task.context.plugins.call("fm_torn_down", call=task) for line in lines]
+    except (ControlError, OSError) as error:
+        task.warn(as_control_error(error).message)
+        extra = []
+    return Outcome([*outcome.lines, *extra], {**outcome.data, "notes": extra})
+
+
+def workspace_of(task: Transaction) -> Workspace:
+    plugins = task.context.plugins
+    workspace: Workspace | None = plugins.call("fm_workspace", call=task)
+    if workspace:
+        return workspace
+    if task.record.get("kind") == "secondmate":
+        raise Refusal(
+            "unsupported",
+            f"task {task.task} is a secondmate, and no plugin that can retire one is on",
+            next_step="fm-fleet plugins",
+        )
+    from controlplane.worktrees.workspace import GitWorkspace
+
+    def wired() -> list[str]:
+        return [path for paths in plugins.call("fm_wired_files", call=task) for path in paths]
+
+    def remove() -> None:
+        task.backend.remove_worktree(task.view.server, task.record)
+
+    return GitWorkspace(task, wired, remove if _runtime_has_the_worktree(task) else None)
+
+
+def take_away(task: Transaction, workspace: Workspace | None, seen: Observation) -> Mapping[str, Any]:
+    """Stop the task's processes, rescue its work, close its pane and release its files."""
+    if (command := seen.census.table.get(os.getpid())) and inside(command.cwd, task.view.worktree):
+        task.context.caller.step_out()
+    task.journal.put(intent="stopped")
+    # They would end with the pane anyway. Stopped first, whatever they write is still checked.
+    jobs, agents = pane_jobs(task.view, seen, task.context.caller).own, seen.census.family(seen.agents)
+    if leaked := [str(job.pid) for job in jobs if job not in agents]:
+        task.context.say(f"teardown: reaping leaked worktree process(es) for {task.task}: {' '.join(leaked)}")
+    after = stop_processes(task, seen, may_kill=True, also=jobs, outliving="warn" if task.force else "refuse")
+    if not task.force:
+        require_no_daemon_turn(task)
+    if workspace:
+        if after is not seen:
+            task.stage("recheck")
+            _check(task, workspace, after)
+        task.stage("rescue")
+        workspace.preserve()
+
+    task.stage("close")
+    seen = task.observe()
+    require_known(task, seen)
+    if seen.agents:
+        raise ControlError("agent_alive", f"{seen.agents[0]} has been started in the task's pane meanwhile")
+    if workspace and workspace.owned:
+        require_no_other_agent(task.view, seen)
+        for stranger in strangers_in(task.view.worktree, task.view, seen, task.context.caller):
+            task.warn(f"{stranger} stands in the worktree, and was left running")
+    _close(task, seen)
+
+    if workspace is None:
+        return {}
+    task.stage("release", releasing=True)
+    try:
+        return workspace.release()
+    except Refusal:
+        task.journal.put(releasing=None)
+        raise
+
+
+def remove_state(task: Transaction, outcome: Outcome | None = None) -> None:
+    """With `outcome`, a rerun that finds the record gone but the journal left can still report it."""
+    task.stage("state", outcome=outcome and {"lines": outcome.lines, "data": outcome.data})
+    task.context.plugins.call("fm_clean_up", call=task)
+    clear_folder(task.home.launch_folder(task.task))
+    if locks.is_stale(task.home.lock_path("spawn", task.task)):
+        task.hold_spawn_lock()  # and so clear it
+    if task.published:
+        files.remove(task.record.path)
+    task.journal.remove()
+
+
+def _with_restored_pane(task: Transaction, seen: Observation) -> Observation:
+    """Later the pane would come back, perhaps with its agent, and no worktree would be left to prove it."""
+    if seen.server_running or not task.backend.restores_panes:
+        return seen
+    task.stage("runtime")
+    try:
+        start_if_stopped(task)
+    except ControlError as error:
+        task.warn(f"{task.backend.name} may bring the task's pane back; close it then: {error.message}")
+    seen = task.observe()
+    require_known(task, seen)
+    return seen
+
+
+def _check(task: Transaction, workspace: Workspace, seen: Observation) -> None:
+    require_known(task, seen)
+    if seen.where.pane or seen.where.dead_pane:
+        task.require(Capability.CLOSE)
+    workspace.check()
+    if workspace.owned:
+        require_no_other_agent(task.view, seen)
+    _require_no_guest(task, seen)
+
+
+def _require_no_guest(task: Transaction, seen: Observation) -> None:
+    """Refuse if closing the pane would end a job that a person runs there."""
+    for job in pane_jobs(task.view, seen, task.context.caller).guests:
+        outlives_the_pane = job.ignores_hangup and not (job.in_foreground or job.suspended)
+        # A prompt's own helpers are gone in a moment.
+        if not outlives_the_pane and not wait_until_gone(task, [job], 1):
+            place = f", in {job.cwd}" if job.cwd else ""
+            raise Refusal(
+                "foreground_busy",
+                f"{job} runs in the pane of task {task.task}, and works outside its worktree{place}",
+                next_step=f"quit that program and run this again, or {abandon_hint(task.task)}",
+            )
+
+
+def _runtime_has_the_worktree(task: Transaction) -> bool:
+    if Capability.WORKTREE not in task.backend.capabilities:
+        return False
+    try:
+        found = task.backend.find_worktree(task.view.server, task.view.labels[0], task.record)
+    except RuntimeUnknown as error:
+        if _runtime_is_there(task.view):
+            raise
+        if not task.force:
+            error.next_step = (
+                f"start {task.backend.name}, or go on without it: fm-teardown {task.task} --force"
+            )
+            raise
+        task.warn(f"{task.backend.name} is not there, so git removes the worktree: {error.message}")
+        return False
+    if found and canonical(found.path) != task.view.worktree:
+        raise Refusal(
+            "worktree_mismatch",
+            f"{task.backend.name} has the worktree of task {task.task} at {found.path}, "
+            f"not at the recorded {task.record['worktree']}; preserving task state.",
+            next_step=f"correct {shlex.quote(str(task.record.path))}",
+        )
+    return found is not None
+
+
+def _runtime_is_there(view: TaskView) -> bool:
+    """False only if it is not installed, or is seen not to be running."""
+    try:
+        return view.backend.snapshot(view.server).running
+    except RuntimeUnknown:
+        return view.backend.runtime_version() is not None
+
+
+def _close(task: Transaction, seen: Observation) -> None:
+    where = seen.where
+    if pane := where.pane or where.dead_pane:
+        there = seen.census.on_terminal(where.root) if where.root else []
+        guests = pane_jobs(task.view, seen, task.context.caller).guests
+        spared = seen.census.family([*guests, *(each for each in there if each.pid == os.getpid())])
+        shells = [each for each in there if each not in spared and not seen.census.is_shared(each)]
+        close_pane(task, pane)
+        for guest in filter(Process.again, guests):
+            task.warn(f"{guest} was started in the task's pane and works elsewhere; it was left running")
+        if not wait_until_gone(task, shells, task.context.limits.settle_wait):
+            stop_tools(task, shells)
+    elif where.state == "foreign":
+        task.warn(f"no pane was closed: {where.why}")
+
+
+def _steps(task: Transaction, workspace: Workspace, seen: Observation) -> list[str]:
+    pane = seen.where.pane or seen.where.dead_pane
+    listed: list[Sequence[Path]] = task.context.plugins.call("fm_state_files", call=task)
+    own = [task.home.launch_folder(task.task), task.journal.path, task.record.path]
+    state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
+    return [
+        *describe_stop(task, seen, pane_jobs(task.view, seen, task.context.caller).own),
+        f"close pane {pane.id} ({task.view.target})" if pane else f"close no pane: {seen.where.why}",
+        *workspace.preview(),
+        *(f"remove {path}" for path in state),
+    ]
+
+
+def _report(task: Transaction, facts: Mapping[str, Any]) -> Outcome:
+    worktree = task.record["worktree"]
+    place = f"worktree left to task {facts['left_to']}" if facts.get("left_to") else f"worktree {worktree}"
+    if task.options.get("legacy_record") and not task.record.get("spawn_gen"):
+        place += ", legacy record accepted"
+    data = {
+        "result": "complete",
+        "task": task.task,
+        "backend": task.backend.name,
+        "endpoint": task.view.target,
+        "worktree": worktree,
+    }
+    return Outcome([f"teardown {task.task} complete (window {task.view.target}, {place})"], {**data, **facts})
