@@ -26,9 +26,10 @@ TEST_PROGRAMS = {
     **AGENT_PROGRAMS,
     **{name: name for name in ("fish", "jq", "screen", "zsh")},
     **dict.fromkeys(("ssh", "ssh-keygen", "sshd"), "openssh"),
+    "git-latest": "git",  # for reftable repositories; the other tests keep the machine's own git
 }
 
-_WRAPPERS = {"sshd": CHECKOUT / "lab/setup_sshd.sh"}
+_WRAPPERS = {"git-latest": CHECKOUT / "lab/setup_git.sh", "sshd": CHECKOUT / "lab/setup_sshd.sh"}
 _STAMP = "ready"  # bin/launch.sh reads it too
 _STEP_SECONDS = 1200
 

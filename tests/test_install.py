@@ -46,6 +46,7 @@ def test_the_sdist_can_run_the_lab_and_holds_none_of_its_downloads(built):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.real_commands
 def test_the_installed_wheel_runs_a_whole_life(built, sandbox, tmux):
     venv = sandbox.root / "venv"
     python = venv / "bin/python"

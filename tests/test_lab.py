@@ -127,6 +127,7 @@ def test_with_no_namespace_it_says_so_and_goes_on():
     assert (result.returncode, result.stdout, "no pid namespace" in result.stderr) == (0, "ran\n", True)
 
 
+@pytest.mark.real_commands
 def test_the_demo_passes(need, capsys):
     need("tmux"), need("zellij")
     assert demo.main([]) == 0

@@ -22,6 +22,9 @@ from controlplane.waiting import wait_for
 
 T = TypeVar("T")
 _MARK = "FM_SANDBOX"
+_COMMAND_SECONDS = 240
+#: Names a file that gets each sandbox's root on a line, so that a run can clear away after a killed test.
+ROOTS_FILE = "FM_SANDBOX_ROOTS"
 
 
 class Result(NamedTuple):
@@ -72,14 +75,61 @@ class Agent:
         return self.alive and not self.received and not self.events("signal")
 
 
+def execute(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], timeout: float) -> Result:
+    """Run a program to its end, in a session of its own and with no input."""
+    done = subprocess.run(
+        argv,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        start_new_session=True,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def clear_away(root: Path) -> None:
+    """Kill the processes of the sandbox at `root`, and remove its folder."""
+    wait_for(lambda: not _kill_processes_of(root), 5)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def _kill_processes_of(root: Path) -> bool:
+    found = False
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if pid != os.getpid() and _belongs_to(root, process := psutil.Process(pid)):
+                process.kill()
+                found = True
+    return found
+
+
+def _belongs_to(root: Path, process: psutil.Process) -> bool:
+    if environment := process.environ():
+        # A server that is given only a login's variables loses the mark, and so do its panes.
+        return environment.get(_MARK) == str(root) or environment.get("HOME") == str(root / "user")
+    # macOS hides the environment of its own programs, so there the directory has to tell.
+    return inside(process.cwd(), str(root))
+
+
 class Sandbox:
     """Runs the real commands with a clean environment, under a folder short enough for Unix sockets.
 
-    Leaving the `with` block kills whatever was started with that environment, and removes the folder.
+    Leaving the `with` block kills whatever was started with that environment or its HOME, and removes the
+    folder.
     """
+
+    #: How `run` starts a program. A suite may put a faster way in its place.
+    execute = staticmethod(execute)
 
     def __init__(self) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="fm", dir="/tmp")).resolve()
+        if listing := os.environ.get(ROOTS_FILE):
+            with open(listing, "a") as file:
+                file.write(f"{self.root}\n")
         self.home = self.root / "home"
         self.bin = self.root / "bin"
         self.project = self.root / "app"
@@ -113,23 +163,7 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        wait_for(self._kill_marked_processes, 5)
-        shutil.rmtree(self.root, ignore_errors=True)
-
-    def _kill_marked_processes(self) -> bool:
-        found = False
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                # macOS hides the environment of its own programs, so there the directory has to tell.
-                environment = process.environ()
-                ours = environment.get(_MARK) == str(self.root)
-                if pid != os.getpid() and (
-                    ours or (not environment and inside(process.cwd(), str(self.root)))
-                ):
-                    process.kill()
-                    found = True
-        return not found
+        clear_away(self.root)
 
     def install_agent(self, name: str) -> Path:
         """Put the stand-in on PATH under this name."""
@@ -159,20 +193,10 @@ class Sandbox:
 
     def run(self, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> Result:
         """Run a command to its end. A traceback fails the test, whatever the exit status."""
-        done = subprocess.run(
-            argv,
-            cwd=cwd or self.root,
-            env={**self.env, **(env or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=240,
-            start_new_session=True,
-        )
+        done = self.execute(argv, cwd or self.root, {**self.env, **(env or {})}, _COMMAND_SECONDS)
         assert "Traceback (most recent" not in done.stderr, done.stderr
         assert "error: unexpected " not in done.stderr.replace("unexpected argument", ""), done.stderr
-        return Result(done.returncode, done.stdout, done.stderr)
+        return done
 
     def ok(self, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> Result:
         """As `run`, and require exit status 0."""

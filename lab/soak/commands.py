@@ -7,7 +7,6 @@ import gc
 import importlib
 import json
 import os
-import pkgutil
 import signal
 import sys
 import tempfile
@@ -18,11 +17,11 @@ from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, NamedTuple, NoReturn, Self
 
 from controlplane.waiting import wait_for
+from lab.forking.identity import become
+from lab.forking.preload import preload
 from lab.soak.sabotage import SABOTAGES
 
 HANG_SECONDS = 240
-_PACKAGES = ("controlplane", "fm_backend_tmux", "fm_backend_zellij")
-_LIBRARIES = ("filelock", "libtmux.common", "tomllib")
 # The audit events that come just before a change to the world.
 _EFFECTS = {"subprocess.Popen", "socket.connect"} | {
     f"os.{name}" for name in ("kill", "link", "mkdir", "remove", "rename", "rmdir", "symlink")
@@ -59,7 +58,7 @@ class Runner:
     """One parent of commands. Only one thread may use it at a time."""
 
     def __init__(self, sabotage: str | None) -> None:
-        _import_everything()
+        preload()
         self._pipe, theirs = Pipe()
         self._pid = os.fork()
         if not self._pid:
@@ -83,15 +82,6 @@ class Runner:
     def abort(self) -> None:
         """End it, with its commands. A `run` under way raises EOFError."""
         os.kill(self._pid, signal.SIGTERM)
-
-
-def _import_everything() -> None:
-    for name in _PACKAGES:
-        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
-            if not module.name.startswith(("controlplane.fleet.", "controlplane.testing")):
-                importlib.import_module(module.name)
-    for name in _LIBRARIES:
-        importlib.import_module(name)
 
 
 def _serve(pipe: Connection, sabotage: str | None) -> NoReturn:
@@ -168,17 +158,9 @@ def _drain(stream: IO[bytes]) -> str:
 
 
 def _become(command: Command, env: Mapping[str, str], streams: Sequence[IO[bytes]]) -> None:
-    os.setsid()
-    os.chdir("/")
+    become(command.argv, "/", env, [os.open(os.devnull, os.O_RDONLY), *(each.fileno() for each in streams)])
     for fatal in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(fatal, signal.SIG_DFL)
-    for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *(s.fileno() for s in streams)]):
-        os.dup2(descriptor, number)
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
-    os.environ.clear()
-    os.environ.update(env)
-    tempfile.tempdir = None
-    sys.argv = command.argv
     time.sleep(command.delay)
     if command.kill_after:
         # Unhandled, SIGALRM ends a process as SIGKILL does, and the kernel picks the instant.

@@ -56,7 +56,7 @@ def assert_tidy(sandbox, task):
         (signal.SIGKILL, 1, False),
         (signal.SIGKILL, 1, True),
         (signal.SIGINT, 1, False),
-        (signal.SIGHUP, 4, False),
+        pytest.param(signal.SIGHUP, 4, False, marks=pytest.mark.real_commands),
     ],
 )
 def test_relaunch(sandbox, tmux, number, stride, pane_gone):
