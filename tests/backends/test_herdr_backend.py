@@ -164,7 +164,7 @@ def test_start_waits_for_a_resumed_agent(backend, server, open_task, herdr, sand
     backend.start(server, EMPTY)
     [restored] = backend.snapshot(server).panes
     commands = [child.cmdline()[-2:] for child in psutil.Process(restored.pid).children()]
-    assert commands == [["--resume", "c0ffee"]] or not agent_is_installed
+    assert commands == ([["--resume", "c0ffee"]] if agent_is_installed else [])
     assert (restored.id, restored.label) == (pane.id, "fm-a1")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from controlplane.agents import brief
@@ -57,17 +57,32 @@ def test_a_value_can_never_add_a_line(text, breaker):
         Record(PATH).changed({"model": f"{text}{breaker}window=x"})
 
 
+rival_lines = st.sampled_from(["window=s:fm-b2\n", "endpoint_task_id=b2\n", "worktree=/other\n"])
+
+
 @quick
-@given(st.binary(), st.integers(0, 80))
+@given(st.binary() | (texts | rival_lines).map(str.encode), st.integers(0, 80))
+@example(b"", 0)
+@example(b"window=s:fm-b2\n", 0)
 def test_any_bytes_in_a_record_give_a_verdict_or_a_clear_error(folder, noise, at):
     good = b"window=s:fm-a1\nendpoint_task_id=a1\nworktree=/w\nproject=/p\ntmux_pane_id=%1\nfm_tag=x\n"
     path = folder / "a1.meta"
     path.write_bytes(good[:at] + noise + good[at:])
-    with contextlib.suppress(ControlError):
+    try:
         record = Record.read(path)
+    except ControlError as error:
+        refusal = error
+    else:
         checked = validate(Context(Home.at(folder)), "a1", record)
-        assert (checked.verdict is Verdict.VALID) == (checked.refusal is None)
-        assert checked.refusal or record["window"].endswith(":fm-a1")
+        refusal = checked.refusal
+        assert (checked.verdict is Verdict.VALID) == (refusal is None)
+    if refusal:
+        assert noise, "the clean record was refused"
+        assert "a1" in refusal.message
+    else:
+        assert record["window"].endswith(":fm-a1")
+        assert record.get("endpoint_task_id", "a1") == "a1"
+        assert [len(record.line_numbers(key)) for key in ("window", "worktree", "project")] == [1, 1, 1]
 
 
 json_values = st.recursive(
@@ -85,10 +100,9 @@ def test_a_journal_that_we_did_not_write_grants_nothing(folder, data):
 
 
 @quick
-@given(st.text())
+@given(st.text(st.characters(exclude_characters="\n")))  # a row is one line
 def test_any_row_from_tmux_is_a_pane_or_unknown(noise):
-    with contextlib.suppress(RuntimeUnknown):
-        assert _pane(f"%1:@2:33:0:fleet:{noise}").label == noise
+    assert _pane(f"%1:@2:33:0:fleet:{noise}").label == noise
     with pytest.raises(RuntimeUnknown):
         _pane(f"x{noise}")
 
