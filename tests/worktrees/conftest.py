@@ -9,8 +9,9 @@ import pytest
 class Bench:
     """One task, `t1`, in a sandbox, with short ways to change and to inspect its worktree."""
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, with_agent=True):
         self.sandbox = sandbox
+        self.with_agent = with_agent
         self.project = sandbox.project
         self.origin = sandbox.root / "origin.git"
 
@@ -42,8 +43,37 @@ class Bench:
         (self.sandbox.home / "config/controlplane.toml").write_text(text)
 
     def spawn(self, *options):
-        self.agent = self.sandbox.spawn("t1", *options)
+        if options or self.with_agent:
+            self.agent = self.sandbox.spawn("t1", *options)
+        else:
+            self._write_task()
         self.worktree = self.sandbox.worktree("t1")
+
+    def _write_task(self):
+        """What a spawn leaves once its server has ended. `test_written_task.py` keeps the two alike."""
+        home, worktree = self.sandbox.home, self.sandbox.home / "worktrees/t1"
+        remotes, base = self.in_project(
+            f"git worktree add -q -b fm/t1 {worktree}; echo :$(git remote); git rev-parse fm/t1"
+        ).split()
+        record = {
+            "endpoint_task_id": "t1",
+            "worktree": worktree,
+            "project": self.project,
+            "harness": "claude",
+            "kind": "ship",
+            "mode": "local-only" if remotes == ":" else "direct-PR",
+            "fm_branch": "fm/t1",
+            "fm_base": base,
+            "fm_format": "1",
+            "fm_instance": os.urandom(6).hex(),
+            "window": "firstmate:fm-t1",
+            "tmux_socket": self.sandbox.root / "run/gone",
+        }
+        (home / "state/t1.meta").write_text("".join(f"{key}={value}\n" for key, value in record.items()))
+        (home / "data/t1").mkdir(parents=True, exist_ok=True)
+        (home / "data/t1/brief.md").write_text("Work on t1.\n")
+        owner = f"version=1\ntask=t1\nhome={home}\nbranch=fm/t1\n"
+        (self.project / ".git/worktrees/t1/fm-owner").write_text(owner)
 
     def commit(self, name="work"):
         return self.sh(
@@ -114,5 +144,6 @@ class Bench:
 
 
 @pytest.fixture
-def bench(sandbox, tmux):
-    return Bench(sandbox)
+def bench(request, sandbox, tmux):
+    marker = request.node.get_closest_marker("agent")
+    return Bench(sandbox, not marker or marker.kwargs["started"])

@@ -9,6 +9,8 @@ import pytest
 from tests.core.helpers import patched
 from tests.core.test_crashes import KILL_AT
 
+pytestmark = pytest.mark.agent(started=False)
+
 KILL = "kill -9 $PPID; exit"
 # The command does this, in place of the deletion of what it has set aside, and is then killed.
 IN_THE_DELETION = """
@@ -67,6 +69,7 @@ def test_a_removal_that_was_cut_short_is_finished(busy, remains):
 
 
 @pytest.mark.parametrize("step", ["write-tree", "update-ref --stdin", "update-ref --no-deref -d"])
+@pytest.mark.agent(started=True)
 def test_a_kill_at_another_step_loses_nothing(busy, step):
     kill_at(busy, step)
     busy.teardown("--force")
@@ -92,6 +95,7 @@ AFTER_THE_RESCUE = """
 
 
 @pytest.mark.parametrize("verb", ["relaunch", "exit"])
+@pytest.mark.agent(started=True)
 def test_work_after_a_killed_teardown_is_not_excused(busy, verb):
     assert busy.sandbox.run(*patched(AFTER_THE_RESCUE, "fm-teardown", "t1", "--force")).status == -9
     busy.sandbox.ok("fm-control", "t1", verb)
@@ -124,6 +128,7 @@ def test_a_pruned_rescue_excuses_nothing(busy):
     assert busy.files(busy.restore()) == busy.before
 
 
+@pytest.mark.agent(started=True)
 def test_no_agent_is_started_in_a_half_removed_worktree(busy):
     kill_in_the_deletion(busy, REMAINS["tracked files removed"])
     assert "Next: fm-teardown t1" in busy.sandbox.run("fm-control", "t1", "relaunch").stderr
@@ -139,6 +144,7 @@ def test_a_new_folder_at_the_same_path_is_not_taken_for_the_remains(busy, newcom
     assert "git" not in newcomer or busy.sh("git branch --show-current") == "theirs"
 
 
+@pytest.mark.agent(started=True)
 def test_what_is_written_as_the_pane_closes_is_seen(bench):
     bench.spawn()
     bench.intercept("kill-pane", f"echo late >{bench.worktree}/late", "tmux")
@@ -146,6 +152,7 @@ def test_what_is_written_as_the_pane_closes_is_seen(bench):
     bench.round_trip("--force")
 
 
+@pytest.mark.agent(started=True)
 def test_nothing_that_is_written_during_the_teardown_is_lost(bench):
     bench.spawn()
     written = bench.sandbox.root / "written"
@@ -170,6 +177,7 @@ def test_an_edit_in_place_does_not_reach_a_large_rescue(bench):
     assert [path.read_text() for path in bench.restore().glob("*.db")] == ["old\n"] * 300
 
 
+@pytest.mark.slow
 def test_a_restore_that_is_killed_at_any_step_is_finished(busy):
     before = busy.state(busy.worktree)[1]
     busy.teardown("--force")

@@ -6,6 +6,8 @@ import pytest
 
 from controlplane.worktrees import landed
 
+pytestmark = pytest.mark.agent(started=False)
+
 UNLANDED = "has work not on any remote and not landed."
 SQUASH = "git merge -q --squash origin/fm/t1; git commit -qm Squash"
 LANDINGS = {
@@ -26,6 +28,7 @@ def working(bench):
     return bench
 
 
+@pytest.mark.agent(started=True)
 def test_an_untouched_worktree_goes_without_a_trace(bench):
     bench.spawn()
     assert "restore" not in bench.teardown().stderr
@@ -43,6 +46,7 @@ def test_an_untouched_worktree_from_a_remote_branch_needs_neither_remote_nor_res
     assert "restore" not in bench.teardown().stderr
 
 
+@pytest.mark.agent(started=True)
 def test_unpushed_commits_refuse_and_are_listed(working):
     said = working.refused()
     assert UNLANDED in said

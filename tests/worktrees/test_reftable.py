@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.agent(started=False)
+
 
 @pytest.fixture
 def reftable(bench, need):

@@ -7,6 +7,8 @@ import pytest
 
 from controlplane.worktrees import clones
 
+pytestmark = pytest.mark.agent(started=False)
+
 
 @pytest.fixture
 def twice(bench):

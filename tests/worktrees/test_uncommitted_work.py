@@ -7,6 +7,8 @@ import pytest
 from controlplane.worktrees import dirty, layout
 from controlplane.worktrees.git import Git
 
+pytestmark = pytest.mark.agent(started=False)
+
 TRACKED = """
 mkdir src; echo one >src/a; echo two >src/b; printf 'keep\\n' >note.nb
 printf '.env\\nscratch/\\nnode_modules/\\ntarget/\\n*.log\\n' >.gitignore
@@ -58,6 +60,7 @@ HIDDEN = {
 
 
 @pytest.mark.parametrize("case", HIDDEN)
+@pytest.mark.agent(started=True)
 def test_hidden_work_refuses_and_comes_back_whole(bench, case):
     script, mention = HIDDEN[case]
     bench.track(TRACKED)
@@ -167,6 +170,7 @@ def test_a_failed_rescue_removes_nothing(bench):
     assert not list((bench.sandbox.home / "data/t1/rescues").iterdir())
 
 
+@pytest.mark.agent(started=True)
 def test_a_dry_run_lists_what_would_go_and_writes_nothing(bench):
     bench.track(TRACKED)
     bench.add_origin()
