@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
+from lab.capacity import capacity
 from lab.containment import run_contained
 from lab.setup import AGENT_PROGRAMS, CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, Lab, errors_reported, say
 
@@ -14,7 +15,7 @@ from lab.setup import AGENT_PROGRAMS, CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, La
 COMMANDS = {
     "setup": ("get everything that the other commands need", TEST_PROGRAMS),
     "demo": ("play a task's life on private tmux and zellij servers", DEMO_PROGRAMS),
-    "test": ("run the tests; arguments go to pytest", TEST_PROGRAMS),
+    "test": ("run the tests, or with --quick a sample; arguments go to pytest", TEST_PROGRAMS),
     "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
     "soak": ("run random verbs under faults", DEMO_PROGRAMS),
@@ -45,12 +46,14 @@ def main(argv: Sequence[str]) -> int:
         env.pop("PYTHONDONTWRITEBYTECODE", None)
         if command == "setup":
             return _report(lab, env["PATH"])
+        allowed = capacity()
         if command == "test":
-            # Tests spend much of their time waiting on servers and shells.
-            workers = str(min(2 * (os.cpu_count() or 1), 16))
-            return run_contained([str(lab.python), "-m", "pytest", "-n", workers, *arguments], env, CHECKOUT)
+            pytest = [str(lab.python), "-m", "pytest", f"-n{allowed.workers}", "--dist=worksteal"]
+            return run_contained([*pytest, *arguments], env, CHECKOUT, allowed)
         call = f"import sys; from lab.{command} import main; sys.exit(main(sys.argv[1:]))"
-        return run_contained([str(lab.python), "-P", "-c", call, *arguments], env)
+        # Watching would disturb the benchmark's timings.
+        within = None if command == "bench" else allowed
+        return run_contained([str(lab.python), "-P", "-c", call, *arguments], env, within=within)
 
 
 def _report(lab: Lab, path: str) -> int:

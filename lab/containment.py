@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import shutil
 import signal
 import subprocess
@@ -10,7 +12,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from lab.capacity import Capacity
 from lab.setup import say
+from lab.watchdog import watch
 
 _PID_NAMESPACE = ("--pid", "--fork", "--mount-proc", "--kill-child")
 _AS_USER = ("--user", "--map-current-user")
@@ -35,22 +39,42 @@ def namespace_prefix() -> list[str]:
     raise Uncontained(trial.stderr.decode(errors="replace").strip())
 
 
-def run_contained(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> int:
-    """Run `argv` and return its exit status. With no namespace to be had, say so and run it anyway."""
+def run_contained(
+    argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None, within: Capacity | None = None
+) -> int:
+    """Run `argv` and return its exit status. With no namespace to be had, say so and run it anyway.
+
+    A namespace that comes near to using up `within` is killed.
+    """
     try:
         prefix = namespace_prefix()
     except Uncontained as reason:
         say(f"no pid namespace here ({reason}); going on with private servers and homes only")
-        prefix = []
-    child = subprocess.Popen([*prefix, *argv], env=env, cwd=cwd, preexec_fn=_die_with_us if prefix else None)
-    # Ctrl+C reaches the command from the terminal, and it has to be given time to clean up.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if not prefix:
+        child = subprocess.Popen(argv, env=env, cwd=cwd)
+        # Ctrl+C reaches the command from the terminal, and it has to be given time to clean up.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: child.send_signal(signal.SIGINT))
+    else:
+        # A signal to one's own process group crosses a pid namespace, so the group must not be our caller's.
+        child = subprocess.Popen(
+            [*prefix, *argv], env=env, cwd=cwd, start_new_session=True, preexec_fn=_go_first
+        )
+        signal.signal(signal.SIGINT, lambda *_: _interrupt(child))
+        if within:
+            watch(child, within)
     status = child.wait()
     return status if status >= 0 else 128 - status
 
 
-def _die_with_us() -> None:
+def _interrupt(child: subprocess.Popen[bytes]) -> None:
+    if child.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGINT)
+
+
+def _go_first() -> None:
+    """Die with the lab, and before the machine's other processes when memory runs out."""
     # unshare ignores SIGTERM, so ending the lab would otherwise leave the namespace running.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")

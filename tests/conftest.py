@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from controlplane.testing import Sandbox
+from lab.containment import Uncontained, namespace_prefix
 from lab.runtimes.tmux import RealTmux
 
 # A run in the background or under nohup ignores these, and so would every command that it starts.
@@ -36,3 +37,11 @@ def sandbox():
 def tmux(sandbox, need):
     need("tmux")
     return RealTmux(sandbox)
+
+
+@pytest.fixture
+def namespaces():
+    try:
+        namespace_prefix()
+    except Uncontained as reason:
+        pytest.skip(f"no pid namespace: {reason}")

@@ -11,6 +11,7 @@ from lab.bench.tools import Ours
 
 
 @pytest.mark.real_commands
+@pytest.mark.slow
 def test_one_round_fills_in_every_row(need, capsys):
     need("tmux")
     crowd = ["--crowd", "3"] if sys.platform == "linux" else []

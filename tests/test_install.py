@@ -11,6 +11,8 @@ import pytest
 
 from lab.setup import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 
 def run(*argv, cwd=None):
     done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)

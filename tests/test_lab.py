@@ -13,7 +13,6 @@ import pytest
 from controlplane import __version__
 from controlplane.testing import Sandbox
 from lab import demo
-from lab.containment import Uncontained, namespace_prefix
 from lab.setup import CHECKOUT, Lab
 
 CONTAINED = """
@@ -39,6 +38,7 @@ def run(*argv, **options):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_a_launcher_sets_itself_up_once_and_again_when_it_must(checkout, tmp_path):
     link, version = tmp_path / "control", f"fm-control {__version__}\n"
     link.symlink_to("a checkout/bin/fm-control")
@@ -96,14 +96,6 @@ def test_a_program_that_cannot_be_had_only_warns(tmp_path, monkeypatch, capsys):
     assert "going on without tmux" in capsys.readouterr().err
 
 
-@pytest.fixture
-def namespaces():
-    try:
-        namespace_prefix()
-    except Uncontained as reason:
-        pytest.skip(f"no pid namespace: {reason}")
-
-
 @pytest.mark.usefixtures("namespaces")
 def test_a_contained_command_sees_only_its_own_processes():
     count = "import psutil, sys; print(len(psutil.pids())); sys.exit(7)"
@@ -122,12 +114,30 @@ def test_nothing_outlives_the_lab(number):
     Sandbox.eventually(lambda: not any(map(psutil.Process.is_running, inside[1:])))
 
 
+@pytest.mark.usefixtures("namespaces")
+def test_a_signal_to_its_own_group_does_not_reach_the_caller():
+    script = "trap '' TERM; kill -TERM 0; echo sent"
+    result = run(sys.executable, "-c", CONTAINED, "sh", "-c", script, cwd=CHECKOUT, start_new_session=True)
+    assert (result.returncode, result.stdout) == (0, "sent\n")
+
+
+@pytest.mark.usefixtures("namespaces")
+def test_ctrl_c_reaches_the_command_and_lets_it_clean_up():
+    script = "trap 'sleep 0.2; echo cleaned; exit' INT; echo up; while sleep 0.1; do :; done"
+    argv = [sys.executable, "-c", CONTAINED, "sh", "-c", script]
+    with subprocess.Popen(argv, cwd=CHECKOUT, stdout=subprocess.PIPE) as lab:
+        assert lab.stdout.readline() == b"up\n"
+        lab.send_signal(signal.SIGINT)
+        assert lab.stdout.read() == b"cleaned\n"
+
+
 def test_with_no_namespace_it_says_so_and_goes_on():
     result = run(sys.executable, "-c", CONTAINED, "/bin/echo", "ran", cwd=CHECKOUT, env={"PATH": "/nowhere"})
     assert (result.returncode, result.stdout, "no pid namespace" in result.stderr) == (0, "ran\n", True)
 
 
 @pytest.mark.real_commands
+@pytest.mark.slow
 def test_the_demo_passes(need, capsys):
     need("tmux"), need("zellij")
     assert demo.main([]) == 0

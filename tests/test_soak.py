@@ -17,6 +17,7 @@ def soak(options):
     return subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_seeded_run_breaks_no_invariant(need):
     need("tmux")
     need("zellij")
@@ -40,6 +41,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
         ("rescue", "work"),
     ],
 )
+@pytest.mark.slow
 def test_the_soak_catches_a_missing_safeguard(need, sabotage, invariants):
     need("tmux")
     done = soak(f"--seed 1 --operations 1000 --backend tmux --tasks 3 --workers 4 --sabotage {sabotage}")

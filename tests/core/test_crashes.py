@@ -59,6 +59,7 @@ def assert_tidy(sandbox, task):
         pytest.param(signal.SIGHUP, 4, False, marks=pytest.mark.real_commands),
     ],
 )
+@pytest.mark.slow
 def test_relaunch(sandbox, tmux, number, stride, pane_gone):
     sandbox.spawn("a1")
 
@@ -81,6 +82,7 @@ def test_relaunch(sandbox, tmux, number, stride, pane_gone):
         assert assert_tidy(sandbox, "a1")["pid"] == agent.pid
 
 
+@pytest.mark.slow
 def test_exit(sandbox, tmux):
     sandbox.behave(tools=["exec env -u FM_TASK_TAG sleep 600"])
     sandbox.spawn("a1")
@@ -97,6 +99,7 @@ def test_exit(sandbox, tmux):
         assert_tidy(sandbox, "a1")
 
 
+@pytest.mark.slow
 def test_spawn(sandbox, tmux):
     def command(step):
         return "fm-spawn", f"t{step}x", "--harness", "claude", "--prompt", "Go."
@@ -111,6 +114,7 @@ def test_spawn(sandbox, tmux):
         sandbox.ok("fm-teardown", task)
 
 
+@pytest.mark.slow
 def test_teardown(sandbox, tmux):
     def prepare(step):
         sandbox.spawn(f"t{step}x")
