@@ -53,6 +53,7 @@ __all__ = [
     "Workspace",
     "ask_socket",
     "hookimpl",
+    "login_environment",
     "required_field",
     "run_runtime",
     "wait_for",
@@ -61,6 +62,14 @@ __all__ = [
 #: The characters of an id that is safe in a record, an argument and a file name.
 ATOM = r"[A-Za-z0-9._@%+-]+"
 
+_LOGIN_VARIABLE = re.compile(
+    "HOME|USER|LOGNAME|SHELL|ZDOTDIR|TMPDIR|TZ|LANG|LANGUAGE|LC_[A-Z]+|LOCALE_ARCHIVE|XDG_[A-Z_]+"
+    "|TERM|TERMINFO|TERMINFO_DIRS|COLORTERM|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
+    "|SSH_AUTH_SOCK|SSH_CONNECTION|KRB5CCNAME|__CF_USER_TEXT_ENCODING|WSL_DISTRO_NAME|WSL_INTEROP"
+)
+# Each names the folder of a project's environment that the caller has activated.
+_ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX", "DIRENV_DIR")
+
 
 def required_field(record: Record, key: str, pattern: str = ATOM) -> str:
     """The value of a key that stands once and matches `pattern` whole; else raise `Malformed`."""
@@ -68,6 +77,28 @@ def required_field(record: Record, key: str, pattern: str = ATOM) -> str:
     if value is None or not re.fullmatch(pattern, value):
         raise Malformed
     return value
+
+
+def login_environment(*prefixes: str) -> dict[str, str]:
+    """The environment for a server or app that a backend starts, which hands it to every later pane.
+
+    Of the caller's variables it has those that a login sets, and those that begin with one of `prefixes`.
+    Its PATH lacks the folders of the caller's project, so find the runtime's own program beforehand.
+    """
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if _LOGIN_VARIABLE.fullmatch(name) or name.startswith(prefixes)
+    }
+    # direnv puts a dash before its folder. One that holds the home, or is the system's, is no project.
+    roots = (f"{os.environ.get(name, '').removeprefix('-').rstrip('/')}/" for name in _ACTIVATED)
+    projects = tuple(root for root in roots if root != "/usr/" and not f"{kept.get('HOME')}/".startswith(root))
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if folder.startswith("/") and not f"{folder}/".startswith(projects) and "/node_modules/" not in folder
+    ]
+    return {**kept, "PATH": os.pathsep.join(folders) or os.defpath}
 
 
 def run_runtime(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None) -> Finished:

@@ -24,6 +24,7 @@ from controlplane.sdk import (
     Snapshot,
     Unproven,
     hookimpl,
+    login_environment,
     required_field,
     run_runtime,
     wait_for,
@@ -117,7 +118,8 @@ class CmuxBackend(Backend):
             return
         if not (bundle := bundle_of(find_command(self.settings.get("command")))):
             raise failure("cmux.app is not installed")
-        if (opened := run_runtime(["open", "-g", bundle], _START_WAIT)).status:
+        # An app inherits the environment of `open`.
+        if (opened := run_runtime(["open", "-g", bundle], _START_WAIT, login_environment())).status:
             raise failure(opened.complaint)
         if not wait_for(restored, _START_WAIT):
             raise failure(f"it showed no workspace at {server} within {_START_WAIT} s")

@@ -55,12 +55,12 @@ class Session:
         self.name = (match[2] or "default") if match else _UNNAMED
         self.config_home = Path(match[1] or "/") if match else None
 
-    def command(self) -> list[str]:
+    def command(self, program: str = "herdr") -> list[str]:
         """The start of a herdr command that reaches this server, whatever the caller's environment."""
         if self.config_home is None:
-            return ["env", f"HERDR_SOCKET_PATH={self.socket}", "herdr"]
+            return ["env", f"HERDR_SOCKET_PATH={self.socket}", program]
         moved = [] if self.config_home == _config_home() else ["env", f"XDG_CONFIG_HOME={self.config_home}"]
-        return [*moved, "herdr", "--session", self.name]
+        return [*moved, program, "--session", self.name]
 
     def call(self, method: str, **params: object) -> dict[str, Any]:
         request = json.dumps({"id": "fm", "method": method, "params": params})

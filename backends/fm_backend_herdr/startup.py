@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import termios
 
-from controlplane.sdk import ControlError, RuntimeUnknown, run_runtime, wait_for
+from controlplane.sdk import ControlError, RuntimeUnknown, login_environment, run_runtime, wait_for
 from fm_backend_herdr.layout import read_layout
 from fm_backend_herdr.session import START_WAIT, Session
 
@@ -16,19 +16,18 @@ from fm_backend_herdr.session import START_WAIT, Session
 _CALLERS_PLACE = (
     *("HERDR_ENV", "HERDR_SESSION", "HERDR_SOCKET_PATH", "HERDR_CLIENT_SOCKET_PATH", "HERDR_STARTUP_CWD"),
     *("HERDR_WORKSPACE_ID", "HERDR_TAB_ID", "HERDR_PANE_ID"),
-    *("TMUX", "TMUX_PANE", "ZELLIJ", "ZELLIJ_SESSION_NAME", "ZELLIJ_PANE_ID"),
 )
 
 
 def start_server(session: Session) -> None:
     if session.config_home is None:
         raise _cannot_start(session, "its socket is not where herdr keeps a session's")
-    if not shutil.which("herdr"):
+    if not (program := shutil.which("herdr")):
         raise _cannot_start(session, "herdr is not installed, or not on PATH")
     os.makedirs(os.path.dirname(session.socket), mode=0o700, exist_ok=True)
     with session.turn(changing=True):
         if not session.answers():
-            _launch(session)
+            _launch(session, os.path.abspath(program))
             _await_restore(session)
 
 
@@ -40,11 +39,11 @@ def _cannot_start(session: Session, cause: str) -> ControlError:
     )
 
 
-def _launch(session: Session) -> None:
+def _launch(session: Session, program: str) -> None:
     server = subprocess.Popen(
-        [*session.command(), "server"],
+        [*session.command(program), "server"],
         cwd="/",
-        env={name: value for name, value in os.environ.items() if name not in _CALLERS_PLACE},
+        env={name: value for name, value in login_environment("HERDR_").items() if name not in _CALLERS_PLACE},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from controlplane.sdk import RuntimeUnknown, run_runtime
+from controlplane.sdk import RuntimeUnknown, login_environment, run_runtime
 
 _LIST_LIMIT = 10000
 # The first three send the command to another machine; the rest make the caller's terminal its default.
@@ -69,7 +69,9 @@ class Orca:
         return command
 
     def call(self, verb: str, *flags: str, timeout: float = 0) -> dict[str, Any]:
-        env = {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+        # `open` hands its environment to the app, and so to every terminal.
+        given = login_environment("ORCA_") if verb == "open" else os.environ
+        env = {name: value for name, value in given.items() if name not in _REDIRECTING}
         env["ORCA_USER_DATA_PATH"] = self.data_folder
         done = run_runtime([self.command, *verb.split(), *flags, "--json"], max(timeout, self.timeout), env)
         with contextlib.suppress(ValueError, RecursionError):

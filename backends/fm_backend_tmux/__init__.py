@@ -167,7 +167,8 @@ class TmuxBackend(Backend):
 
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         inside = self.surrounds_caller() and _callers_socket() == server
-        return ["tmux", "-S", server, "switch-client" if inside else "attach-session", "-t", pane.id]
+        # -E: `update-environment` would copy this caller's variables into the session, for later tasks.
+        return ["tmux", "-S", server, "switch-client" if inside else "attach-session", "-E", "-t", pane.id]
 
     def _run(self, server: str, *arguments: str) -> list[str]:
         return tmux(["-S", server, *arguments], self.timeout)
@@ -194,12 +195,10 @@ class TmuxBackend(Backend):
         return DEFAULT_SESSION
 
     def _open_window(self, server: str, session: str, window: list[str]) -> list[str]:
-        for pane in self.snapshot(server).panes:
-            if pane.scope == session:
-                return self._run(server, "new-window", "-t", f"={session}:", *window)
-        # A new server keeps its starter's directory, and must not seem to work in a worktree.
-        with contextlib.chdir("/"):
-            return self._run(server, "new-session", "-s", literal(session), "-x", "160", "-y", "48", *window)
+        command = ["new-session", "-s", literal(session), "-x", "160", "-y", "48"]
+        if any(pane.scope == session for pane in self.snapshot(server).panes):
+            command = ["new-window", "-t", f"={session}:"]
+        return tmux(["-S", server, *command, *window], self.timeout, as_login=True)
 
 
 def _callers_socket() -> str:

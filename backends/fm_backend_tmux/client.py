@@ -1,36 +1,58 @@
-"""Calls to one tmux server through libtmux, each with a deadline."""
+"""Calls to one tmux server through libtmux, and the ways round what its public API lacks.
+
+`tmux_cmd` takes no timeout, no environment and no directory. Changing our own would affect other threads.
+"""
 
 from __future__ import annotations
 
+import os
+import shutil
 import threading
+from collections.abc import Sequence
 
-from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown
+from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown, login_environment
 
 _NOT_RUNNING = ("no server running on ", "(No such file or directory)", "(Connection refused)")
+_FROM_THE_ROOT = ("/bin/sh", "-c", 'cd / && exec /usr/bin/env -i "$@"', "sh")
+_LAST_OUTPUT_WAIT = 0.2
 
 
-class NotRunning(RuntimeUnknown):
+class Failed(RuntimeUnknown):
+    """tmux failed or hung, after it had printed these lines."""
+
+    def __init__(self, message: str, printed: Sequence[str]) -> None:
+        super().__init__(message)
+        self.printed = printed
+
+
+class NotRunning(Failed):
     """The server's socket is missing or refuses connections."""
 
 
-def tmux(arguments: list[str], timeout: float) -> list[str]:
-    """Run tmux and return the lines that it printed."""
-    from libtmux.common import tmux_cmd
-    from libtmux.exc import TmuxCommandNotFound
+def tmux(arguments: list[str], timeout: float, *, as_login: bool = False) -> list[str]:
+    """Run tmux and return the lines that it printed.
 
-    # libtmux runs the command inside the constructor and has no timeout. Making the object first gives
-    # us its process to kill while another thread waits in there.
+    A client hands its environment and directory to a server that it starts, its `update-environment`
+    variables to a new session, and its PATH to a new window. `as_login` keeps the caller's out of them.
+    """
+    from libtmux.common import tmux_cmd
+
+    if not (program := shutil.which("tmux")):
+        raise RuntimeUnknown("tmux is not installed, or not on PATH")
+    # -u: in a C locale tmux would print every other character as an underscore.
+    argv = [os.path.abspath(program), "-u", *arguments]
+    if as_login:
+        argv = [*_FROM_THE_ROOT, *map("=".join, login_environment("TMUX_TMPDIR").items()), *argv]
+    # libtmux runs the command inside the constructor. Making the object first gives us its process to
+    # kill while another thread waits in there.
     call = tmux_cmd.__new__(tmux_cmd)
     failures: list[Exception] = []
 
     def work() -> None:
         try:
-            # -u: in a C locale tmux would print every other character as an underscore.
-            tmux_cmd.__init__(call, "-u", *arguments)
-        except TmuxCommandNotFound:
-            failures.append(RuntimeUnknown("tmux is not installed, or not on PATH"))
-        except (OSError, ValueError) as error:
-            failures.append(RuntimeUnknown(f"cannot run tmux: {error}"))
+            tmux_cmd.__init__(call, *argv[1:], tmux_bin=argv[0])
+        except Exception as error:  # it is raised in the caller's thread
+            failures.append(error)
 
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
@@ -38,13 +60,14 @@ def tmux(arguments: list[str], timeout: float) -> list[str]:
     if worker.is_alive():
         if hasattr(call, "process"):
             call.process.kill()
-        raise RuntimeUnknown(f"tmux did not answer within {timeout:g} s")
+        worker.join(_LAST_OUTPUT_WAIT)
+        raise Failed(f"tmux did not answer within {timeout:g} s", getattr(call, "stdout", ()))
     if failures:
-        raise failures[0]
+        raise RuntimeUnknown(f"cannot run tmux: {failures[0]!r}")
     if call.returncode:
         complaint = " ".join(call.stderr)[:500] or f"exit status {call.returncode}"
         stopped = any(sign in complaint for sign in _NOT_RUNNING)
-        raise (NotRunning if stopped else RuntimeUnknown)(f"tmux: {complaint}")
+        raise (NotRunning if stopped else Failed)(f"tmux: {complaint}", call.stdout)
     if sum(map(len, call.stdout)) > REPLY_LIMIT:
         raise RuntimeUnknown(f"tmux printed more than {REPLY_LIMIT} bytes")
     return call.stdout

@@ -6,19 +6,20 @@ import contextlib
 import fcntl
 import os
 import re
+import shutil
 import socket
 import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from controlplane.sdk import Finished, RuntimeUnknown, run_runtime, wait_for
+from controlplane.sdk import Finished, RuntimeUnknown, login_environment, run_runtime, wait_for
 
 #: How many timeouts a start may take. A cold one compiles the status bar's plugins.
 START_PATIENCE = 6
 _LINE = re.compile(r"contract_version_\d+|\d+\.\d+\.\d+")
 _MACOS_PEER_PID = (0, 2)  # SOL_LOCAL, LOCAL_PEERPID
-_INSIDE_A_PANE = ("ZELLIJ", "ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME")
+_INSIDE_A_PANE = ("ZELLIJ_PANE_ID", "ZELLIJ_SESSION_NAME")
 
 
 def callers_socket_folder() -> str:
@@ -67,9 +68,12 @@ class Server:
         return connection
 
     def run(self, *arguments: str, patience: int = 1) -> Finished:
-        environment = {name: value for name, value in os.environ.items() if name not in _INSIDE_A_PANE}
+        if not (program := shutil.which("zellij")):
+            raise RuntimeUnknown("zellij is not installed, or not on PATH")
+        login = login_environment("ZELLIJ_")
+        environment = {name: value for name, value in login.items() if name not in _INSIDE_A_PANE}
         environment["ZELLIJ_SOCKET_DIR"] = str(self.folder)
-        return run_runtime(["zellij", *arguments], self.timeout * patience, environment)
+        return run_runtime([os.path.abspath(program), *arguments], self.timeout * patience, environment)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

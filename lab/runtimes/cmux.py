@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import Any
 
 from controlplane.sdk import Record
@@ -24,9 +23,8 @@ class DoubleCmux(SocketRuntime):
         (sandbox.bin / "cmux").symlink_to(
             self.install_double("cmux.app/Contents/Resources/bin/cmux", "cmux_cli")
         )
-        # As on macOS, the app does not get the environment of whoever opens it.
-        env = shlex.join(f"{name}={value}" for name, value in sandbox.env.items())
-        sandbox.install_program("open", f"#!/bin/sh\nenv -i {env} {app} </dev/null >/dev/null 2>&1 &\n")
+        # As on macOS, the app inherits the environment of `open`.
+        sandbox.install_program("open", f"#!/bin/sh\n{app} </dev/null >/dev/null 2>&1 &\n")
 
     def start(self) -> None:
         self.sandbox.ok("open")

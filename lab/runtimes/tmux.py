@@ -10,6 +10,7 @@ from pathlib import Path
 
 from controlplane.sdk import Record
 from controlplane.testing import Runtime
+from lab.doubles.terminal import Terminal
 
 
 class RealTmux(Runtime):
@@ -37,6 +38,14 @@ class RealTmux(Runtime):
         exists = self.sandbox.run("tmux", "has-session", "-t", f"={session}").status == 0
         where = ["new-window", "-t", f"={session}:"] if exists else ["new-session", "-s", session]
         return self.tmux(*where, "-d", "-P", "-F", "#{pane_id}", "-n", label, "-c", directory, *command)
+
+    @contextlib.contextmanager
+    def client(self, *argv: str, **variables: str) -> Iterator[None]:
+        """Inside the block a person is attached, by this command and with these variables added."""
+        environment = map("=".join, {**self.sandbox.env, **variables}.items())
+        with contextlib.closing(Terminal(self.sandbox.root, argv=["env", "-i", *environment, *argv])):
+            self.sandbox.eventually(lambda: self.sandbox.run("tmux", "list-clients").stdout)
+            yield
 
     def relabel(self, record: Record, label: str) -> None:
         self.tmux("rename-window", "-t", record["tmux_pane_id"], label)

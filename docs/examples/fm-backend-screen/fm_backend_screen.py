@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -132,7 +133,9 @@ class ScreenBackend(sdk.Backend):
         self._screen(server, *_window(pane), "-X", command, *escaped)
 
     def _screen(self, server: str, *arguments: str) -> None:
-        done = sdk.run_runtime(["screen", *arguments], self.timeout, {**os.environ, "SCREENDIR": server})
+        # A session hands its environment to its windows, so it gets a login's and not the caller's.
+        environment = {**sdk.login_environment("SCREENRC", "SYSSCREENRC"), "SCREENDIR": server}
+        done = sdk.run_runtime([shutil.which("screen") or "screen", *arguments], self.timeout, environment)
         if done.status:
             raise RuntimeUnknown(f"screen: {done.complaint}")
 
