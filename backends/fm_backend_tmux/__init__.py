@@ -23,12 +23,13 @@ from controlplane.sdk import (
     required_field,
     wait_for,
 )
-from fm_backend_tmux.client import NotRunning, literal, tmux
+from fm_backend_tmux.client import Failed, NotRunning, literal, tmux
 
 DEFAULT_SESSION = "firstmate"
 # A tmux command must fit in one 16 kB message.
 _BYTES_PER_SEND = 900
 _SCREENS_PER_CALL = 80
+_START_PATIENCE = 6  # timeouts, for a new server to load the plugins in its configuration
 
 
 def _one_line(variable: str) -> str:
@@ -116,19 +117,14 @@ class TmuxBackend(Backend):
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
         session = self._session_for(server, record)
-        window = ["-d", "-P", "-F", _ROW_FORMAT, "-n", label, "-c", literal(str(directory))]
         Path(server).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            rows = self._open_window(server, session, window)
-        except RuntimeUnknown as error:
+            return self._open_window(server, session, label, directory)
+        except Failed as error:
             # Another command made the session, or closed its last window, since we looked.
             if not re.search("duplicate session|can't find|no server|exited unexpectedly", error.message):
                 raise
-            rows = self._open_window(server, session, window)
-        pane = _pane("\n".join(rows))
-        fix_name = ["set-option", "-w", "-t", pane.container]
-        self._run(server, *fix_name, "automatic-rename", "off", ";", *fix_name, "allow-rename", "off")
-        return pane
+            return self._open_window(server, session, label, directory)
 
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         # Copy mode would swallow the keys, and synchronize-panes would repeat them in a person's split.
@@ -194,11 +190,40 @@ class TmuxBackend(Backend):
                     return pane.scope
         return DEFAULT_SESSION
 
-    def _open_window(self, server: str, session: str, window: list[str]) -> list[str]:
-        command = ["new-session", "-s", literal(session), "-x", "160", "-y", "48"]
-        if any(pane.scope == session for pane in self.snapshot(server).panes):
-            command = ["new-window", "-t", f"={session}:"]
-        return tmux(["-S", server, *command, *window], self.timeout, as_login=True)
+    def _open_window(self, server: str, session: str, label: str, directory: Path) -> Pane:
+        before = self.snapshot(server)
+        window = ["-d", "-P", "-F", _ROW_FORMAT, "-n", label, "-c", literal(str(directory))]
+        if any(pane.scope == session for pane in before.panes):
+            command = ["new-window", "-t", f"={session}:", *window]
+        else:
+            # Nobody is attached to what we make, so these options would end it as our client leaves.
+            command = ["new-session", "-s", literal(session), "-x", "160", "-y", "48", *window]
+            command += [";", "set-option", "-t", f"={session}:", "destroy-unattached", "off"]
+            command += [] if before.running else [";", "set-option", "-s", "exit-unattached", "off"]
+        limit = self.timeout * (1 if before.running else _START_PATIENCE)
+        try:
+            printed: Sequence[str] = tmux(["-S", server, *command], limit, as_login=True)
+        except Failed as error:
+            # The user's hooks run once the window is open. They may print, fail, or wait for an answer.
+            if not any(map(_ROW.fullmatch, printed := error.printed)):
+                raise
+        pane = _pane(next(filter(_ROW.fullmatch, printed), "\n".join(printed)))
+        self._undo_hooks(server, pane, before)
+        return pane
+
+    def _undo_hooks(self, server: str, pane: Pane, before: Snapshot) -> None:
+        """Have a new window hold one pane and keep its label. Naming it turns `automatic-rename` off."""
+        target = ["-t", pane.container]
+        rows = self._run(
+            server,
+            *("set-option", "-w", *target, "allow-rename", "off", ";"),
+            *("rename-window", *target, pane.label, ";"),
+            *("list-panes", *target, "-F", _ROW_FORMAT),
+        )
+        known = {pane.id, *(each.id for each in before.panes)}  # a hook may bring an older pane here
+        for split in map(_pane, filter(_ROW.fullmatch, rows)):
+            if split.id not in known:
+                self.close(server, split)
 
 
 def _callers_socket() -> str:

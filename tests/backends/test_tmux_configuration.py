@@ -14,8 +14,7 @@ CONFIGURATIONS = {
     "renaming": "set -g automatic-rename on; set -g allow-rename on; set -g automatic-rename-format x",
     "sizes": "set -g aggressive-resize on; set -g window-size smallest; set -g pane-border-status top",
     "keys": "set -s extended-keys on; set -g prefix C-c; set -g mode-keys vi; set -g synchronize-panes on",
-    "aliases": "set -s command-alias[90] 'kill-pane=confirm-before kill-pane'\n"
-    "set -s command-alias[91] 'new-window=new-window -S -n work'",
+    "aliases": "set -s command-alias[90] 'new-window=new-window -a -n work -c /'",
     "a hook that splits": "set-hook -g after-new-window 'split-window -c \"#{pane_current_path}\"'\n"
     "set-hook -g after-new-session 'split-window -h'",
     "a hook that renames": "set-hook -g after-new-window 'rename-window x'\n"
@@ -81,3 +80,13 @@ def test_a_pane_that_remains_after_its_shell_is_replaced(sandbox, tmux):
     sandbox.eventually(lambda: tmux.show(old, "pane_dead") == "1")
     sandbox.ok("fm-control", "a1", "relaunch")
     assert tmux.panes() == [sandbox.record("a1")["tmux_pane_id"]] != [old]
+
+
+def test_an_older_pane_that_a_hook_brings_along_is_not_closed(sandbox, tmux):
+    tmux.open_window("firstmate", "notes", sandbox.root)
+    sidebar = tmux.open_window("firstmate", "sidebar", sandbox.root)
+    tmux.tmux("set-hook", "-g", "after-new-window", f"join-pane -d -s {sidebar}")
+    sandbox.spawn("a1")
+    assert tmux.show(sidebar, "window_name") == "fm-a1"
+    sandbox.ok("fm-teardown", "a1")
+    assert sidebar in tmux.panes()
