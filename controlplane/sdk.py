@@ -92,7 +92,9 @@ def login_environment(*prefixes: str) -> dict[str, str]:
     }
     # direnv puts a dash before its folder. One that holds the home, or is the system's, is no project.
     roots = (f"{os.environ.get(name, '').removeprefix('-').rstrip('/')}/" for name in _ACTIVATED)
-    projects = tuple(root for root in roots if root != "/usr/" and not f"{kept.get('HOME')}/".startswith(root))
+    projects = tuple(
+        root for root in roots if root != "/usr/" and not f"{kept.get('HOME')}/".startswith(root)
+    )
     folders = [
         folder
         for folder in os.get_exec_path()

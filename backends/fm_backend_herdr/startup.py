@@ -43,7 +43,9 @@ def _launch(session: Session, program: str) -> None:
     server = subprocess.Popen(
         [*session.command(program), "server"],
         cwd="/",
-        env={name: value for name, value in login_environment("HERDR_").items() if name not in _CALLERS_PLACE},
+        env={
+            name: value for name, value in login_environment("HERDR_").items() if name not in _CALLERS_PLACE
+        },
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

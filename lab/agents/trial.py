@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -48,11 +49,14 @@ class Trial:
         self.tmux = RealTmux(sandbox)
 
     def set_up(self, *, trusted: bool) -> None:
-        """Write every program's settings. Do it before the first pane opens, which fixes the environment."""
+        """Write every program's settings. Do it before the first pane opens, whose shell reads some."""
         sandbox = self.sandbox
         folders = [sandbox.project, sandbox.root] if trusted else []
+        site = Site(Path(sandbox.env["HOME"]), self.mock.url, folders)
         for program in PROGRAMS.values():
-            sandbox.env.update(program.set_up(Site(Path(sandbox.env["HOME"]), self.mock.url, folders)))
+            sandbox.env.update(variables := program.set_up(site))
+            with (site.home / ".bashrc").open("a") as file:
+                print("export", shlex.join(map("=".join, variables.items())), file=file)
 
     def run(self, *argv: str | Path) -> Result:
         result = self.sandbox.run(*argv, cwd=self.sandbox.project)

@@ -57,7 +57,13 @@ def test_tmuxs_update_environment_carries_nothing_over(sandbox, tmux, server):
 
 
 def test_a_login_has_only_its_own_variables_and_the_runtimes(monkeypatch):
-    login = {"HOME": "/home/me", "LC_ALL": "C", "XDG_CONFIG_HOME": "/c", "SSH_AUTH_SOCK": "/s", "PATH": "/bin"}
+    login = {
+        "HOME": "/home/me",
+        "LC_ALL": "C",
+        "XDG_CONFIG_HOME": "/c",
+        "SSH_AUTH_SOCK": "/s",
+        "PATH": "/bin",
+    }
     others = {"HOMEBREW_TOKEN": "x", "FM_HOME": "/h", "PWD": "/w", "TMUX": "/t,1,0", "MUX_CONFIG": "/m"}
     monkeypatch.setattr(os, "environ", {**login, **others})
     assert login_environment() == login

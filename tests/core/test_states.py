@@ -248,7 +248,8 @@ def test_a_brief_too_large_for_an_argument_goes_by_reference(sandbox, tmux):
 
 
 def test_the_agent_gets_the_panes_environment_and_not_the_callers(sandbox, tmux):
-    sandbox.env["FROM_THE_PANE"] = "1"
+    with (sandbox.root / "user/.bashrc").open("a") as file:
+        file.write("export FROM_THE_PANE=1\n")
     sandbox.spawn("a1")
     sandbox.ok("fm-control", "a1", "relaunch", env={"FROM_THE_CALLER": "1"})
     environment = sandbox.agent("a1").start["environment"]
