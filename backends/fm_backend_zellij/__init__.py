@@ -119,8 +119,10 @@ class ZellijBackend(Backend):
                 self._start(server)  # any client that calls on a server too early can bring it down
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
+        from fm_backend_zellij.driver import marked
+
         self.start(server, record)
-        return self._running(server).create(label, directory)
+        return self._running(server).create(marked(label, self.home.path), directory)
 
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         self._running(server).send(pane, data)

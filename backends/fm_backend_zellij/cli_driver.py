@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import json
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from controlplane.sdk import Finished, Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.driver import Driver, Row, client_focuses, has_shape, with_pids
+from fm_backend_zellij.driver import (
+    Driver,
+    Row,
+    client_focuses,
+    has_shape,
+    is_a_tasks,
+    title_of,
+    unmarked,
+    with_pids,
+)
 from fm_backend_zellij.processes import pane_roots
 from fm_backend_zellij.server import Server, peer_pid
 
@@ -36,6 +45,7 @@ class CliDriver(Driver):
     reads_unnoticed = True
 
     def __init__(self, server: Server, socket_path: Path, connection: socket.socket) -> None:
+        self._unmarked: set[str] = set()  # the panes whose tab had no mark, when they were last listed
         with connection:
             super().__init__(server, socket_path, peer_pid(connection))
             try:
@@ -65,14 +75,16 @@ class CliDriver(Driver):
                 Pane(
                     str(pane["id"]),
                     str(pane["tab_id"]),
-                    pane["tab_name"],
+                    unmarked(pane["tab_name"]),
                     dead=pane["is_held"] or pane["exited"],
                 ),
                 runs_command=bool(pane.get("terminal_command")),
+                title=pane["tab_name"],
             )
             for pane in self._panes()
             if not pane["is_plugin"]
         ]
+        self._unmarked = {row.pane.id for row in rows if row.title == row.pane.label}
         return with_pids(rows, pane_roots(self.pid))
 
     def restored(self) -> bool:
@@ -81,8 +93,7 @@ class CliDriver(Driver):
         return bool(tabs) and tabs <= filled
 
     def send(self, pane: Pane, data: bytes) -> None:
-        if not self._runs(pane):
-            self._require(pane, self.rows(), live=True)
+        self._prepare_input(pane)
         for start in range(0, len(data), _BYTES_PER_WRITE):
             self._act("write", "--pane-id", pane.id, *map(str, data[start : start + _BYTES_PER_WRITE]))
 
@@ -99,7 +110,10 @@ class CliDriver(Driver):
             try:
                 left = [entry for entry in self._panes() if str(entry["tab_id"]) == now.container]
                 # With nobody attached, zellij keeps a tab that has lost its last pane.
-                if not any(entry.get("is_selectable") or not entry["is_plugin"] for entry in left):
+                if all(
+                    entry["is_plugin"] and (is_a_tasks(now.label) or not entry.get("is_selectable"))
+                    for entry in left
+                ):
                     self._close_tab(now.container, now.label)
             except RuntimeUnknown:
                 if self.usable:  # else that was the session's last pane
@@ -108,19 +122,28 @@ class CliDriver(Driver):
     def release(self) -> None:
         """It holds nothing between calls."""
 
-    def _close_tab(self, tab_id: str, name: str) -> None:
-        if any((str(tab["tab_id"]), tab["name"]) == (tab_id, name) for tab in self._tabs()):
+    def _close_tab(self, tab_id: str, label: str) -> None:
+        if any((str(tab["tab_id"]), unmarked(tab["name"])) == (tab_id, label) for tab in self._tabs()):
             self._act("close-tab-by-id", tab_id)
 
-    def _open_tab(self, label: str, directory: Path) -> Callable[[], None]:
-        tab_id = self._act("new-tab", f"--name={label}", f"--cwd={directory}").strip()
+    def _prepare_input(self, pane: Pane) -> None:
+        if self._runs(pane) and pane.id in self._unmarked:
+            return
+        with self.server.turn():
+            now = self._require(pane, rows := self.rows(), live=True)
+            if (title := title_of(now, rows)) != now.label:
+                self._act("rename-tab-by-id", now.container, now.label)
+                self._await_unmarked(title)
 
-        def close_if_empty() -> None:
-            # A tab's id passes to the next one, so a terminal there may be a stranger's.
-            if not any(row.pane.container == tab_id for row in self.rows()):
-                self._close_tab(tab_id, label)
+    def _open_tab(self, title: str, directory: Path, plain: bool) -> None:
+        layout = ["--layout-string=layout { pane; }"] if plain else []
+        self._act("new-tab", f"--name={title}", f"--cwd={directory}", *layout)
 
-        return close_if_empty
+    def _close_empty_tabs(self, title: str) -> None:
+        with self.server.turn():
+            titled = {str(tab["tab_id"]) for tab in self._tabs() if tab["name"] == title}
+            for tab_id in titled - {row.pane.container for row in self.rows()}:
+                self._close_tab(tab_id, unmarked(title))
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:

@@ -1,21 +1,28 @@
-"""What the drivers for each release line of zellij have in common."""
+"""What the drivers for each release line of zellij have in common.
+
+zellij 0.43 does not say which tab a request opened, and a killed command hears no answer from any release.
+So a new tab has a mark of the home after its label, until it gets its first input. The mark shows that the
+tab is ours, and that nothing was ever launched there.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from controlplane.sdk import Pane, RuntimeUnknown, Unproven, wait_for
-from fm_backend_zellij.new_tab import NewTab, may_be_born
-from fm_backend_zellij.processes import is_root, pane_roots, started_at
+from fm_backend_zellij.processes import has_children, is_root, pane_roots, started_at, works_elsewhere
 from fm_backend_zellij.server import START_PATIENCE, Server
 
 _ONE_LAYOUT = 0.5  # seconds within which the processes of one layout start
 _NEXT_PANE = 0.05  # and within which each follows the last
+_LISTING_LAG = 2  # seconds after which a tab with no terminal is not one that is still opening
+_MARK = re.compile(r"~[0-9a-f]{8}\Z")
 _CLIENT_ROW = re.compile(r"^(\d{1,9}) +((?:terminal|plugin)_\d{1,10}) ", re.MULTILINE)
 
 
@@ -24,6 +31,24 @@ class Row(NamedTuple):
 
     pane: Pane
     runs_command: bool  # instead of the user's shell; zellij holds such a pane open when it ends
+    title: str  # its tab's, with any mark
+
+
+def marked(label: str, home: Path) -> str:
+    return f"{label}~{zlib.crc32(bytes(home)):08x}"
+
+
+def unmarked(title: str) -> str:
+    return _MARK.sub("", title)
+
+
+def is_a_tasks(label: str) -> bool:
+    """In such a tab a layout's plugins, such as a file tree, go with the last terminal."""
+    return label.startswith("fm-")
+
+
+def title_of(pane: Pane, rows: Iterable[Row]) -> str:
+    return next(row.title for row in rows if row.pane.id == pane.id)
 
 
 def client_focuses(table: str) -> set[tuple[int, str]]:
@@ -48,8 +73,10 @@ def with_pids(rows: Iterable[Row], roots: Mapping[int, str | None] | None) -> li
     ]
 
 
-def _panes(rows: Iterable[Row]) -> list[Pane]:
-    return [row.pane for row in rows]
+def _first_layout(rows: list[Row]) -> list[Row]:
+    """The panes that came with their tab. A later one is a person's split."""
+    opened = min((started_at(row.pane.pid) for row in rows if row.pane.pid), default=0)
+    return [row for row in rows if not row.pane.pid or started_at(row.pane.pid) <= opened + _ONE_LAYOUT]
 
 
 class Driver(ABC):
@@ -82,7 +109,8 @@ class Driver(ABC):
         """Whether every tab of a server that has just started has its panes."""
 
     @abstractmethod
-    def send(self, pane: Pane, data: bytes) -> None: ...
+    def send(self, pane: Pane, data: bytes) -> None:
+        """First take any mark off the pane's tab."""
 
     @abstractmethod
     def read(self, pane: Pane) -> str: ...
@@ -94,11 +122,12 @@ class Driver(ABC):
     def release(self) -> None: ...
 
     @abstractmethod
-    def _open_tab(self, label: str, directory: Path) -> Callable[[], None] | None:
-        """Ask for a tab, once: a second request could make a second tab.
+    def _open_tab(self, title: str, directory: Path, plain: bool) -> None:
+        """Ask for a tab, once: a second request could make a second tab. A plain one is only a shell."""
 
-        If the release can name a tab, return what closes this one provided that it has no terminal.
-        """
+    @abstractmethod
+    def _close_empty_tabs(self, title: str) -> None:
+        """Close those that have no terminal."""
 
     def _patient_rows(self) -> list[Row]:
         """The rows, while a tab is opening."""
@@ -107,39 +136,59 @@ class Driver(ABC):
     def _keeping_focus(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def create(self, label: str, directory: Path) -> Pane:
+    def create(self, title: str, directory: Path) -> Pane:
+        """Open a tab under this marked title."""
         if not self.pid:
             raise RuntimeUnknown(f"the processes of {self.server} cannot be seen from here")
+        self._close_leftover(title, directory)
+        for plain in (False, True):
+            if pane := self._open_shell(title, directory, plain):
+                return pane
+        raise RuntimeUnknown(f"{self.server} puts no shell in a new tab")
 
-        def labelled() -> list[Row]:
-            return [row for row in self._patient_rows() if row.pane.label == label]
+    def _open_shell(self, title: str, directory: Path, plain: bool) -> Pane | None:
+        """None if the tab came without a shell, and is closed again."""
 
-        def our_tab() -> list[Row]:
-            if not (rows := labelled()):
-                return []
-            tab = new.choose(self.tab_names().count(label), _panes(rows), born & self._root_pids())
-            return [row for row in rows if row.pane.container == tab]
+        def new_rows() -> list[Row]:
+            return [row for row in self._titled(title) if row.pane.pid not in older]
 
-        namesakes = self.tab_names().count(label)
-        older_panes = _panes(labelled()) if namesakes else []
         with self._keeping_focus():
             with self.server.turn():
-                older_pids = self._root_pids()
-                close_if_empty = self._open_tab(label, directory)
-                born = self._await_processes(older_pids)
-            new = NewTab(directory, namesakes, older_panes, older_pids)
-            rows = wait_for(our_tab, self.timeout * (START_PATIENCE if born else 1))
-        if rows:
-            return self._only_shell(rows, born)
-        if close_if_empty:
-            close_if_empty()
-        if new.candidates(_panes(labelled())):
+                older = self._root_pids()
+                self._open_tab(title, directory, plain)
+                born = self._await_processes(older)
+            rows = wait_for(new_rows, self.timeout * (START_PATIENCE if born else 1))
+        if not rows and title not in self.tab_names():
+            raise RuntimeUnknown(f"{self.server} shows no tab titled {title}")
+        if rows and (shell := self._only_shell(rows, born)):
+            return shell
+        self._close_empty_tabs(title)
+        if not wait_for(lambda: title not in self.tab_names(), self.timeout):
+            raise RuntimeUnknown(f"tab {title} of {self.server} got no shell, and stays open; close it")
+        return None
+
+    def _titled(self, title: str) -> list[Row]:
+        return [row for row in self._patient_rows() if row.title == title]
+
+    def _close_leftover(self, title: str, directory: Path) -> None:
+        """Close the tab of a command that was killed or failed, unless a person has put it to use."""
+        if title not in self.tab_names():
+            return
+        rows = wait_for(lambda: self._titled(title), _LISTING_LAG) or []
+        shells = [row.pane.pid for row in rows if not (row.runs_command or row.pane.dead)]
+        if None in shells:  # environments are hidden, so only a directory rules a process out
+            shells = [pid for pid in self._root_pids() if not works_elsewhere(pid, directory)]
+        # An rc file's commands end by themselves.
+        if _first_layout(rows) != rows or not wait_for(
+            lambda: not any(map(has_children, filter(None, shells))), self.timeout
+        ):
             raise Unproven(
-                f"the new tab {label} in {self.server} is not shown to be the one we opened, and stays open"
+                f"an interrupted command opened tab {title} in {self.server}, and it is in use now; "
+                "close or rename it"
             )
-        raise RuntimeUnknown(
-            f"{self.server} opened no terminal in tab {label}; on zellij 0.45, attach to it first"
-        )
+        for row in rows:
+            self.close(row.pane)
+        self._close_empty_tabs(title)
 
     def _await_processes(self, older: set[int]) -> set[int]:
         """Those that come with a new tab. A layout starts one after another."""
@@ -152,20 +201,14 @@ class Driver(ABC):
             born |= more
         return born
 
-    def _only_shell(self, rows: list[Row], born: set[int]) -> Pane:
+    def _only_shell(self, rows: list[Row], born: set[int]) -> Pane | None:
         """Keep one shell of a new tab. The session's layout may have put more panes there."""
-        # A later pane is a person's split.
-        opened = min((started_at(row.pane.pid) for row in rows if row.pane.pid), default=0)
-        rows = [row for row in rows if not row.pane.pid or started_at(row.pane.pid) <= opened + _ONE_LAYOUT]
+        rows = _first_layout(rows)
         shell = next((row.pane for row in rows if not row.runs_command), None)
-        # A title and a directory are not enough to close anything.
-        if any(may_be_born(row.pane, born) for row in rows):
-            for row in rows:
-                if row.pane is not shell:
-                    self.close(row.pane)
-        if shell is None:
-            raise RuntimeUnknown(f"the layout of {self.server} puts no shell in a new tab")
-        if shell.pid:
+        for row in rows:
+            if row.pane is not shell:
+                self.close(row.pane)
+        if shell is None or shell.pid:
             return shell
         # With environments hidden, the shell is the one process that came with the tab.
         if not wait_for(lambda: len(born & self._root_pids()) <= 1, self.timeout) or not (
@@ -174,6 +217,10 @@ class Driver(ABC):
             self.close(shell)
             raise RuntimeUnknown(f"cannot tell which process is the shell of zellij pane {shell.id}")
         return shell._replace(pid=alive.pop())
+
+    def _await_unmarked(self, title: str) -> None:
+        if not wait_for(lambda: title not in self.tab_names(), self.timeout):
+            raise RuntimeUnknown(f"{self.server} would not rename tab {title}")
 
     def _root_pids(self) -> set[int]:
         return set(pane_roots(self.pid) or ())
@@ -184,7 +231,7 @@ class Driver(ABC):
 
     def _find(self, pane: Pane, rows: Iterable[Row]) -> Pane | None:
         """The pane as it is now, unless it has gone or its id has passed to another."""
-        for now, _ in rows:
+        for now in (row.pane for row in rows):
             if now.id == pane.id and self._runs(pane):
                 return now._replace(pid=pane.pid)
             replaced = now.pid and (pane.pid or pane.dead)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import ckdl
 
 from controlplane.sdk import Pane
-from fm_backend_zellij.driver import Row, has_shape
+from fm_backend_zellij.driver import Row, has_shape, unmarked
 
 _TAB = {"position": int, "name": str, "is_sync_panes_active": bool}
 _PANE = {
@@ -24,6 +24,7 @@ class Metadata(NamedTuple):
     written: int  # in nanoseconds
     names: list[str]  # of the tabs, from left to right
     rows: list[Row]  # whose containers are positions in `names`
+    plugins: list[tuple[str, int]]  # the tab and id of each that would keep an emptied tab open
     synchronized: set[str]  # the tabs that repeat input in every pane
     filled: bool  # whether every tab has a pane
     size: tuple[int, int]  # rows and columns
@@ -62,10 +63,11 @@ def _interpret(written: int, sections: Mapping[str, Any]) -> Metadata | None:
             Pane(
                 str(pane["id"]),
                 str(pane["tab_position"]),
-                tabs[pane["tab_position"]]["name"],
+                unmarked(tabs[pane["tab_position"]]["name"]),
                 dead=pane["is_held"] or pane["exited"],
             ),
             runs_command="terminal_command" in pane,
+            title=tabs[pane["tab_position"]]["name"],
         )
         for pane in sorted(panes, key=lambda pane: (pane["tab_position"], pane["id"]))
         if not pane["is_plugin"]
@@ -74,6 +76,11 @@ def _interpret(written: int, sections: Mapping[str, Any]) -> Metadata | None:
         written,
         names=[tabs[position]["name"] for position in range(len(tabs))],
         rows=rows,
+        plugins=[
+            (str(pane["tab_position"]), pane["id"])
+            for pane in panes
+            if pane["is_plugin"] and pane.get("is_selectable") and not pane.get("is_suppressed")
+        ],
         synchronized={str(position) for position, tab in tabs.items() if tab["is_sync_panes_active"]},
         filled=bool(tabs) and set(tabs) == {pane["tab_position"] for pane in panes},
         size=(

@@ -43,11 +43,20 @@ def is_root(pid: int | None, server: int) -> bool:
         return False
 
 
-def works_in(pid: int | None, directory: Path) -> bool:
+def works_elsewhere(pid: int, directory: Path) -> bool:
+    """Whether it is seen to work in some other directory that still exists."""
     try:
-        return pid is not None and os.path.samefile(psutil.Process(pid).cwd(), directory)
+        return not os.path.samefile(psutil.Process(pid).cwd(), directory)
     except (psutil.Error, OSError):
         return False
+
+
+def has_children(pid: int) -> bool:
+    """True also if that cannot be told."""
+    try:
+        return bool(psutil.Process(pid).children())
+    except (psutil.Error, OSError) as error:
+        return not isinstance(error, psutil.NoSuchProcess)
 
 
 def started_at(pid: int) -> float:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from controlplane.sdk import Pane, RuntimeUnknown, wait_for
-from fm_backend_zellij.driver import Driver, Row, with_pids
+from fm_backend_zellij.driver import Driver, Row, is_a_tasks, title_of, unmarked, with_pids
 from fm_backend_zellij.metadata import Metadata, metadata_path, read_metadata
 from fm_backend_zellij.private_client import PrivateClient
 from fm_backend_zellij.processes import environment_of, hang_up, pane_roots
@@ -19,6 +19,8 @@ from fm_backend_zellij.server import START_PATIENCE, Server, peer_pid
 _SMALLEST_SCREEN = (48, 160)
 _LARGEST_DUMP = 1 << 18
 _ATTACH_TRIES = 4
+# A TiledPaneLayout with every field at its default.
+_ONE_SHELL = ("Horizontal", None, (), None, None, False, None, None, False, False, None, (), False, None)
 
 
 class SocketDriver(Driver):
@@ -48,14 +50,17 @@ class SocketDriver(Driver):
 
     def send(self, pane: Pane, data: bytes) -> None:
         state = self._state()
-        tab = self._require(pane, state.rows, live=True).container
+        now = self._require(pane, state.rows, live=True)
         write: list[object] = [{"Write": [None, list(data), False]}]
-        if sum(row.pane.container == tab for row in state.rows) > 1:
+        if sum(row.pane.container == now.container for row in state.rows) > 1:
             # A synchronized tab would repeat the bytes in a person's split. Only a new file can tell.
             state = self._state(newer_than=_modified(self._file))
             if self._require(pane, state.rows, live=True).container in state.synchronized:
                 write = ["ToggleActiveSyncTab", *write, "ToggleActiveSyncTab"]
         with self._visiting(pane, state):
+            if (title := title_of(now, state.rows)) != now.label:
+                self._client.act({"TabNameInput": [0]}, {"TabNameInput": list(now.label.encode())})
+                self._await_unmarked(title)
             self._client.act(*write)
 
     def read(self, pane: Pane) -> str:
@@ -77,6 +82,8 @@ class SocketDriver(Driver):
         if (now := self._find(pane, state.rows)) is None:
             return
         try:
+            if is_a_tasks(now.label) and sum(row.pane.container == now.container for row in state.rows) == 1:
+                self._close_plugins({now.container}, state)
             self._close(now, state)
             # The file goes on listing a held pane for up to a second.
             wait_for(lambda: not self._find(now, self.rows()), self.timeout)
@@ -102,9 +109,22 @@ class SocketDriver(Driver):
         # The file can stand still while the server compiles a new tab's plugins.
         return self._state(patience=START_PATIENCE).rows
 
-    def _open_tab(self, label: str, directory: Path) -> None:
-        take_focus = False
-        self._client.act({"NewTab": [None, [], None, None, label, take_focus, str(directory)]})
+    def _open_tab(self, title: str, directory: Path, plain: bool) -> None:
+        layout, take_focus = _ONE_SHELL if plain else None, False
+        self._client.act({"NewTab": [layout, [], None, None, title, take_focus, str(directory)]})
+
+    def _close_empty_tabs(self, title: str) -> None:
+        # This release cannot name a tab, but one goes with its last pane.
+        state = self._state(patience=START_PATIENCE)
+        titled = {str(position) for position, name in enumerate(state.names) if name == title}
+        self._close_plugins(titled - {row.pane.container for row in state.rows}, state)
+        if title in self.tab_names():
+            with self.server.turn():
+                self._reconnect()  # an emptied tab stays until the server next draws, as when a client leaves
+
+    def _close_plugins(self, tabs: set[str], state: Metadata) -> None:
+        if plugins := [plugin for tab, plugin in state.plugins if tab in tabs]:
+            self._client.act(*({"ClosePluginPane": plugin} for plugin in plugins))
 
     def _read_file(self) -> Metadata | None:
         state = read_metadata(self._file)
@@ -179,6 +199,7 @@ class SocketDriver(Driver):
 
     def _reconnect(self) -> None:
         self._client.close()
+        self._client_id = None
         if connection := self.server.connect(self.socket_path):
             self._client = PrivateClient(connection, str(self.server), self.timeout)
             if peer_pid(connection) == self.pid:
@@ -191,12 +212,15 @@ def _reconcile(
     state: Metadata, names: list[str], roots: Mapping[int, str | None] | None, *, fresh: bool
 ) -> Metadata | None:
     """Bring a file that may be a second old up to date, or return None to wait for the next one."""
-    rows, expected = state.rows, [state.names]
+    # Taking a mark off is not worth that wait.
+    rows = [row if row.title in names else row._replace(title=row.pane.label) for row in state.rows]
+    names, listed = (list(map(unmarked, titles)) for titles in (names, state.names))
+    expected = [listed]
     if roots is not None and None not in roots.values():
         # A shell's pane closes when the shell ends, and its tab follows if that was the last.
         rows = [row for row in rows if row.runs_command or row.pane.dead or row.pane.id in roots.values()]
         emptied = {row.pane.container for row in state.rows} - {row.pane.container for row in rows}
-        expected.append([name for position, name in enumerate(state.names) if str(position) not in emptied])
+        expected.append([name for position, name in enumerate(listed) if str(position) not in emptied])
     running = {row.pane.id for row in rows if not row.pane.dead}
     same_panes = roots is not None and len(roots) == len(running) and {*roots.values()} <= {*running, None}
     # A file that has just been written may lack a tab that is still opening, and is believed over the

@@ -66,7 +66,7 @@ class Session:
         given = _parser().parse_intermixed_args(arguments)
         here = self.attached
         tab, pane = self._locate(given.pane_id)
-        named = next((each for each in self.tabs if [str(each.id)] == given.words), None)
+        named = next((each for each in self.tabs if [str(each.id)] == given.words[:1]), None)
         match given.action:
             case "list-panes":
                 return json.dumps([self._describe(tab, pane) for tab in self.tabs for pane in tab.panes])
@@ -92,6 +92,8 @@ class Session:
                 here.focus = len(here.panes) - 1
             case "write" if pane and pane.terminal:
                 pane.terminal.write(bytes(map(int, given.words)))
+            case "write-chars" if pane and pane.terminal:
+                pane.terminal.write(given.words[0].encode())
             case "dump-screen" if pane:
                 return pane.terminal.screen().rstrip("\n") if pane.terminal else ""
             case "close-pane" if tab and pane:
@@ -108,6 +110,8 @@ class Session:
                 here.focus = (here.focus + 1) % len(here.panes)
             case "rename-tab" if here:
                 here.name = given.words[0]
+            case "rename-tab-by-id" if named:
+                named.name = given.words[1]
             case "break-pane-left" if here and pane:
                 self.attached = left = self.tabs[self.tabs.index(here) - 1]
                 here.panes.remove(pane)

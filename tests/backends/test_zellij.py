@@ -1,6 +1,7 @@
 """The commands on zellij: on the double, and on each real release on PATH."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -162,3 +163,36 @@ def test_two_people_each_keep_their_tab_through_a_spawn(sandbox, release):
     before = zellij.focused_panes()
     spawn(sandbox, "b2")
     assert zellij.focused_panes() == before
+
+
+# The command kills itself once the named method of its driver has returned.
+KILL_AFTER = """
+import importlib.metadata, os, sys
+from fm_backend_zellij.cli_driver import CliDriver
+from fm_backend_zellij.socket_driver import SocketDriver
+for driver in (CliDriver, SocketDriver):
+    def fatal(*arguments, method=getattr(driver, sys.argv[1])):
+        method(*arguments)
+        os.kill(os.getpid(), 9)
+    setattr(driver, sys.argv[1], fatal)
+del sys.argv[1]
+importlib.metadata.entry_points(group="console_scripts")["fm-spawn"].load()()
+"""
+
+
+@pytest.mark.parametrize("method", ["_open_tab", "create", "send"])
+def test_a_killed_spawn_is_finished_and_leaves_no_tab_but_a_strangers(sandbox, zellij, method):
+    # Neither the directory nor the number of panes tells the task's tab from another.
+    zellij.configure(tab="pane; pane;")
+    with (sandbox.root / "user/.bashrc").open("a") as file:
+        file.write("cd /\n")
+    arguments = ("a1", "app", "--harness=claude", "--backend=zellij")
+    assert sandbox.run(sys.executable, "-c", KILL_AFTER, method, *arguments).status == -9
+    sandbox.eventually(lambda: len(zellij.tab_names()) == 2)
+    stranger = zellij.open_pane("new-tab", f"--name={scoped(sandbox)}", "--cwd", sandbox.root)
+    sandbox.ok("fm-spawn", *arguments)
+    assert sandbox.agent("a1").untouched
+    assert zellij.tab_names() == ["Tab #1", scoped(sandbox), scoped(sandbox)]
+    sandbox.ok("fm-teardown", "a1")
+    sandbox.eventually(lambda: zellij.tab_names() == ["Tab #1", scoped(sandbox)])
+    assert stranger in zellij.shells()

@@ -38,8 +38,12 @@ class Bench:
         finally:
             backend.release()
 
-    def create(self, label="fm-a1"):
-        return self.call("create", label, self.sandbox.project, NO_RECORD)
+    def create(self, label="fm-a1", **patience):
+        return self.call("create", label, self.sandbox.project, NO_RECORD, **patience)
+
+    def create_and_use(self):
+        self.call("send", pane := self.create(), b" ")
+        return pane
 
     def panes(self):
         return list(self.call("snapshot").panes)
@@ -230,7 +234,7 @@ def test_the_proof_follows_a_moved_pane(bench):
 
 
 def test_a_new_pane_is_not_confused_with_an_older_one_of_the_same_label(bench):
-    first, second = bench.create(), bench.create()
+    first, second = bench.create_and_use(), bench.create()
     assert len({first.id, second.id}) == len({first.pid, second.pid}) == 2
     assert {first, second} <= set(bench.panes())
 
@@ -359,14 +363,11 @@ def test_a_layout_with_bars_and_two_panes_yields_one_shell(real):
     real.sandbox.eventually(lambda: real.zellij.tab_names() == ["Tab #1"])
 
 
-def test_a_tab_that_gets_no_terminal_is_reported_and_closed(real):
+def test_a_tab_that_gets_no_terminal_gives_way_to_a_plain_one(real):
     real.zellij.configure(tab='pane { plugin location="strider"; };')
     real.call("start", NO_RECORD)
-    if not real.zellij.has_tab_ids:
-        pytest.skip("0.43 cannot name a tab to close")
-    with pytest.raises(RuntimeUnknown, match="opened no terminal"):
-        real.call("create", "fm-a1", real.sandbox.project, NO_RECORD, timeout=3)
-    real.sandbox.eventually(lambda: real.zellij.tab_names() == ["Tab #1"])
+    real.start_agent(real.create(timeout=5))
+    assert real.zellij.tab_names() == ["Tab #1", "fm-a1"]
 
 
 def test_a_zellij_that_writes_no_metadata_is_unknown_and_says_why(real):
@@ -442,12 +443,12 @@ def test_a_strangers_tab_that_replaces_the_new_one_is_left_alone(bench, monkeypa
             )
             zellij.attach()  # or 0.44 would keep the empty tab
             ours.kill()
-            sandbox.eventually(lambda: "fm-a1" not in zellij.tab_names())
+            sandbox.eventually(lambda: zellij.tab_names() == ["Tab #1"])
             strangers.append(zellij.open_pane("new-tab", "--name=fm-a1", "--cwd", sandbox.root))
         return rows()
 
-    with pytest.raises(Unproven, match="not shown to be"):
-        create_seeing(bench, monkeypatch, after_the_swap, timeout=2)
+    with pytest.raises(RuntimeUnknown, match="shows no tab"):
+        create_seeing(bench, monkeypatch, after_the_swap, timeout=1)
     assert "fm-a1" in zellij.tab_names()
     assert strangers[0] in zellij.shells()
 
@@ -461,7 +462,7 @@ def wandering(bench):
 
 
 def test_a_shell_whose_rc_file_leaves_the_directory_is_still_the_new_one(wandering):
-    first, second = wandering.create(), wandering.create()
+    first, second = wandering.create_and_use(), wandering.create()
     assert first.pid != second.pid
     assert {first, second} <= set(wandering.panes())
 
@@ -476,7 +477,7 @@ def test_so_it_is_beside_an_older_tab_with_no_terminal(wandering):
     zellij = wandering.zellij
     if not isinstance(zellij, ZellijDouble):
         zellij.configure(tab='pane { plugin location="strider"; }; pane;')
-    psutil.Process(wandering.create().pid).kill()
+    psutil.Process(wandering.create_and_use().pid).kill()
     wandering.sandbox.eventually(lambda: "fm-a1" not in [each.label for each in wandering.panes()])
     assert "fm-a1" in zellij.tab_names()
     assert wandering.create() in wandering.panes()
@@ -492,6 +493,33 @@ def test_a_rival_in_the_directory_is_not_preferred_to_a_shell_that_left_it(wande
             rivals.append(zellij.open_pane("new-tab", "--name=fm-a1", "--cwd", project))
         return rows()
 
-    with pytest.raises(Unproven, match="not shown to be"):
-        create_seeing(wandering, monkeypatch, with_a_rival, timeout=2)
+    assert psutil.Process(create_seeing(wandering, monkeypatch, with_a_rival).pid).cwd() == "/"
     assert rivals[0] in zellij.shells()
+
+
+@pytest.fixture(params=["readable", "hidden"])
+def environments(request, monkeypatch):
+    if request.param == "hidden":
+        monkeypatch.setattr("fm_backend_zellij.processes.environment_of", lambda pid: {})
+
+
+def test_a_tab_that_never_got_input_gives_way_and_no_other_does(bench, environments):
+    used, unused = bench.create_and_use(), bench.create()
+    assert bench.zellij.tab_names()[1] == "fm-a1" != bench.zellij.tab_names()[2]
+    elsewhere = ZellijBackend(Home.at(bench.sandbox.root), {}, 20)
+    other_homes = elsewhere.create(bench.server, "fm-a1", bench.sandbox.root, NO_RECORD)
+    elsewhere.release()
+    new = bench.create()
+    bench.sandbox.eventually(lambda: not psutil.pid_exists(unused.pid))
+    assert {used.pid, other_homes.pid, new.pid} < {shell.pid for shell in bench.zellij.shells()}
+    assert len(bench.zellij.tab_names()) == 4
+
+
+def test_such_a_tab_is_named_and_stays_once_a_person_works_in_it(bench, environments):
+    unused = bench.create()
+    with bench.zellij.visiting(unused.id):
+        bench.zellij.action("write-chars", "claude\r")
+        [theirs] = bench.sandbox.eventually(bench.sandbox.agents)
+    with pytest.raises(Unproven, match=f"tab {bench.zellij.tab_names()[1]} .* is in use"):
+        bench.create(timeout=3)
+    assert theirs.untouched
