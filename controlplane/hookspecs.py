@@ -8,7 +8,7 @@ implements `fm_backend` and is imported only when a task uses it. Any other plug
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
@@ -38,6 +38,8 @@ class Capability(enum.Enum):
     CLOSE = "close"
     ATTACH = "attach"
     WORKTREE = "worktree"
+    PASTE = "paste"
+    HISTORY = "history"
 
 
 class Address(NamedTuple):
@@ -106,6 +108,14 @@ class Backend:
     #: The keys of its `[plugins.<name>]` table, and their types. Any other key is reported as a typo.
     setting_types: ClassVar[Mapping[str, type]] = {}
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # A plugin that is older than these may have declared `frozenset(Capability)`.
+        super().__init_subclass__(**options)
+        for later in (Capability.PASTE, Capability.HISTORY):
+            lacking = getattr(cls, later.value) is getattr(Backend, later.value)
+            if lacking and isinstance(cls.capabilities, Collection):
+                cls.capabilities = frozenset(cls.capabilities) - {later}
+
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
         """Make no runtime call here. `settings` is the `[plugins.<name>]` table of the configuration."""
         self.home = home
@@ -169,8 +179,26 @@ class Backend:
     def check_input(self, server: str, pane: Pane) -> None:
         """`SEND`: raise `RuntimeUnknown` if `send` is bound to fail. Called before an agent is stopped."""
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        """`PASTE`: deliver `text` to this pane and no other, as one bracketed paste, and press no key.
+
+        It is not empty, may pass 100 kB, and has no control character but tab and line feed. A line feed may
+        arrive as a carriage return, and the brackets may be missing if the program has not asked for them.
+        The text may still be on its way when this returns, and part of it may have arrived when this raises.
+        `check_input` holds for a paste too.
+        """
+        raise NotImplementedError
+
     def read(self, server: str, pane: Pane) -> str:
         """`READ`: the text on the pane's screen."""
+        raise NotImplementedError
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        """`HISTORY`: the last `lines` lines of scrollback and screen, or as many as the runtime gives.
+
+        Blank lines at the end are left out. With `colour` the text keeps its colour escapes, if the runtime
+        has them; it never has any other. The pane does not scroll.
+        """
         raise NotImplementedError
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:

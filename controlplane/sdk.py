@@ -52,7 +52,9 @@ __all__ = [
     "Unproven",
     "Workspace",
     "ask_socket",
+    "bracketed",
     "hookimpl",
+    "last_lines",
     "login_environment",
     "required_field",
     "run_runtime",
@@ -69,6 +71,9 @@ _LOGIN_VARIABLE = re.compile(
 )
 # Each names the folder of a project's environment that the caller has activated.
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX", "DIRENV_DIR")
+_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB
+_COLOUR = r"\x1b\[[0-9;:]*m"
+_CONTROL = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])|[\0-\b\v-\x1f\x7f-\x9f]"
 
 
 def required_field(record: Record, key: str, pattern: str = ATOM) -> str:
@@ -103,11 +108,32 @@ def login_environment(*prefixes: str) -> dict[str, str]:
     return {**kept, "PATH": os.pathsep.join(folders) or os.defpath}
 
 
-def run_runtime(argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None) -> Finished:
+def bracketed(text: str) -> list[str]:
+    """`text` between the markers of a paste, in pieces that each fit in one argument of a program."""
+    rest, pieces = f"\x1b[200~{text}", []
+    while rest:
+        pieces.append(rest[:_ARGUMENT_BYTES].encode()[:_ARGUMENT_BYTES].decode(errors="ignore"))
+        rest = rest[len(pieces[-1]) :]
+    pieces[-1] += "\x1b[201~"
+    return pieces
+
+
+def last_lines(text: str, count: int, *, colour: bool = False) -> str:
+    """What `Backend.history` returns, from a runtime's dump of a pane."""
+    lines = re.sub(f"({_COLOUR})|{_CONTROL}", r"\1" if colour else "", text).split("\n")
+    while lines and not re.sub(_COLOUR, "", lines[-1]).strip():
+        lines.pop()
+    kept = "\n".join(line.rstrip() for line in lines[max(len(lines) - count, 0) :])
+    return f"{kept}\x1b[0m" if "\x1b" in kept else kept
+
+
+def run_runtime(
+    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, *, stdin: bytes = b""
+) -> Finished:
     """Run a runtime's command. Raise `RuntimeUnknown` if it is missing, hangs or floods."""
     try:
         # A server started from here must not seem to work in the caller's directory.
-        return programs.run(argv, timeout=timeout, env=env, cwd="/")
+        return programs.run(argv, timeout=timeout, env=env, cwd="/", stdin=stdin)
     except programs.ProgramError as error:
         raise RuntimeUnknown(error.message) from None
 

@@ -61,7 +61,7 @@ SDK_NAMES = """
 ATOM CONTRACT REPLY_LIMIT Activity Address Backend Call Capability Choice ControlError Finished Home
 Launch Malformed OwnedWorktree Pane Record Refusal RuntimeUnknown Snapshot Unproven Workspace ask_socket
 hookimpl required_field run_runtime wait_for
-login_environment
+bracketed last_lines login_environment
 """
 HOOKS = """
 fm_backend fm_harnesses fm_admit fm_delegate fm_check fm_provide_worktree fm_choose fm_plan_launch

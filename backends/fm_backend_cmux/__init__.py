@@ -24,6 +24,7 @@ from controlplane.sdk import (
     Snapshot,
     Unproven,
     hookimpl,
+    last_lines,
     login_environment,
     required_field,
     run_runtime,
@@ -43,6 +44,7 @@ from fm_backend_cmux.tree import CACHE_LIFE, Processes, Surface, Workspace, read
 
 _START_WAIT = 30
 _CACHE_WAIT = 3  # beyond the call's own limit, for a cached listing to catch up
+_BLANK_ROWS = 200  # that may lie under the last line, and that cmux would count
 _KEYS = {"\r": "enter", "\x1b": "escape", "\x03": "ctrl-c", "\x15": "ctrl-u"}
 
 
@@ -154,11 +156,14 @@ class CmuxBackend(Backend):
             else:
                 app.act("surface.send_text", pane.container, pane.id, text=piece)
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        self._app(server).act("terminal.paste", pane.container, pane.id, text=text, submit_key="none")
+
     def read(self, server: str, pane: Pane) -> str:
-        reply = self._app(server).act("surface.read_text", pane.container, pane.id)
-        if not isinstance(text := reply.get("text"), str):
-            raise unreadable("surface.read_text", reply)
-        return text
+        return self._text(server, pane)
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        return last_lines(self._text(server, pane, scrollback=True, lines=lines + _BLANK_ROWS), lines)
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
         deadline = time.monotonic() + self.timeout
@@ -206,6 +211,12 @@ class CmuxBackend(Backend):
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         command = find_command(self.settings.get("command")) or "cmux"
         return [command, *self._app(server).socket_flags, "select-workspace", "--workspace", pane.container]
+
+    def _text(self, server: str, pane: Pane, **extent: object) -> str:
+        reply = self._app(server).act("surface.read_text", pane.container, pane.id, **extent)
+        if not isinstance(text := reply.get("text"), str):
+            raise unreadable("surface.read_text", reply)
+        return text
 
     @cached_property
     def _listed(self) -> dict[str, list[Workspace]]:

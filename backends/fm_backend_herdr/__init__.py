@@ -23,6 +23,7 @@ from controlplane.sdk import (
     RuntimeUnknown,
     Snapshot,
     hookimpl,
+    last_lines,
     required_field,
     run_runtime,
     wait_for,
@@ -119,8 +120,14 @@ class HerdrBackend(Backend):
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         self._still_holding(server, pane).call("pane.send_text", pane_id=pane.id, text=data.decode())
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        self._still_holding(server, pane).call("pane.send_input", pane_id=pane.id, text=text)
+
     def read(self, server: str, pane: Pane) -> str:
         return self._session(server).screen(pane.id)
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        return last_lines(self._session(server).scrollback(pane.id), lines, colour=colour)
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
         screens, deadline = {}, time.monotonic() + self.timeout

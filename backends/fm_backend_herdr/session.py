@@ -15,6 +15,7 @@ from controlplane.sdk import RuntimeUnknown, ask_socket, wait_for
 
 SESSION_NAME = r"(?!\.\.?$)[A-Za-z0-9._-]{1,64}"
 START_WAIT = 45
+_MOST_ROWS = 1000  # that herdr reads back
 # A socket outside herdr's folders belongs to no session. firstmate must not take it for the default one.
 _UNNAMED = "custom-socket"
 
@@ -100,8 +101,14 @@ class Session:
         return pid if type(pid) is int and pid > 1 else None
 
     def screen(self, pane: str) -> str:
-        # Any other source may scroll a full-screen agent.
-        match reply := self.call("pane.read", pane_id=pane, source="visible"):
+        return self._read(pane, source="visible")
+
+    def scrollback(self, pane: str) -> str:
+        # For plain text from this source, herdr would scroll a full-screen agent.
+        return self._read(pane, source="recent_unwrapped", format="ansi", lines=_MOST_ROWS)
+
+    def _read(self, pane: str, **what: object) -> str:
+        match reply := self.call("pane.read", pane_id=pane, **what):
             case {"read": {"pane_id": echoed, "text": str(text)}} if echoed == pane:
                 return text
         raise odd_reply("pane.read", reply)

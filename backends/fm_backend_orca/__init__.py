@@ -26,7 +26,9 @@ from controlplane.sdk import (
     RuntimeUnknown,
     Snapshot,
     Unproven,
+    bracketed,
     hookimpl,
+    last_lines,
     required_field,
     wait_for,
 )
@@ -35,6 +37,7 @@ from fm_backend_orca.cli import Declined, Orca, callers_data_folder, find_comman
 
 _START_WAIT = 60
 _STARTUP_TERMINAL_WAIT = 3
+_MOST_LINES = 2000  # that Orca reads back
 _SOCKET_IS_DEAD = ("not_running", "stale_bootstrap")
 
 
@@ -159,6 +162,10 @@ class OrcaBackend(Backend):
                 reason = receipt.get("refusedReason") or "no reason given"
                 raise RuntimeUnknown(f"Orca did not accept input for terminal {pane.id}: {reason}")
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        for piece in bracketed(text):
+            self.send(server, pane, piece.encode())
+
     def read(self, server: str, pane: Pane) -> str:
         try:
             reply = self._orca(server).on_terminal("read", "terminal", pane.id, "--screen")
@@ -167,6 +174,13 @@ class OrcaBackend(Backend):
                 raise
             reply = self._orca(server).on_terminal("read", "terminal", pane.id)  # older: the output stream
         return _text(reply)
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        # Beyond the screen Orca has only the stream of output, with whatever was painted over.
+        if len((text := last_lines(self.read(server, pane), lines)).split("\n")) >= lines:
+            return text
+        limit = f"--limit={min(lines + 1, _MOST_LINES)}"  # the last may be empty
+        return last_lines(_text(self._orca(server).on_terminal("read", "terminal", pane.id, limit)), lines)
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
         from concurrent.futures import ThreadPoolExecutor

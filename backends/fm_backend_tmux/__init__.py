@@ -20,10 +20,11 @@ from controlplane.sdk import (
     RuntimeUnknown,
     Snapshot,
     hookimpl,
+    last_lines,
     required_field,
     wait_for,
 )
-from fm_backend_tmux.client import Failed, NotRunning, literal, tmux
+from fm_backend_tmux.client import Failed, NotRunning, literal, load_buffer, tmux
 
 DEFAULT_SESSION = "firstmate"
 # A tmux command must fit in one 16 kB message.
@@ -143,8 +144,32 @@ class TmuxBackend(Backend):
     def check_input(self, server: str, pane: Pane) -> None:
         self._input_state(server, pane)
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        self.check_input(server, pane)
+        # Loaded apart, so that a text which was cut short is never pasted. A person's paste key takes only
+        # unnamed buffers.
+        name, target = f"fm-paste-{pane.id}", ["-t", pane.id]
+        try:
+            load_buffer(server, name, text.encode(), self.timeout)
+            # In copy mode tmux would leave the brackets out.
+            self._run(server, "copy-mode", "-q", *target, ";", "paste-buffer", "-dpr", "-b", name, *target)
+        except RuntimeUnknown:
+            with contextlib.suppress(RuntimeUnknown):
+                self._run(server, "delete-buffer", "-b", name)
+            raise
+
     def read(self, server: str, pane: Pane) -> str:
         return "\n".join(self._run(server, "capture-pane", "-p", "-J", "-t", pane.id))
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        def captured(start: str) -> str:
+            flags = "-pJe" if colour else "-pJ"
+            return "\n".join(self._run(server, "capture-pane", flags, "-S", start, "-t", pane.id))
+
+        # tmux counts rows, and one line may take many.
+        if len(last_lines(text := captured(f"-{lines}"), lines + 1).split("\n")) <= lines:
+            text = captured("-")
+        return last_lines(text, lines, colour=colour)
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
         mark, deadline = os.urandom(8).hex(), time.monotonic() + self.timeout

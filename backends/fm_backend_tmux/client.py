@@ -1,6 +1,6 @@
 """Calls to one tmux server through libtmux, and the ways round what its public API lacks.
 
-`tmux_cmd` takes no timeout, no environment and no directory. Changing our own would affect other threads.
+`tmux_cmd` takes no timeout, input, environment or directory. Changing our own would affect other threads.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import shutil
 import threading
 from collections.abc import Sequence
 
-from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown, login_environment
+from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown, login_environment, run_runtime
 
 _NOT_RUNNING = ("no server running on ", "(No such file or directory)", "(Connection refused)")
 _FROM_THE_ROOT = ("/bin/sh", "-c", 'cd / && exec /usr/bin/env -i "$@"', "sh")
@@ -71,6 +71,12 @@ def tmux(arguments: list[str], timeout: float, *, as_login: bool = False) -> lis
     if sum(map(len, call.stdout)) > REPLY_LIMIT:
         raise RuntimeUnknown(f"tmux printed more than {REPLY_LIMIT} bytes")
     return call.stdout
+
+
+def load_buffer(server: str, name: str, data: bytes, timeout: float) -> None:
+    done = run_runtime(["tmux", "-S", server, "load-buffer", "-b", name, "-"], timeout, stdin=data)
+    if done.status:
+        raise RuntimeUnknown(f"tmux: {done.complaint}")
 
 
 def literal(text: str) -> str:

@@ -24,6 +24,7 @@ from controlplane.sdk import (
     RuntimeUnknown,
     Snapshot,
     hookimpl,
+    last_lines,
     required_field,
     run_runtime,
     wait_for,
@@ -127,8 +128,14 @@ class ZellijBackend(Backend):
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         self._running(server).send(pane, data)
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        self._running(server).paste(pane, text)
+
     def read(self, server: str, pane: Pane) -> str:
         return self._running(server).read(pane)
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        return last_lines(self._running(server).read(pane, history=True), lines, colour=colour)
 
     def glance(self, server: str, panes: Sequence[Pane]) -> Mapping[str, str]:
         deadline = time.monotonic() + self.timeout

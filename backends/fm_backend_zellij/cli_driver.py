@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from controlplane.sdk import Finished, Pane, RuntimeUnknown, wait_for
+from controlplane.sdk import Finished, Pane, RuntimeUnknown, bracketed, wait_for
 from fm_backend_zellij.driver import (
     Driver,
     Row,
@@ -97,10 +97,17 @@ class CliDriver(Driver):
         for start in range(0, len(data), _BYTES_PER_WRITE):
             self._act("write", "--pane-id", pane.id, *map(str, data[start : start + _BYTES_PER_WRITE]))
 
-    def read(self, pane: Pane) -> str:
+    def paste(self, pane: Pane, text: str) -> None:
+        self._prepare_input(pane)
+        # zellij's own `paste` takes one argument, so a longer text would arrive as several pastes.
+        for piece in bracketed(text):
+            self._act("write-chars", "--pane-id", pane.id, "--", piece)
+
+    def read(self, pane: Pane, *, history: bool = False) -> str:
         if not self._runs(pane):
             self._require(pane, self.rows(), live=False)
-        return self._ask("dump-screen", "--pane-id", pane.id).removesuffix("\n")
+        extent = ["--full", "--ansi"] if history else []
+        return self._ask("dump-screen", "--pane-id", pane.id, *extent).removesuffix("\n")
 
     def close(self, pane: Pane) -> None:
         with self.server.turn():

@@ -113,7 +113,11 @@ class Driver(ABC):
         """First take any mark off the pane's tab."""
 
     @abstractmethod
-    def read(self, pane: Pane) -> str: ...
+    def paste(self, pane: Pane, text: str) -> None: ...
+
+    @abstractmethod
+    def read(self, pane: Pane, *, history: bool = False) -> str:
+        """With `history`, the scrollback too, in colour if the release can."""
 
     @abstractmethod
     def close(self, pane: Pane) -> None: ...

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from controlplane.sdk import Pane, RuntimeUnknown, wait_for
+from controlplane.sdk import REPLY_LIMIT, Pane, RuntimeUnknown, bracketed, wait_for
 from fm_backend_zellij.driver import Driver, Row, is_a_tasks, title_of, unmarked, with_pids
 from fm_backend_zellij.metadata import Metadata, metadata_path, read_metadata
 from fm_backend_zellij.private_client import PrivateClient
@@ -17,7 +17,7 @@ from fm_backend_zellij.processes import environment_of, hang_up, pane_roots
 from fm_backend_zellij.server import START_PATIENCE, Server, peer_pid
 
 _SMALLEST_SCREEN = (48, 160)
-_LARGEST_DUMP = 1 << 18
+_LARGEST_SCREEN = 1 << 18
 _ATTACH_TRIES = 4
 # A TiledPaneLayout with every field at its default.
 _ONE_SHELL = ("Horizontal", None, (), None, None, False, None, None, False, False, None, (), False, None)
@@ -63,15 +63,18 @@ class SocketDriver(Driver):
                 self._await_unmarked(title)
             self._client.act(*write)
 
-    def read(self, pane: Pane) -> str:
+    def paste(self, pane: Pane, text: str) -> None:
+        self.send(pane, "".join(bracketed(text)).encode())
+
+    def read(self, pane: Pane, *, history: bool = False) -> str:
         state = self._state()
         self._require(pane, state.rows, live=False)
         try:
             with self._visiting(pane, state), tempfile.NamedTemporaryFile(dir=self.server.folder) as file:
                 # The server dies if it cannot write the file, so first see that there is room.
-                Path(file.name).write_bytes(bytes(_LARGEST_DUMP))
+                Path(file.name).write_bytes(bytes(REPLY_LIMIT if history else _LARGEST_SCREEN))
                 file.truncate(0)
-                self._client.act({"DumpScreen": [file.name, False]})
+                self._client.act({"DumpScreen": [file.name, history]})
                 self.tab_names()
                 return file.read().decode(errors="replace")
         except OSError as error:

@@ -11,14 +11,18 @@ It drives the installed commands, so the backend must be installed too. It needs
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 import pytest
 
-from controlplane.hookspecs import Backend, Capability
+from controlplane.errors import RuntimeUnknown
+from controlplane.hookspecs import Backend, Capability, Pane
 from controlplane.plugins import Registry
 from controlplane.store.home import Home
 from controlplane.store.record import Record
@@ -31,6 +35,8 @@ _VERBS = {
     "teardown": ("fm-teardown", "a1", "--force"),
 }
 _SHORT_TIMEOUT = {"FM_CONTROL_RUNTIME_WAIT": "1"}
+_ASK_FOR_BRACKETS = "\x1b[?2004h"
+_AWKWARD_LINE = "- é ✓ 日本語 🙂\t'\"$HOME `x` \\n ^C #{pane_id} %s;\n"
 
 
 class Conformance:
@@ -95,6 +101,53 @@ class Conformance:
         sandbox.eventually(lambda: "stand-in agent ready" in sandbox.ok("fm-control", "a1", "peek").stdout)
         sandbox.ok("fm-control", "a1", "exit")
         assert "stand-in agent ready" in (sandbox.home / "data/a1/last-screen.txt").read_text()
+
+    @pytest.mark.parametrize("lines", [1, 2000, 6000])
+    def test_a_paste_arrives_whole_and_presses_no_key(
+        self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], neighbour: Agent, lines: int
+    ) -> None:
+        if Capability.PASTE not in backend_class.capabilities:
+            pytest.skip("it cannot paste")
+        sandbox.behave(screen=f"{_ASK_FOR_BRACKETS}asked")
+        agent = sandbox.spawn("a1", "--backend", runtime.backend)
+        texts = ["".join(f"{_AWKWARD_LINE}{number} " for number in range(lines)), "--and more;\n"]
+        with _directly(sandbox, backend_class) as (backend, server, pane):
+            sandbox.eventually(lambda: "asked" in backend.read(server, pane))
+            for count, text in enumerate(texts, 1):
+                backend.paste(server, pane, text)
+                sandbox.eventually(lambda: agent.received.count(b"\x1b[201~") == count)  # noqa: B023
+            backend.send(server, pane, b".")
+        sandbox.eventually(lambda: agent.received.endswith(b"."))
+        pastes = "".join(f"\x1b[200~{text}\x1b[201~" for text in texts)
+        assert agent.received.replace(b"\r", b"\n") == f"{pastes}.".encode()
+
+    def test_a_paste_to_a_closed_pane_goes_nowhere(
+        self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], agent: Agent, neighbour: Agent
+    ) -> None:
+        if Capability.PASTE not in backend_class.capabilities:
+            pytest.skip("it cannot paste")
+        with _directly(sandbox, backend_class) as (backend, server, pane):
+            _close(runtime, agent)
+            with pytest.raises(RuntimeUnknown):
+                backend.paste(server, pane, "for nobody")
+        assert neighbour.untouched
+
+    def test_history_reaches_beyond_the_screen(
+        self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], neighbour: Agent
+    ) -> None:
+        if Capability.HISTORY not in backend_class.capabilities:
+            pytest.skip("it has no scrollback")
+        shown = [f"line {number}" for number in range(110)]
+        sandbox.behave(screen="\r\n".join(f"\x1b[31m{line}\x1b[0m" for line in shown))
+        sandbox.spawn("a1", "--backend", runtime.backend)
+        shown.append(">")
+        with _directly(sandbox, backend_class) as (backend, server, pane):
+            sandbox.eventually(lambda: backend.history(server, pane, 2).split("\n") == shown[-2:])
+            assert backend.history(server, pane, 100).split("\n") == shown[-100:]
+            assert backend.history(server, pane, 10**6).split("\n")[-len(shown) :] == shown
+            coloured = backend.history(server, pane, 100, colour=True)
+        plain = re.sub(r"\x1b\[[0-9;:]*m", "", coloured)
+        assert [line.rstrip() for line in plain.split("\n")] == shown[-100:]
 
     def test_odd_paths_work(self, sandbox: Sandbox, runtime: Runtime) -> None:
         home = sandbox.root / "h é'\"$x #{y};\\n^C"
@@ -288,6 +341,19 @@ class Conformance:
             assert sandbox.ok("fm-control", "a1", "exit").stdout.startswith("stopped a1 ")
         assert len(sandbox.agents(sandbox.worktree("a1"))) == 1
         assert not agent.alive
+
+
+@contextlib.contextmanager
+def _directly(sandbox: Sandbox, backend_class: type[Backend]) -> Iterator[tuple[Backend, str, Pane]]:
+    """A backend in this process, which has the sandbox's environment meanwhile, and where task a1 is."""
+    with mock.patch.dict(os.environ, sandbox.env, clear=True):
+        backend = backend_class(Home.at(sandbox.home), {}, 20)
+        try:
+            address = backend.validate("a1", sandbox.record("a1"))
+            panes = backend.snapshot(address.server).panes
+            yield backend, address.server, next(pane for pane in panes if pane.id == address.pane)
+        finally:
+            backend.release()
 
 
 def _status(sandbox: Sandbox, task: str = "a1") -> tuple[str, str, str]:

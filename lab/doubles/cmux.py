@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from lab.doubles.server import Fault, Json, Server, end_session
-from lab.doubles.terminal import Terminal
+from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
 
 _KEYS = {"enter": b"\r", "escape": b"\x1b", "tab": b"\t", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
 
@@ -162,11 +162,21 @@ class Cmux(Server):
             raise Fault("invalid_params", "Unknown key")
         return self._type(_KEYS[key], ids)
 
-    def on_surface_read_text(self, **ids: str) -> Json:
+    def on_terminal_paste(self, text: str, submit_key: str = "return", **ids: str) -> Json:
+        if not text:
+            raise Fault("invalid_params", "Missing text")
+        workspace, surface = self._find(ids.get("workspace_id"), ids.get("surface_id"))
+        (terminal := self._wake(workspace, surface)).paste(text, newline="\r")
+        if submitted := submit_key != "none":
+            terminal.write(b"\r")
+        return {"workspace_id": workspace.id, "surface_id": surface.id, "submitted": submitted}
+
+    def on_surface_read_text(self, scrollback: bool = False, lines: int = 0, **ids: str) -> Json:
         workspace, surface = self._find(ids.get("workspace_id"), ids.get("surface_id"))
         if not surface.terminal:
             raise Fault("internal_error", "Failed to read terminal text")
-        return {**self._ids(workspace, surface), "text": surface.terminal.screen()}
+        rows = lines or (SCROLLBACK if scrollback else ROWS)
+        return {**self._ids(workspace, surface), "text": surface.terminal.screen(rows)}
 
     def on_double_focus(self) -> Json:
         return self._ids(*self._find(None, None))

@@ -19,11 +19,12 @@ from pathlib import Path
 import psutil
 
 from lab.doubles.server import Fault, Json, Server, end_session
-from lab.doubles.terminal import Terminal
+from lab.doubles.terminal import ROWS, Terminal
 
 VERSION, PROTOCOL = "0.8.2", 20
 DIGITS = "123456789ABCDEFGHJKMNPQRSTVWXYZ0"
 _RESUME_DELAY = 0.75
+_LARGEST_REQUEST = 1 << 20
 
 
 def numeral(number: int) -> str:
@@ -80,6 +81,8 @@ class Herdr(Server):
         return (pane.terminal for pane in self.panes if pane.terminal)
 
     def answer(self, line: bytes, connection: Json) -> Json:
+        if len(line) > _LARGEST_REQUEST:
+            raise ConnectionAbortedError
         request = json.loads(line)
         try:
             return {"id": request["id"], "result": self.dispatch(request["method"], request["params"])}
@@ -176,12 +179,17 @@ class Herdr(Server):
         self._running(pane_id)[1].write(text.encode())
         return {"type": "ok"}
 
-    def on_pane_read(self, pane_id: str, source: str) -> Json:
+    def on_pane_send_input(self, pane_id: str, text: str) -> Json:
+        self._running(pane_id)[1].paste(text)
+        return {"type": "ok"}
+
+    def on_pane_read(self, pane_id: str, source: str, format: str = "text", lines: int = 80) -> Json:
         pane, terminal = self._running(pane_id)
+        text = terminal.screen(ROWS if source == "visible" else min(lines, 1000), colour=format == "ansi")
         read = {
             "source": source,
-            "format": "text",
-            "text": terminal.screen(),
+            "format": format,
+            "text": text.replace("\n", "\r\n") if format == "ansi" else text,
             "revision": 0,
             "truncated": False,
         }

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from lab.doubles.orca_cli import socket_path
 from lab.doubles.server import Fault, Json, Server, end_session
-from lab.doubles.terminal import Terminal
+from lab.doubles.terminal import ROWS, Terminal
 
 
 def _new_id() -> str:
@@ -185,7 +185,7 @@ class Orca(Server):
         tab = self._tab(terminal)
         status = "running" if tab.terminal.status is None else "exited"
         read = {
-            "tail": tab.terminal.screen(int(limit)).split("\n"),
+            "tail": tab.terminal.screen(ROWS if screen else min(int(limit), 2000)).split("\n"),
             "source": "screen" if screen else "stream",
         }
         return {"terminal": {"handle": tab.handle, "status": status, "truncated": False, **read}}

@@ -14,9 +14,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 
 ROWS, COLUMNS = 48, 160
-_KEPT_BYTES = 1 << 16
+SCROLLBACK = 10000
+_KEPT_BYTES = 1 << 19
 _CLEAR = re.compile(r"\x1b\[2J|\x1bc")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-~])|[\0\a\b]")
+_COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 
 
 class Terminal:
@@ -87,9 +89,19 @@ class Terminal:
                     return
             self._await([], [self._master])
 
-    def screen(self, rows: int = ROWS) -> str:
-        """The last lines of output as plain text. Cursor movements are dropped, not followed."""
-        text = _ESCAPE.sub("", _CLEAR.split(self._output.decode(errors="replace"))[-1])
+    def paste(self, text: str, newline: str = "\n") -> None:
+        """Paste as a terminal does: in brackets only if the program has asked for them."""
+        asked = self.has_mode(b"\x1b[?2004h", b"\x1b[?2004l")
+        self.write((f"\x1b[200~{text}\x1b[201~" if asked else text.replace("\n", newline)).encode())
+
+    def has_mode(self, on: bytes, off: bytes) -> bool:
+        """Whether the program has printed `on`, and not `off` since."""
+        return self._output.rfind(on) > self._output.rfind(off)
+
+    def screen(self, rows: int = ROWS, *, colour: bool = False) -> str:
+        """The last lines of output. Cursor movements are dropped, not followed."""
+        text = _CLEAR.split(self._output.decode(errors="replace"))[-1]
+        text = _ESCAPE.sub(lambda found: found[0] if colour and _COLOUR.fullmatch(found[0]) else "", text)
         lines = [line.rstrip("\r").rpartition("\r")[2].rstrip() for line in text.split("\n")]
         return "\n".join(lines[-rows:])
 

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab.doubles.terminal import Terminal
+from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
 
 
 @dataclass(eq=False)
@@ -95,7 +95,8 @@ class Session:
             case "write-chars" if pane and pane.terminal:
                 pane.terminal.write(given.words[0].encode())
             case "dump-screen" if pane:
-                return pane.terminal.screen().rstrip("\n") if pane.terminal else ""
+                rows = SCROLLBACK if given.full else ROWS
+                return pane.terminal.screen(rows, colour=given.ansi).rstrip("\n") if pane.terminal else ""
             case "close-pane" if tab and pane:
                 self._remove(tab, pane)
             case "close-tab-by-id" if named:
@@ -208,7 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("words", nargs="*")
     for option in ("--pane-id", "--name", "--cwd"):
         parser.add_argument(option)
-    for flag in ("--json", "--all", "--close-on-exit"):
+    for flag in ("--json", "--all", "--close-on-exit", "--full", "--ansi"):
         parser.add_argument(flag, action="store_true")
     return parser
 

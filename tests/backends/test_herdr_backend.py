@@ -239,7 +239,9 @@ def test_our_requests_and_the_doubles_replies_fit_herdrs_schema(schema, backend,
         herdr.relabel(record, "fm-a1")
         herdr.split(record)
         backend.send(server, pane, b"x")
+        backend.paste(server, pane, "x")
         backend.read(server, pane)
+        backend.history(server, pane, 5)
         herdr.move(record)
         backend.close(server, pane)
         with pytest.raises(RuntimeUnknown):

@@ -21,6 +21,7 @@ from controlplane.sdk import Address, Capability, Pane, Record, RuntimeUnknown, 
 
 _OPEN_SHELL = """cd "$1" && screen -p "$WINDOW" -X eval 'dynamictitle off' "title pane-$$." && exec "$2" """
 _BYTES_PER_SEND = 100  # a command has to fit in one of screen's messages
+_REGISTER = b"~"
 
 
 class ScreenBackend(sdk.Backend):
@@ -106,10 +107,20 @@ class ScreenBackend(sdk.Backend):
         for start in range(0, len(data), _BYTES_PER_SEND):
             self._tell(server, pane, "stuff", data[start : start + _BYTES_PER_SEND])
 
+    def paste(self, server: str, pane: Pane, text: str) -> None:
+        with tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes("".join(sdk.bracketed(text)).encode())
+            # Emptied first, so that a file which cannot be read does not leave an older text to paste.
+            self._tell(server, pane, "register", _REGISTER, b"")
+            self._tell(server, pane, "readreg", _REGISTER, os.fsencode(file.name))
+            self.check_input(server, pane)  # whose answer also shows that the file has been read
+        self._tell(server, pane, "paste", _REGISTER)
+
     def read(self, server: str, pane: Pane) -> str:
-        if (text := self._copy(server, pane, self.timeout)) is None:
-            raise RuntimeUnknown(f"no window titled 'pane-{pane.id}.' answers in screen session {pane.label}")
-        return text
+        return self._text(server, pane)
+
+    def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
+        return sdk.last_lines(self._text(server, pane, b"-h"), lines)
 
     def close(self, server: str, pane: Pane) -> None:
         self._tell(server, pane, "kill")
@@ -117,12 +128,17 @@ class ScreenBackend(sdk.Backend):
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         return ["env", f"SCREENDIR={server}", "screen", *_window(pane), "-x"]
 
-    def _copy(self, server: str, pane: Pane, patience: float) -> str | None:
+    def _text(self, server: str, pane: Pane, *flags: bytes) -> str:
+        if (text := self._copy(server, pane, self.timeout, *flags)) is None:
+            raise RuntimeUnknown(f"no window titled 'pane-{pane.id}.' answers in screen session {pane.label}")
+        return text
+
+    def _copy(self, server: str, pane: Pane, patience: float, *flags: bytes) -> str | None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             # Commands get no reply but run in order, so the second file shows that the first is whole.
             text, done = Path(folder, "text"), Path(folder, "done")
             for path in (text, done):
-                self._tell(server, pane, "hardcopy", bytes(path))
+                self._tell(server, pane, "hardcopy", *flags, bytes(path))
             if sdk.wait_for(done.exists, patience) and text.exists():
                 return text.read_text("utf-8", "replace")
         return None
