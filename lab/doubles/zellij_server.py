@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab.doubles.terminal import Terminal
+from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
 
 
 @dataclass(eq=False)
@@ -66,7 +66,7 @@ class Session:
         given = _parser().parse_intermixed_args(arguments)
         here = self.attached
         tab, pane = self._locate(given.pane_id)
-        named = next((each for each in self.tabs if [str(each.id)] == given.words), None)
+        named = next((each for each in self.tabs if [str(each.id)] == given.words[:1]), None)
         match given.action:
             case "list-panes":
                 return json.dumps([self._describe(tab, pane) for tab in self.tabs for pane in tab.panes])
@@ -92,8 +92,11 @@ class Session:
                 here.focus = len(here.panes) - 1
             case "write" if pane and pane.terminal:
                 pane.terminal.write(bytes(map(int, given.words)))
+            case "write-chars" if pane and pane.terminal:
+                pane.terminal.write(given.words[0].encode())
             case "dump-screen" if pane:
-                return pane.terminal.screen().rstrip("\n") if pane.terminal else ""
+                rows = SCROLLBACK if given.full else ROWS
+                return pane.terminal.screen(rows, colour=given.ansi).rstrip("\n") if pane.terminal else ""
             case "close-pane" if tab and pane:
                 self._remove(tab, pane)
             case "close-tab-by-id" if named:
@@ -108,6 +111,8 @@ class Session:
                 here.focus = (here.focus + 1) % len(here.panes)
             case "rename-tab" if here:
                 here.name = given.words[0]
+            case "rename-tab-by-id" if named:
+                named.name = given.words[1]
             case "break-pane-left" if here and pane:
                 self.attached = left = self.tabs[self.tabs.index(here) - 1]
                 here.panes.remove(pane)
@@ -204,7 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("words", nargs="*")
     for option in ("--pane-id", "--name", "--cwd"):
         parser.add_argument(option)
-    for flag in ("--json", "--all", "--close-on-exit"):
+    for flag in ("--json", "--all", "--close-on-exit", "--full", "--ansi"):
         parser.add_argument(flag, action="store_true")
     return parser
 
