@@ -51,7 +51,7 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
     option, equals, _ = typed.partition("=")
     if action := valued.get(option if equals else "".join(before[-1:])):
         values: Iterable[str] = vars(action).get("words") or _values(str(action.metavar))
-        return [f"{option}={value}" for value in values if value != _FILES] if equals else values
+        return [f"{option}{equals}{value}" for value in values if value != _FILES] if equals else list(values)
     if typed.startswith("-"):
         return parser.options
     pairs = zip(["", *before], before, strict=False)

@@ -32,6 +32,7 @@ def slot(request, bench, monkeypatch):
     pool.write_owner(worktree, Home.at(sandbox.home), "t1")
     bench.sh("git switch -qc fm/t1", worktree)
     bench.spawn("--worktree", worktree)
+    sandbox.edit_record("t1", fm_branch="fm/t1")
     return bench
 
 
