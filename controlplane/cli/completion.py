@@ -37,6 +37,7 @@ def answer(words: Sequence[str]) -> NoReturn:
 def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]:
     command = import_module(f"controlplane.cli.{program.removeprefix('fm-')}")
     parser: Parser
+    places: list[str]
     if program == "fm-fleet":
         name, before = command.split_command(before)
         if name is None and not typed.startswith("-") and before[-1:] != ["--host"]:
@@ -50,8 +51,8 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
     valued = {name: action for name, action in parser.options.items() if action.nargs is None}
     option, equals, _ = typed.partition("=")
     if action := valued.get(option if equals else "".join(before[-1:])):
-        values: Iterable[str] = vars(action).get("words") or _values(str(action.metavar))
-        return [f"{option}{equals}{value}" for value in values if value != _FILES] if equals else list(values)
+        values = map(str, vars(action).get("words") or _values(str(action.metavar)))
+        return [f"{option}={value}" for value in values if value != _FILES] if equals else values
     if typed.startswith("-"):
         return parser.options
     pairs = zip(["", *before], before, strict=False)
