@@ -23,6 +23,8 @@ from controlplane.verbs import (
     exit,
     interrupt,
     load,
+    log,
+    path,
     peek,
     plugins,
     rebind,
@@ -121,6 +123,8 @@ class Fleet:
     rebind = _on_task(rebind.Rebind)
     attach = _on_task(attach.Attach)
     peek = _on_task(peek.Peek)
+    path = _on_task(path.Path)
+    log = _on_task(log.Log)
     teardown = _on_task(teardown.Teardown)
 
     select = _selecting(Filter)

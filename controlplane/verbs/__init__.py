@@ -14,6 +14,8 @@ CONTROL = {
     "status": ("verbs.status:Status", "say what is true of the task now"),
     "attach": ("verbs.attach:Attach", "go to the task's pane"),
     "peek": ("verbs.peek:Peek", "print its screen, or the one saved when it stopped"),
+    "path": ("verbs.path:Path", "print the folder of its worktree"),
+    "log": ("verbs.log:Log", "print its history, which outlives a teardown"),
 }
 
 

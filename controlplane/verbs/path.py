@@ -1,0 +1,32 @@
+"""`fm-control <task> path`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from controlplane.context import Context
+from controlplane.errors import ControlError
+from controlplane.outcome import Outcome
+from controlplane.store.record import read_record
+from controlplane.verbs.request import Result, TaskRequest
+
+
+class Located(Result):
+    task: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Path(TaskRequest[Located]):
+    """The folder of the task's worktree. It asks no runtime."""
+
+    def run(self, context: Context, task: str) -> Outcome:
+        context.home.require()
+        record = read_record(context.home, task)
+        if host := record.get("remote_host"):
+            raise ControlError("remote_task", f"task {task} is on {host}", next_step="run this on that host")
+        if not os.path.isabs(path := record.exact("worktree") or "") or not os.path.isdir(path):
+            message = f"the worktree of task {task} is missing: {path or 'its record names no single one'}"
+            raise ControlError("worktree_missing", message, next_step="fm-fleet doctor")
+        return Outcome([path], {"task": task, "path": path})
