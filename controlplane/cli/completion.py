@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from argparse import Action
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -48,13 +49,15 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
         places = ["task", "verb"]
     else:
         parser, places = command.build_parser(), ["task" if program == "fm-teardown" else "new"]
-    valued = {name: action for name, action in parser.options.items() if action.nargs is None}
+    valued: dict[str, Action] = {
+        name: action for name, action in parser.options.items() if action.nargs is None
+    }
     option, equals, _ = typed.partition("=")
     if action := valued.get(option if equals else "".join(before[-1:])):
         values = map(str, vars(action).get("words") or _values(str(action.metavar)))
         return [f"{option}={value}" for value in values if value != _FILES] if equals else values
     if typed.startswith("-"):
-        return parser.options
+        return list(parser.options)
     pairs = zip(["", *before], before, strict=False)
     given = [word for previous, word in pairs if not word.startswith("-") and previous not in valued]
     if len(given) < len(places):

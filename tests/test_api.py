@@ -1,0 +1,164 @@
+"""`Fleet`, used from programs of its own, since it runs with its caller's environment."""
+
+import inspect
+import re
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import controlplane
+from controlplane.cli import fleet as fleet_command
+from controlplane.store import history
+from controlplane.store.home import Home
+from controlplane.verbs import CONTROL, load
+
+
+@pytest.fixture
+def program(sandbox, tmux):
+    """Runs Python in the sandbox, and requires that nothing is printed."""
+
+    def run(source, **how):
+        start = f"from controlplane import *\nproject = {str(sandbox.project)!r}\nfleet = Fleet()\n"
+        done = sandbox.ok(sys.executable, "-c", start + textwrap.dedent(source), **how)
+        assert (done.stdout, done.stderr) == ("", "")
+
+    return run
+
+
+def test_the_manual_s_examples(program):
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(examples) >= 4
+    program("\n".join(examples))
+
+
+def test_every_verb_is_a_method_with_its_options():
+    commands = {name: place for name, (place, _) in (fleet_command.COMMANDS | CONTROL).items()}
+    for name in commands.keys() - {"status", "shims", "completion", "top", "mcp"}:
+        parameters = inspect.signature(getattr(controlplane.Fleet, name)).parameters
+        assert {option for option, _ in load(commands[name]).options()} <= set(parameters), name
+
+
+def test_importing_the_package_imports_nothing_else(sandbox):
+    script = "import sys; before = set(sys.modules); import controlplane; print(*set(sys.modules) - before)"
+    assert sandbox.ok(sys.executable, "-E", "-c", script).stdout.split() == ["controlplane"]
+
+
+def test_threads_share_a_fleet_and_leave_the_process_as_it_was(sandbox, program):
+    program("""
+        import os, signal
+        from concurrent.futures import ThreadPoolExecutor
+        def process():
+            return os.getcwd(), dict(os.environ), signal.getsignal(signal.SIGINT), len(os.listdir("/dev/fd"))
+        def life(task):
+            fleet.spawn(task, project, harness="claude", prompt=task)
+            assert fleet.status(task).agent == "alive"
+            return fleet.teardown(task).result
+        def attempt(_):
+            try:
+                return fleet.spawn("same", project, harness="claude").result
+            except ControlError as error:
+                return error.code
+        before = process()
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(life, "abc")) == ["complete"] * 3
+            results = list(threads.map(attempt, range(3)))
+        assert [each for each in results if each not in ("lock_busy", "task_exists")] == ["spawned"]
+        assert process() == before
+    """)
+    assert [agent.start["cwd"] for agent in sandbox.agents() if agent.alive] == [
+        str(sandbox.worktree("same"))
+    ]
+
+
+def test_a_result_is_frozen_and_declares_what_the_json_has(program):
+    program("""
+        import typing
+        verbs = "status peek path attach interrupt rebind relaunch exit".split()
+        results = [
+            fleet.spawn("a", project, harness="claude"),
+            *(getattr(fleet, verb)("a") for verb in verbs),
+            *(fleet.status(), fleet.status().tasks[0], fleet.doctor(), fleet.plugins(), fleet.recover()),
+            *(fleet.log("a"), fleet.log("a").events[0], fleet.teardown("a"), fleet.rescued()),
+        ]
+        for result in results:
+            assert vars(result).keys() == typing.get_type_hints(type(result)).keys(), result
+        try:
+            results[0].task = "b"
+        except AttributeError:
+            pass
+        assert results[0].task == "a"
+    """)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("exit('../a')", "not a valid task id"),
+        ("relaunch('a', effort='huge')", "--effort must be one of"),
+        ("relaunch('a', model=5)", "--model must be text"),
+        ("spawn('a', base='main', worktree='.')", "not allowed with"),
+        ("select().exit()", "say which tasks"),
+        ("select(all=True).relaunch(harness='codex')", "for one task only"),
+    ],
+)
+def test_a_bad_value_is_a_usage_error(program, call, cause):
+    program(f"""
+        try:
+            fleet.{call}
+            raise SystemExit("it was accepted")
+        except ControlError as error:
+            assert error.code == "usage" and {cause!r} in error.message, error
+    """)
+
+
+def test_another_host_answers_alike(program):
+    program("""
+        there = Fleet(host=".")
+        assert there.spawn("a", project, harness="claude", prompt="-x\\ny").host == "."
+        assert [(row.host, row.task) for row in there.status().tasks] == [(".", "a")]
+        try:
+            there.exit("b")
+            raise SystemExit("it was found")
+        except ControlError as error:
+            assert error.code == "no_task"
+        assert there.select(["a"]).teardown().summary.done == 1
+    """)
+
+
+def test_path_prints_the_worktree_and_nothing_for_one_that_is_gone(sandbox, tmux):
+    sandbox.spawn("a1")
+    worktree = sandbox.worktree("a1")
+    assert sandbox.ok("fm-control", "a1", "path").stdout == f"{worktree}\n"
+    worktree.rename(worktree.with_name("elsewhere"))
+    done = sandbox.run("fm-control", "a1", "path")
+    assert (done.status, done.stdout, "is missing" in done.stderr) == (1, "", True)
+
+
+def test_the_log_outlives_the_task_and_tells_only_what_changed(sandbox, tmux):
+    sandbox.spawn("a1"), sandbox.spawn("a10")
+    sandbox.ok("fm-control", "a1", "exit", "--dry-run")
+    assert sandbox.run("fm-control", "a1", "relaunch", "--harness", "none").status == 1
+    sandbox.behave(die=3)
+    assert sandbox.run("fm-control", "a1", "relaunch").status == 1
+    sandbox.ok("fm-teardown", "a1")
+    events = sandbox.ok("fm-control", "a1", "log", "--json").json["events"]
+    results = [(each["verb"], each["event"]) for each in events if each["event"] != "effect"]
+    assert results == [("spawn", "spawned"), ("relaunch", "failed"), ("teardown", "complete")]
+    assert "stopped the agent" in sandbox.ok("fm-control", "a1", "log").stdout
+    assert sandbox.run("fm-control", "never", "log", "--json").json["error"]["code"] == "no_task"
+
+
+def test_the_history_is_bounded_and_survives_a_cut_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "LIMIT", 1000)
+    home = Home.at(tmp_path)
+    for number in range(100):
+        history.append(home, "a", "exit", "effect", str(number))
+    with history.paths(home)[1].open("a") as file:
+        file.write('{"task": "a", "eve')
+    history.append(home, "a", "exit", "effect", "100")
+    kept = [int(each["message"]) for each in history.read(home, "a")]
+    assert kept == list(range(kept[0], 101))
+    assert 8 < len(kept) < 25
