@@ -55,4 +55,14 @@ def duration(seconds: int) -> str:
 
 
 def size(count: int) -> str:
+    if count < 2**20:
+        return f"{-(-count // 1024)}K"
     return f"{count / 2**30:.1f}G" if count >= 2**30 else f"{count >> 20}M"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from such as `90`, `45s`, `30m`, `1.5h` or `7d`."""
+    unit = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}.get(text[-1:])
+    if not 0 <= (seconds := float(text[:-1] if unit else text) * (unit or 1)) < 1e9:
+        raise ValueError(text)
+    return seconds

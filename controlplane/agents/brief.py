@@ -38,6 +38,11 @@ def with_note(brief: str, note: str | None) -> str:
     return f"{brief}{ending}\n## Progress note ({stamp})\n\n{RELAUNCH_NOTICE}\n\n{note}\n"
 
 
+def with_notice(brief: str) -> str:
+    """For a fresh agent in a worktree where work has been done."""
+    return brief if RELAUNCH_NOTICE in brief else f"{brief.rstrip()}\n\n{RELAUNCH_NOTICE}".lstrip()
+
+
 def write_brief(path: Path, text: str) -> None:
     files.private_folder(path.parent)
     files.write_private(path, text)

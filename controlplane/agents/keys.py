@@ -7,7 +7,9 @@ from typing import Literal
 
 from controlplane.agents.daemon import daemon_turns, turn_goes_on
 from controlplane.agents.settling import Idleness
+from controlplane.endpoints.membership import require_no_other_agent
 from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import KEYS, Harness, shows
@@ -114,3 +116,19 @@ def _press(task: Transaction, pane: Pane, agent: Process, readers: list[Process]
         return now.asleep and not terminal.unread_bytes and sum(each.wakeups for each in readers) != before
 
     wait_for(taken_in, min(_REACTION_TIME, task.context.limits.settle_wait))
+
+
+def listening_agent(task: Transaction, seen: Observation, otherwise: str) -> Process:
+    """The agent that keys sent to the pane would reach."""
+    require_known(task, seen)
+    relaunch = f"fm-control {task.task} relaunch"
+    if not seen.agents:
+        require_no_other_agent(task.view, seen)
+        message = f"task {task.task} has no running agent; {otherwise}"
+        raise ControlError("no_agent", message, next_step=relaunch, stage="observe")
+    on_pane = seen.census.family(seen.census.on_terminal(seen.where.root)) if seen.where.root else []
+    for agent in seen.agents:
+        if agent in on_pane and agent.in_foreground and not agent.suspended:
+            return agent
+    message = f"the agent of task {task.task}, {seen.agents[0]}, is not in the foreground of its pane"
+    raise ControlError("agent_not_listening", message, next_step=relaunch, stage="observe")

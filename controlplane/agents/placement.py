@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import os
+
 from controlplane.agents.shell import PaneShell
 from controlplane.endpoints.membership import require_no_other_agent
 from controlplane.endpoints.observe import Observation
@@ -9,6 +13,9 @@ from controlplane.endpoints.panes import Place, close_pane, open_pane, place_of,
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
+from controlplane.store import locks
+from controlplane.store.journal import Journal
+from controlplane.store.record import Record, readable_records
 
 
 def require_launchable(task: Transaction, seen: Observation) -> None:
@@ -70,3 +77,20 @@ def place_for_launch(task: Transaction, seen: Observation) -> Place:
         except ControlError as error:
             task.warn(f"the task's old, empty pane stays: {error.message}")
     return place
+
+
+def give_index(task: Transaction) -> None:
+    """Record the smallest number that no other task of the home has, unless it has one."""
+    if "fm_index" in task.record:
+        return
+    with locks.folder_held(
+        task.home.state, "another spawn is numbering its task", wait=task.context.limits.lock_wait
+    ):
+        # A spawn's record moves from its journal to its own file, so the journals are read first.
+        taken = set()
+        for path in task.home.state.glob("*.journal"):
+            with contextlib.suppress(ControlError, OSError):
+                if not os.path.lexists(record := path.with_suffix(".meta")):
+                    taken.add(Record(record, Journal(path, None).state["draft"] or "").get("fm_index"))
+        taken.update(each.get("fm_index") for each in readable_records(task.home))
+        task.rewrite({"fm_index": next(each for each in map(str, itertools.count(1)) if each not in taken)})

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -19,6 +21,7 @@ from controlplane.hookspecs import Capability, Choice, Launch
 from controlplane.processes.table import Process
 from controlplane.processes.tag import VARIABLE, Tag
 from controlplane.store import files
+from controlplane.store.config import check_shape
 from controlplane.store.record import FORMAT, Record
 from controlplane.text import printable
 
@@ -39,7 +42,11 @@ class LaunchPlan(NamedTuple):
     tag: Tag
 
     def script(self, task: Transaction) -> str:
-        environment = {**self.command.environment, VARIABLE: str(self.tag)}
+        environment = {
+            "FM_TASK_INDEX": task.record.get("fm_index"),
+            **self.command.environment,
+            VARIABLE: str(self.tag),
+        }
         script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv)
         return _CLEAR_SCREEN + script
 
@@ -48,14 +55,11 @@ class LaunchPlan(NamedTuple):
 
     def fields(self) -> dict[str, str | None]:
         """The record keys that describe this launch."""
-        model = self.choice.model or "default"
         return {
             "harness": self.harness.name,
-            "model": printable(model),
-            "effort": self.choice.effort or "default",
+            **choice_fields(self.choice.model, self.choice.effort),
             "spawn_gen": self.tag.launch,
             "fm_format": FORMAT,
-            "fm_model": None if model == printable(model).strip() else quote(model, errors="surrogateescape"),
             "fm_tag": str(self.tag),
             "fm_agent": None,
             **self.command.fields,
@@ -68,11 +72,58 @@ class LaunchPlan(NamedTuple):
         return f"launch {' '.join(map(repr, words))}{typing}"
 
 
-def recorded_model(record: Record) -> str | None:
+def choice_fields(model: str | None, effort: str | None) -> dict[str, str | None]:
     """`model=` must fit on one line, so a name that does not is also kept, encoded, in `fm_model=`."""
-    model = record.get("model") or "default"
+    model = model or "default"
+    exact = None if model == printable(model).strip() else quote(model, errors="surrogateescape")
+    return {"model": printable(model), "effort": effort or "default", "fm_model": exact}
+
+
+def recorded_choice(record: Record, brief: Path) -> Choice:
+    model, effort = (record.get(key) or "default" for key in ("model", "effort"))
     exact = unquote(record.get("fm_model", ""), errors="surrogateescape")
-    return None if model == "default" else exact if printable(exact).strip() == model else model
+    return Choice(
+        harness=record.get("harness", ""),
+        model=None if model == "default" else exact if printable(exact).strip() == model.strip() else model,
+        effort=None if effort == "default" else effort,
+        brief=brief,
+        notes_in_brief=record.get("kind") != "secondmate",
+    )
+
+
+def extra_fields(variables: Mapping[str, str | None], arguments: Sequence[str]) -> dict[str, str | None]:
+    """The user's own additions to every launch. A variable with no value is the caller's, each time."""
+    return {
+        "fm_env": json.dumps(variables) if variables else None,
+        "fm_args": json.dumps(arguments) if arguments else None,
+    }
+
+
+def _add_extras(task: Transaction, harness: Harness, launch: Launch) -> None:
+    try:
+        variables, arguments = (
+            json.loads(task.record.get("fm_env", "{}")),
+            json.loads(task.record.get("fm_args", "[]")),
+        )
+        check_shape(
+            [*arguments, *(value or "" for value in variables.values())],
+            [str],
+            task.record.path,
+            "fm_env and fm_args",
+        )
+    except (ValueError, TypeError, AttributeError):
+        message = f"fm_env or fm_args in {task.record.path} is not the JSON that was written there"
+        raise ControlError("record_invalid", message, next_step="correct or delete that line") from None
+    for name, value in variables.items():
+        if (value := task.context.caller.environment.get(name) if value is None else value) is None:
+            task.warn(f"{name} is not set here, so the agent does not get it")
+        else:
+            launch.environment[name] = value
+    if arguments and harness.name != task.record.get("harness"):
+        task.warn(f"the task's own arguments were for {task.record.get('harness')}, and are dropped")
+        launch.fields["fm_args"] = None
+    else:
+        launch.arguments += arguments
 
 
 def plan_launch(
@@ -100,6 +151,7 @@ def plan_launch(
         prompt = _opening_prompt(task, harness, choice, prompt)
 
     launch = Launch(harness=harness.name, program=program, prompt=prompt.strip("\n"))
+    _add_extras(task, harness, launch)
     task.context.plugins.call("fm_plan_launch", call=task, launch=launch)
     # A task that firstmate started has no such key, and keeps firstmate's flags.
     unattended = task.record.get("fm_unattended", "yes") == "yes"

@@ -7,7 +7,7 @@ import time
 
 from controlplane.agents import leftovers
 from controlplane.agents.daemon import require_no_daemon_turn
-from controlplane.agents.placement import require_no_agent
+from controlplane.agents.placement import give_index, require_no_agent
 from controlplane.agents.plan import LaunchPlan
 from controlplane.agents.settling import dialog_at_start
 from controlplane.agents.shell import PaneShell
@@ -29,6 +29,7 @@ _SCREEN_LINES = 12
 def launch(task: Transaction, plan: LaunchPlan, place: Place) -> Process:
     """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
     require_no_daemon_turn(task, plan.harness)
+    give_index(task)
     shell = PaneShell(task, place.pane, place.root)
     if place.fresh:
         # Opening the pane may have started a server whose configuration brings back old agents.

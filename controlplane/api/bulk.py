@@ -15,7 +15,7 @@ from controlplane.outcome import Event, Outcome, incomplete_lines, name_of
 from controlplane.processes.caller import Caller
 from controlplane.verbs.change import Change
 from controlplane.verbs.relaunch import Relaunch
-from controlplane.verbs.request import DRY_RUN, Fields, HomeRequest, option
+from controlplane.verbs.request import DRY_RUN, Fields, HomeRequest, Pathlike, option
 from controlplane.verbs.status import Report
 from controlplane.verbs.worker import Worker
 
@@ -103,6 +103,7 @@ class Bulk(HomeRequest[Results]):
 class Recover(HomeRequest[Results]):
     """After a reboot, relaunch the tasks that were running, each with its conversation."""
 
+    project: Pathlike | None = option("filter: tasks of this project, by its name or a path in it", "PROJECT")
     backend: str | None = option("filter: tasks on this backend", "B")
     harness: str | None = option("filter: tasks with this harness", "H")
     jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)
@@ -127,7 +128,7 @@ class _Batch:
         self._context, self._verb, self._selection = context, request.verb, selection
         self._jobs, wanted = request.wanted.jobs or _DEFAULT_JOBS, request.wanted
         # The survey may be old by the time a task's turn comes, so the verb checks again under its lock.
-        unnamed = self._verb.removes_task and not wanted.tasks
+        unnamed = self._verb.removes_task and not (wanted.tasks or wanted.landed)
         self._if_stopped = request.fallen_only or wanted.stopped or wanted.gone or unnamed
         self._waiting = list(selection.chosen)
         self._running: dict[str, Worker | None] = {}

@@ -16,8 +16,10 @@ from controlplane.context import Context
 from controlplane.errors import ControlError, as_control_error, misuse
 from controlplane.outcome import Event, Outcome
 from controlplane.store.home import Home, check_task_id
+from controlplane.store.record import named_task
 from controlplane.verbs import (
     CONTROL,
+    accept,
     attach,
     doctor,
     exit,
@@ -107,7 +109,9 @@ class Fleet:
         return self._home.path
 
     @overload
-    def status(self, *, waiting: bool = False, unlanded: bool = False) -> FleetStatus: ...
+    def status(
+        self, *, project: str | os.PathLike[str] | None = None, waiting: bool = False, unlanded: bool = False
+    ) -> FleetStatus: ...
     @overload
     def status(self, task: str) -> TaskStatus: ...
     def status(self, task: str | None = None, **options: Any) -> Result:
@@ -132,6 +136,7 @@ class Fleet:
     doctor = _on_home("doctor", doctor.Doctor)
     rescued = _on_home("rescued", rescues.Rescued)
     restore = _on_home("restore", rescues.Restore)
+    accept = _on_home("accept", accept.Accept)
     plugins = _on_home("plugins", plugins.Plugins)
 
     def _on_task(self, request: TaskRequest[R], task: str) -> R:
@@ -141,8 +146,9 @@ class Fleet:
 
         def work(context: Context) -> Outcome:
             if not self._hosts:
+                name = named_task(context.home, task, context.caller.directory)
                 return succeeded(
-                    run_detached(context, request, task) if request.changes else request.run(context, task)
+                    run_detached(context, request, name) if request.changes else request.run(context, name)
                 )
             done = hosts.on_host(context, self._hosts[0], command_of(request), task, request, as_json=True)
             if error := done.data.get("error"):

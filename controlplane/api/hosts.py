@@ -54,6 +54,9 @@ def on_host(
         return Outcome([], {**reply, "host": name}, status)
     done = host.run(program, words, changes=request.changes, stdin=text)
     _repeat_errors(context, name, done)
+    if "attach" in request.given() and not done.status and "dry_run" not in request.given():
+        then = host.command("fm-control", ["--", task, "attach"], terminal=True)
+        return Outcome(done.text.splitlines(), {"result": "spawned"}, then=then)
     return Outcome(done.text.splitlines(), {}, done.status)
 
 
@@ -138,8 +141,8 @@ def _tear_down_if_confirmed(
             raise plan
         if not (tasks := [str(result.get("task")) for result in doomed if result["host"] == host.name]):
             return plan
-        stopped = (
-            request.wanted.stopped or not request.wanted.tasks
+        stopped = request.wanted.stopped or not (
+            request.wanted.tasks or request.wanted.landed
         )  # naming them must not expose a live agent
         shown = replace(request.wanted, all=False, tasks=tasks, stopped=stopped)
         reply = _ask(host, command, replace(request, yes=True, wanted=shown))

@@ -8,16 +8,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 from controlplane.context import Context
-from controlplane.errors import misuse
+from controlplane.errors import ControlError, misuse
 from controlplane.store.home import check_task_id
-from controlplane.store.record import read_record
+from controlplane.store.record import named_task, read_record
+from controlplane.survey.activity import activities
+from controlplane.survey.call import ReadingCall
 from controlplane.survey.entries import Diagnostic, Entry
 from controlplane.survey.rows import intent_of
-from controlplane.survey.survey import Survey
+from controlplane.survey.survey import Survey, in_parallel, tasks_in
 from controlplane.verbs.change import Change
-from controlplane.verbs.request import Request, option
+from controlplane.verbs.request import Pathlike, Request, option
+from controlplane.worktrees.landed import has_landed
 
 _MOST_JOBS = 64
+_GIT_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,12 @@ class Filter(Request[Any]):
     tasks: Sequence[str] = option("task ids", "task", positional=True, many=True)
     _: KW_ONLY
     all: bool = option("every task")
+    project: Pathlike | None = option("filter: tasks of this project, by its name or a path in it", "PROJECT")
     backend: str | None = option("filter: tasks on this backend", "B")
     harness: str | None = option("filter: tasks with this harness", "H")
     stopped: bool = option("filter: tasks whose agent has stopped")
     gone: bool = option("filter: tasks that have lost their pane")
+    landed: bool = option("filter: tasks whose commits are all merged, with nothing uncommitted")
     jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)
 
     def __post_init__(self) -> None:
@@ -42,7 +48,7 @@ class Filter(Request[Any]):
         if self.all and self.tasks:
             raise misuse("give task ids or --all, not both")
         if not self.given().keys() - {"jobs"}:
-            raise misuse("say which tasks: their ids, --all, or --backend, --harness, --stopped or --gone")
+            raise misuse("say which tasks: their ids, --all, or a filter such as --project or --stopped")
 
 
 class Selection(NamedTuple):
@@ -57,15 +63,27 @@ class Selection(NamedTuple):
 
 def select(context: Context, wanted: Filter, verb: Change[Any], *, fallen_only: bool) -> Selection:
     """`fallen_only` leaves out the agents that run, or were stopped on purpose."""
-    named = list(dict.fromkeys(wanted.tasks))
+    named = list(
+        dict.fromkeys(named_task(context.home, each, context.caller.directory) for each in wanted.tasks)
+    )
     _require_known(context, wanted, named)
-    survey = Survey(context, named or None)
+    of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
+    survey = Survey(context, named or of_project)
+    doing = activities(survey) if wanted.landed else {}
+    mismatches = in_parallel(
+        lambda entry: _mismatch(survey, entry, wanted, of_project),
+        survey.entries,
+        most=_GIT_AT_ONCE if wanted.landed else 1,
+    )
     chosen, skipped = [], {}
-    for entry in survey.entries:
-        if mismatch := _mismatch(survey, entry, wanted):
-            if named:
-                skipped[entry.task] = mismatch
-        elif not named and (reason := _reason_to_leave(survey, entry, verb, fallen_only)):
+    for entry, mismatch in mismatches.items():
+        at_rest = wanted.landed and doing.get(entry.task) == "idle"
+        if mismatch and named:
+            message = f"task {entry.task} is named, and a filter leaves it out: {mismatch}"
+            raise ControlError("filtered_out", message, next_step="leave out that task, or the filter")
+        if mismatch:
+            continue
+        if not (named or at_rest) and (reason := _reason_to_leave(survey, entry, verb, fallen_only)):
             skipped[entry.task] = reason
         else:
             chosen.append(entry)
@@ -99,9 +117,11 @@ def _require_known(context: Context, wanted: Filter, named: list[str]) -> None:
         context.harnesses.named(wanted.harness)
 
 
-def _mismatch(survey: Survey, entry: Entry, wanted: Filter) -> str | None:
+def _mismatch(survey: Survey, entry: Entry, wanted: Filter, of_project: list[str] | None) -> str | None:
     recorded, agent = entry.record.get("harness", ""), survey.agent_state(entry)
     family = survey.context.harnesses.family(recorded)
+    if of_project is not None and entry.task not in of_project:
+        return f"it is not in {wanted.project}"
     if wanted.backend not in (None, entry.backend_name):
         return f"it is not on {wanted.backend}"
     if wanted.harness not in (None, recorded, family and family.name):
@@ -110,6 +130,10 @@ def _mismatch(survey: Survey, entry: Entry, wanted: Filter) -> str | None:
         return f"its agent is {agent}"
     if wanted.gone and survey.seen[entry.task].endpoint not in ("gone", "foreign"):
         return "its pane is still there"
+    if wanted.landed and not (
+        entry.view and has_landed(entry.record, ReadingCall(survey.context, entry.view).wired_files())
+    ):
+        return "its work has not all landed"
     return None
 
 

@@ -54,7 +54,7 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
     }
     option, equals, _ = typed.partition("=")
     if action := valued.get(option if equals else "".join(before[-1:])):
-        values = map(str, vars(action).get("words") or _values(str(action.metavar)))
+        values = map(str, getattr(vars(action).get("about"), "choices", ()) or _values(str(action.metavar)))
         return [f"{option}={value}" for value in values if value != _FILES] if equals else values
     if typed.startswith("-"):
         return list(parser.options)
@@ -78,7 +78,7 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
 
 
 def _values(metavar: str) -> Iterable[str]:
-    if metavar in ("FILE", "PATH", "project"):
+    if metavar in ("FILE", "PATH", "project", "PROJECT"):
         return [_FILES]
     if metavar in ("verb", "task"):
         return CONTROL if metavar == "verb" else Home.find().tasks()

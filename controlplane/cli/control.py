@@ -31,7 +31,7 @@ def interpret(argv: Sequence[str]) -> Work:
         task, words = words[0], words[2:]
         from controlplane.store.home import check_task_id
 
-        check_task_id(task, new=True)
+        check_task_id(task, new=task != ".")
         request = build(load(CONTROL[verb][0]), parser.bind(given, words))
         return task_work(["fm-control", verb], task, request, given["host"])
     except ControlError as error:

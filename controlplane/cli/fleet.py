@@ -26,6 +26,7 @@ COMMANDS = {
     "teardown": ("verbs.teardown:Teardown", "remove several tasks"),
     "rescued": ("verbs.rescues:Rescued", "list the work that teardowns have rescued"),
     "restore": ("verbs.rescues:Restore", "bring rescued work back into a worktree"),
+    "accept": ("verbs.accept:Accept", "let the commands in a project's .fm.toml run"),
     "plugins": ("verbs.plugins:Plugins", "list the installed backends and plugins"),
     "shims": ("firstmate.shims:Shims", "have a firstmate checkout call these commands"),
     "completion": ("cli.scripts:Completion", "print the completion script for bash, zsh or fish"),

@@ -37,11 +37,9 @@ class Parser(argparse.ArgumentParser):
             if about.positional:
                 self.positionals.append((name, about))
             elif about.metavar:
-                action = "append" if about.many else "store"
-                added = self.add_argument(
-                    flag, action=action, metavar=about.metavar, type=about.convert, **settings
-                )
-                vars(added)["words"] = about.choices
+                settings |= {"action": "extend", "nargs": "+"} if about.greedy else {}
+                settings.setdefault("action", "append" if about.many else "store")
+                vars(self.add_argument(flag, metavar=about.metavar, **settings))["about"] = about
             else:
                 self.add_argument(flag, action="store_true", **settings)
             if about.from_file:
@@ -83,12 +81,12 @@ class Parser(argparse.ArgumentParser):
 
     def _with_values_joined(self, argv: Sequence[str]) -> list[str]:
         """Let a value, such as a note that is a list item, begin with one dash."""
-        valued = {name for action in self._actions if action.nargs is None for name in action.option_strings}
+        valued = {name: vars(action) for name, action in self.options.items() if action.nargs is None}
         words, joined = iter(argv), []
         for word in words:
             if word in valued:
-                value = next(words, "--")
-                if value.startswith("--"):
+                value, about = next(words, None), valued[word].get("about")
+                if value is None or (value.startswith("--") and not (about and about.verbatim)):
                     self.error(f"{word} requires a value")
                 word = f"{word}={value}"
             joined.append(word)

@@ -37,6 +37,7 @@ def run_command(name: str, interpret: Interpreter) -> NoReturn:
 
 def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
     options = argv[: argv.index("--", 1)] if "--" in argv[1:] else argv
+    options = [word for before, word in zip(["", *options], options, strict=False) if before != "--agent-arg"]
     as_json, context = "--json" in options, None
     try:
         if "--version" in options:
@@ -49,7 +50,7 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         finally:
             context.release()
         if outcome.then and not as_json and os.isatty(0) and os.isatty(1):
-            _hand_over(outcome.then)
+            _hand_over(outcome)
         return _print(
             outcome.lines, {"warnings": context.warnings, **outcome.data}, outcome.exit_code, as_json
         )
@@ -82,12 +83,16 @@ def own_context(listener: Callable[[Event], None]) -> Context:
 
 
 def task_work(command: Sequence[str], task: str, request: TaskRequest[Any], hosts: Sequence[str]) -> Work:
+    if hosts and task == ".":
+        raise misuse("'.' names a task of this machine, so it cannot go with --host")
     if len(set(hosts)) > 1:
         raise misuse("a task lives on one host, so --host can be given only once")
 
     def work(context: Context, as_json: bool) -> Outcome:
         if not hosts:
-            return request.run(context, task)
+            from controlplane.store.record import named_task
+
+            return request.run(context, named_task(context.home, task, context.caller.directory))
         from controlplane.api.hosts import on_host
 
         return on_host(context, hosts[0], command, task, request, as_json=as_json)
@@ -109,7 +114,9 @@ def _show(event: Event, as_json: bool) -> None:
         )
 
 
-def _hand_over(command: Sequence[str]) -> None:
+def _hand_over(outcome: Outcome) -> None:
+    command = outcome.then
+    terminal.write_lines(sys.stdout, outcome.lines if "result" in outcome.data else ())
     try:
         os.execvp(command[0], list(command))
     except OSError as error:

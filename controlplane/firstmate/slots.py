@@ -22,7 +22,7 @@ _LIFECYCLE = ("fm-teardown.sh", "fm-wake-lib.sh", "fm-backend.sh")
 
 def check_spawn(call: Call) -> None:
     # Orca makes its own worktrees, and an adopted one is there already.
-    takes_slot = "fm_base" in call.record and call.record.get("backend") != "orca"
+    takes_slot = "worktree" not in call.options and call.record.get("backend") != "orca"
     if not takes_slot or not checkout.is_firstmate_home(call.home):
         return
     if not shutil.which("treehouse"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from controlplane.errors import ControlError, as_control_error
+from controlplane.paths import canonical
 from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.text import nearest, suggestion
@@ -16,16 +17,24 @@ from controlplane.text import nearest, suggestion
 VERSION = 1
 FILE_NAME = "controlplane.toml"
 
-# A shape is a type, `[shape]` for a list, or a table of shapes in which "*" stands for any key.
+# A shape is a type, `[shape]` for a list, a table of shapes in which "*" stands for any key, or a tuple of
+# shapes of which any will do.
+_DEFAULTS: dict[str, object] = {
+    **dict.fromkeys(("backend", "harness", "model", "effort", "base", "branch_prefix"), str),
+    **dict.fromkeys(("unattended", "trust"), bool),
+    "env": ([str], {"*": str}),
+    "agent_args": [str],
+}
+#: What a project's own `.fm.toml` may say too.
+PROJECT_FILE_SHAPE: dict[str, object] = {"copy": [str], **dict.fromkeys(("setup", "check", "cleanup"), str)}
 _SHAPE: dict[str, object] = {
     "version": int,
-    "backend": str,
-    "harness": str,
+    **_DEFAULTS,
     "worktrees": str,
     "caches": [str],
     "shared_programs": [str],
     "disabled_plugins": [str],
-    "projects": {"*": {"setup": str, "copy": [str]}},
+    "projects": {"*": {**_DEFAULTS, **PROJECT_FILE_SHAPE}},
     "hosts": {"*": {"command": str, "home": str}},
     "harnesses": {"*": dict},
     "plugins": {"*": dict},
@@ -51,7 +60,7 @@ class Config(NamedTuple):
 def load_config(home: Home) -> Config:
     path = home.config / FILE_NAME
     try:
-        written = _parse(path)
+        written = parse(files.read_text(path, follow_link=True), path)
     except (FileNotFoundError, NotADirectoryError):
         return Config({})
     except (ControlError, OSError) as error:
@@ -62,8 +71,7 @@ def load_config(home: Home) -> Config:
     return Config(settings, faults, {nearest(key, _SHAPE) or key for key in dropped})
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    text = files.read_text(path, follow_link=True)
+def parse(text: str, path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
@@ -92,6 +100,8 @@ def sift(value: Any, shape: Any, source: Path | str, faults: list[ControlError],
     def fault(text: str) -> None:
         faults.append(ControlError("bad_config", f"{source}: {text}"))
 
+    if isinstance(shape, tuple):
+        shape = next((each for each in shape if type(each) is type(value)), shape[0])
     wanted: Any = shape if isinstance(shape, type) else type(shape)
     if type(value) is not wanted and not (wanted is float and type(value) is int):
         return fault(f"'{key}' must be {_TYPE_NAMES[wanted]}")
@@ -110,6 +120,15 @@ def sift(value: Any, shape: Any, source: Path | str, faults: list[ControlError],
         elif (sound := sift(item, shape.get(name, shape.get("*")), source, faults, inner)) is not None:
             table[name] = sound
     return table
+
+
+def project_settings(home: Home, settings: Mapping[str, Any], project: Path) -> Mapping[str, Any]:
+    """The `[projects.*]` table for this canonical path, or else for its folder's name."""
+    tables: Mapping[str, Mapping[str, Any]] = settings.get("projects", {})
+    for key, table in tables.items():
+        if "/" in key and canonical(home.path / os.path.expanduser(key)) == str(project):
+            return table
+    return tables.get(project.name, {})
 
 
 def one_word(path: Path) -> str | None:

@@ -22,7 +22,9 @@ def is_task_id(text: str) -> bool:
 
 
 def check_task_id(task: str, *, new: bool = False) -> None:
-    """Only a new id is held to the length limit."""
+    """Only a new id is held to the length limit, and cannot be `.`, the task of the caller's directory."""
+    if task == "." and not new:
+        return
     if ":" in task:
         raise misuse(f"'{task}' looks like an endpoint; this command takes an exact task id only")
     if not is_task_id(task) or (new and len(task) > LONGEST_TASK_ID):

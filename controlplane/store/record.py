@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, final
 
 from controlplane.errors import ControlError, preserving
+from controlplane.paths import canonical, inside
 from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.text import suggestion
@@ -144,3 +146,31 @@ def read_record(home: Home, task: str, missing: str = NO_TASK) -> Record:
         raise ControlError(
             "record_unreadable", cause, next_step="fm-fleet doctor", stage="validate"
         ) from None
+
+
+def readable_records(home: Home) -> Iterator[Record]:
+    for task in home.tasks():
+        with contextlib.suppress(OSError, ControlError):
+            yield Record.read(home.record_path(task))
+
+
+def named_task(home: Home, name: str, directory: str | None) -> str:
+    """`name`, or for `.` the task whose worktree is the innermost one around `directory`."""
+    if name != ".":
+        return name
+    around: dict[str, list[str]] = {}
+    for record in readable_records(home):
+        worktree = record.exact("worktree") or ""
+        if (
+            worktree.startswith("/")
+            and inside(directory, place := canonical(worktree))
+            and "remote_host" not in record
+        ):
+            around.setdefault(place, []).append(record.path.stem)
+    tasks = around[max(around, key=len)] if around else []
+    if len(tasks) == 1:
+        return tasks[0]
+    cause = f"tasks {' and '.join(tasks)} share" if tasks else f"no task of {home.path} works in"
+    raise ControlError(
+        "no_task", f"{cause} {directory or 'this directory'}", next_step="name the task; see fm-fleet status"
+    )

@@ -1,12 +1,10 @@
-"""What each live agent is doing, from its runtime, a plugin's busy state, or its screen."""
+"""What each live agent is doing, with the screens read in one batch for each server."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import get_args
 
-from controlplane.errors import as_control_error
-from controlplane.harnesses.harness import Harness
+from controlplane.agents.activity import activity
 from controlplane.hookspecs import Activity, Pane
 from controlplane.survey.entries import Entry
 from controlplane.survey.survey import Server, Survey, in_parallel
@@ -16,34 +14,15 @@ WAITING = ("idle", "blocked")
 
 
 def activities(survey: Survey) -> dict[str, Activity]:
-    """By task, where it is known. A dialog outranks the rest, since its turn still counts as busy."""
+    """By task, where it is known."""
     live = [entry for entry in survey.entries if entry.view and survey.agents_of(entry)]
-    live = [entry for entry in live if not survey.agents_of(entry)[0].suspended]
-    screens, found = _screens(survey, live), {}
-    for entry in live:
-        pane, harness = survey.seen[entry.task].where.pane, _harness(survey, entry)
-        shown = harness.activity(screens[entry.task]) if harness and entry.task in screens else None
-        answers = [pane.activity if pane else None, _busy_state(survey, entry), shown]
-        if known := [answer for answer in answers if answer and answer in get_args(Activity)]:
-            found[entry.task] = "blocked" if "blocked" in known else known[0]
-    return found
-
-
-def _harness(survey: Survey, entry: Entry) -> Harness | None:
-    running = survey.census.harness_of(survey.agents_of(entry)[0])
-    return running or survey.context.harnesses.family(entry.record.get("harness", ""))
-
-
-def _busy_state(survey: Survey, entry: Entry) -> Activity | None:
-    context = survey.context
-    try:
-        state: Activity | None = context.plugins.call(
-            "fm_activity", home=context.home, task=entry.task, record=entry.record
-        )
-    except Exception as error:
-        context.warn(as_control_error(error).message)
-        return None
-    return state
+    screens = _screens(survey, live)
+    return {
+        entry.task: doing
+        for entry in live
+        if entry.view
+        and (doing := activity(survey.context, entry.view, survey.seen[entry.task], screens.get(entry.task)))
+    }
 
 
 def _screens(survey: Survey, entries: list[Entry]) -> dict[str, str]:

@@ -22,7 +22,7 @@ from controlplane.survey.entries import Diagnostic
 from controlplane.survey.findings import AUTOMATIC, Finding, about_journal, control, edit, kill, named
 from controlplane.survey.installed import describe_plugins
 from controlplane.survey.survey import Server, Survey
-from controlplane.worktrees import aside, layout, moves, ownership, pool, provision
+from controlplane.worktrees import aside, branches, layout, moves, ownership, pool, provision
 
 _LOCK = re.compile(r"\.(?:(?:control|meta|spawn)-(.+)|task-set)\.lock")
 
@@ -152,7 +152,7 @@ def _orphan_endpoint(server: Server, task: str, pane: Pane) -> Finding:
 def _marked(worktree: Path) -> Record | dict[str, str]:
     with contextlib.suppress(ControlError, OSError):
         if directory := layout.git_dir(worktree):
-            return Record.read(directory / ownership.MARK)
+            return Record.read(directory / branches.MARK)
     return {}
 
 

@@ -97,9 +97,8 @@ def _place(survey: Survey, task: str, agent: Process, salvage: Salvage) -> dict[
     recorded = [str(layout.physical(path)) for path in salvage.get("worktree", ())]
     if wrong := [path for path in recorded if not inside(agent.cwd, path)]:
         raise Unproven(f"{agent} works in {agent.cwd}, not in the recorded {wrong[0]}")
-    place = provision.plan(
-        context.home, context.config, task, None, None, recorded[-1] if recorded else agent.cwd
-    )
+    folder = recorded[-1] if recorded else agent.cwd
+    place = provision.plan_adoption(context.home, task, provision.Project.find(context.home, folder), folder)
     if any(path != place["worktree"] for path in recorded):
         raise Unproven(f"the record names another worktree than {place['worktree']}")
     return place

@@ -14,6 +14,7 @@ from controlplane.processes.table import Process, read_process
 from controlplane.survey.activity import WAITING, activities
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.survey import Survey, in_parallel
+from controlplane.worktrees.branches import current_branch
 
 Row = dict[str, Any]
 _GIT_AT_ONCE = 4
@@ -83,6 +84,9 @@ def _row(survey: Survey, entry: Entry) -> Row:
         "intent": intent_of(entry) if journal else None,
         "target": address.target if address else None,
         "worktree": entry.record.get("worktree"),
+        "project": entry.record.get("project"),
+        "branch": None if entry.state == "remote" else current_branch(entry.record),
+        "base": entry.record.get("fm_base_branch"),
         "reason": (seen.where.why or None) if seen else _placement(entry),
         "other_agents": [process.pid for process in seen.others] if seen else [],
         "busy": bool(journal and journal.unfinished and survey.is_busy(entry.task)),

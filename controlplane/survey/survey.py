@@ -12,9 +12,13 @@ from controlplane.endpoints.observe import Observation, observe
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Backend, Snapshot
+from controlplane.paths import canonical
 from controlplane.processes.table import Process
 from controlplane.store import locks
+from controlplane.store.home import Home
+from controlplane.store.record import readable_records
 from controlplane.survey.entries import Diagnostic, Entry, list_entries, read_entry, recheck
+from controlplane.text import suggestion
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -133,3 +137,33 @@ def in_parallel(work: Callable[[K], T], keys: Iterable[K], *, most: int = 64) ->
     if errors:
         raise errors[0]
     return {key: results[key] for key in distinct}
+
+
+def tasks_in(home: Home, project: str) -> list[str]:
+    """The tasks of a project, which is named by its folder's name or by a path in it."""
+    from controlplane.worktrees.provision import Project
+
+    by_project: dict[str, list[str]] = {}
+    for record in readable_records(home):
+        by_project.setdefault(record.get("project", ""), []).append(record.path.stem)
+    places = {canonical(each): each for each in by_project if each}
+    named = [place for place in places if os.path.basename(place) == project]
+    if len(named) > 1:
+        raise ControlError(
+            "no_project", f"several projects are called {project}", details=named, next_step="give its path"
+        )
+    if (
+        not named
+        and canonical(project) not in places
+        and not os.path.isdir(project)
+        and not os.path.isdir(home.path / "projects" / project)
+    ):
+        hint = suggestion(project, map(os.path.basename, places))
+        raise ControlError(
+            "no_project", f"no project is called '{project}'{hint}", next_step="fm-fleet status"
+        )
+    wanted = named[0] if named else canonical(project)
+    wanted = wanted if wanted in places else str(Project.find(home, project).primary)
+    return sorted(
+        task for path, tasks in by_project.items() if path and canonical(path) == wanted for task in tasks
+    )

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from controlplane.agents.keys import can_press, press_interrupt
-from controlplane.endpoints.membership import require_no_other_agent
+from controlplane.agents.activity import harness_of
+from controlplane.agents.keys import can_press, listening_agent, press_interrupt
 from controlplane.endpoints.observe import Observation
-from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import Harness
@@ -31,12 +30,10 @@ class Interrupt(Change[Interrupted]):
     name = "interrupt"
 
     def check(self, task: Transaction) -> Plan:
-        recorded = task.recorded_harness()
+        task.recorded_harness()
         seen = task.observe()
-        agent = _listening_agent(task, seen)
-        # A person may have started another harness in the pane, and its keys differ.
-        running = seen.census.harness_of(agent)
-        harness = recorded if recorded and task.view.pin("fm_agent") == agent.pin else running or recorded
+        agent = listening_agent(task, seen, "nothing to interrupt")
+        harness = harness_of(task.context, task.view, seen._replace(agents=[agent]))
         if harness is None or not harness.interrupt or not can_press(task, b"".join(harness.interrupt_keys)):
             raise ControlError(
                 "unsupported",
@@ -70,19 +67,3 @@ def _press(task: Transaction, seen: Observation, agent: Process, harness: Harnes
         "cancel": "confirmed" if cancelled else "unconfirmed",
     }
     return success_line("interrupt-delivered", task.task, facts)
-
-
-def _listening_agent(task: Transaction, seen: Observation) -> Process:
-    """The agent that keys sent to the pane would reach."""
-    require_known(task, seen)
-    relaunch = f"fm-control {task.task} relaunch"
-    if not seen.agents:
-        require_no_other_agent(task.view, seen)
-        message = f"task {task.task} has no running agent; nothing to interrupt"
-        raise ControlError("no_agent", message, next_step=relaunch, stage="observe")
-    on_pane = seen.census.family(seen.census.on_terminal(seen.where.root)) if seen.where.root else []
-    for agent in seen.agents:
-        if agent in on_pane and agent.in_foreground and not agent.suspended:
-            return agent
-    message = f"the agent of task {task.task}, {seen.agents[0]}, is not in the foreground of its pane"
-    raise ControlError("agent_not_listening", message, next_step=relaunch, stage="observe")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from controlplane.agents import brief
 from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
-from controlplane.agents.plan import LaunchPlan, plan_launch, recorded_model
+from controlplane.agents.plan import LaunchPlan, plan_launch, recorded_choice
 from controlplane.agents.rerun import is_rerun, killed_launch, request_of
 from controlplane.agents.start import launch
 from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
@@ -71,7 +71,7 @@ def _check(task: Transaction, request: Relaunch) -> Plan:
         return Plan(list, lambda: _report(task, previous["from"], finish(), resumed=None))
     resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if request.resume else None
     nearby = [*seen.agents, *filter(None, [seen.where.root])]
-    plan = plan_launch(task, choice, text, resume_with=resume_with, nearby=nearby)
+    plan = plan_launch(task, choice, brief.with_notice(text), resume_with=resume_with, nearby=nearby)
     require_launchable(task, seen)
 
     def apply() -> Outcome:
@@ -102,14 +102,8 @@ def _check(task: Transaction, request: Relaunch) -> Plan:
 def _choose(task: Transaction) -> Choice:
     record, options = task.record, task.options
     recorded, family = record.get("harness", ""), task.recorded_harness()
-    effort = record.get("effort") or "default"
-    choice = Choice(
-        harness=family.name if family else recorded,
-        model=recorded_model(record),
-        effort=None if effort == "default" else effort,
-        brief=task.home.brief_path(task.task),
-        notes_in_brief=record.get("kind") != "secondmate",
-    )
+    choice = recorded_choice(record, task.home.brief_path(task.task))
+    choice.harness = family.name if family else recorded
     if family and family.name != recorded and "harness" not in options:
         raise ControlError(
             "harness_ambiguous",

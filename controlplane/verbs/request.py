@@ -44,6 +44,10 @@ class Option(NamedTuple):
     #: False if it makes no sense for several tasks at once.
     in_bulk: bool = True
     spelling: str | None = None
+    #: Its value may itself look like an option.
+    verbatim: bool = False
+    #: It takes all the words that follow it.
+    greedy: bool = False
 
     def flag(self, name: str) -> str:
         return self.spelling or f"--{name.replace('_', '-')}"
@@ -152,6 +156,12 @@ def _checked(flag: str, about: Option, value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if about.metavar and about.convert is str and not isinstance(value, str):
         raise misuse(f"{flag} must be text, not {type(value).__name__}")
+    if about.convert is not str:
+        try:
+            return about.convert(str(value))
+        except ValueError:
+            kind = "a whole number" if about.convert is int else "a time such as 90, 30m or 7d"
+            raise misuse(f"{flag} must be {kind}, not '{value}'") from None
     if about.from_file and value.encode(errors="ignore").decode() != value:
         raise misuse(f"{flag} is not valid UTF-8")
     if value == "" and not (about.from_file or about.positional):

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
+import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,9 +15,13 @@ from typing import Any
 from controlplane.context import Context
 from controlplane.endpoints.transaction import Transaction
 from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.store.record import read_record
+from controlplane.text import parse_duration, size
 from controlplane.verbs.change import take_control
 from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, Pathlike, option
+from controlplane.verbs.spawn import Spawn
 from controlplane.worktrees import rescue
+from controlplane.worktrees.restore import finish, latest_whole
 from controlplane.worktrees.restore import restore as restore_rescue
 
 
@@ -27,6 +34,7 @@ class Kept(Fields):
     refs: Sequence[str]
     uncommitted: int
     private_files: int
+    size: int
     problem: str | None
 
 
@@ -39,23 +47,35 @@ class Rescued(HomeRequest[Rescues]):
     """List the work that teardowns have rescued."""
 
     prune: str | None = option("delete this task's rescues", "RESCUE")
+    prune_older_than: float | str | None = option(
+        "delete every rescue of this age, such as 30d", "AGE", convert=parse_duration, excludes=["prune"]
+    )
     dry_run: bool = option(DRY_RUN)
 
     @property
     def changes(self) -> bool:
-        return self.prune is not None
+        return self.prune is not None or self.prune_older_than is not None
 
     def run(self, context: Context) -> Outcome:
-        context.home.require()
-        if self.prune is None:
-            found = rescue.list_rescues(context.home)
+        home = context.home
+        home.require()
+        if not self.changes:
+            found = rescue.list_rescues(home)
             return Outcome([*map(_line, found)] or ["no rescues"], {"rescues": found})
-        with _holding(context, "prune", self.prune, self.dry_run):
-            pruned = rescue.prune(context.home, self.prune, self.dry_run)
+        chosen = (
+            rescue.select(home, self.prune)
+            if self.prune
+            else rescue.older_than(home, float(self.prune_older_than or 0))
+        )
+        pruned = []
+        for task, own in itertools.groupby(chosen, lambda each: each.task):
+            with _holding(context, "prune", task, self.dry_run):
+                pruned += rescue.prune(list(own), self.dry_run)
         if self.dry_run:
             steps = [f"delete {thing}" for each in pruned for thing in (*each["refs"], each["folder"])]
-            return dry_run("prune", self.prune, steps)
-        return Outcome([f"pruned {each['name']}" for each in pruned], {"result": "pruned", "rescues": pruned})
+            return dry_run("prune", self.prune or "by age", steps)
+        lines = [f"pruned {each['name']}" for each in pruned] or ["no rescue is that old"]
+        return Outcome(lines, {"result": "pruned", "rescues": pruned})
 
 
 class Restored(Done):
@@ -67,6 +87,8 @@ class Restored(Done):
     new_branches: Sequence[str]
     refs: Sequence[str]
     other_rescues: Sequence[str]
+    pid: int | None
+    resumed: bool | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +98,7 @@ class Restore(HomeRequest[Restored]):
     task: str = option("a task, or <task>@<number>", "RESCUE", positional=True, required=True)
     _: KW_ONLY
     to: Pathlike | None = option("where to put the worktree", "PATH")
+    relaunch: bool = option("bring the task back too, with its harness, options and conversation")
     dry_run: bool = option(DRY_RUN)
 
     @property
@@ -84,34 +107,75 @@ class Restore(HomeRequest[Restored]):
 
     def run(self, context: Context) -> Outcome:
         context.home.require()
-        to = Path(self.to) if self.to else None
-        with _holding(context, "restore", self.task, self.dry_run):
-            done = restore_rescue(context.home, context.config, self.task, to, self.dry_run)
+        home, to = context.home, Path(self.to) if self.to else None
+        chosen = latest_whole(rescue.select(home, self.task))
+        if self.relaunch and os.path.lexists(home.record_path(chosen.task)):
+            # Only a spawn that was cut short goes on; it says itself if the task is another one.
+            return _revive(context, chosen, read_record(home, chosen.task)["worktree"], self.dry_run)
+        with _holding(context, "restore", chosen.task, self.dry_run):
+            done = restore_rescue(home, context.config, self.task, to, self.dry_run, goes_on=self.relaunch)
         task, worktree = done.pop("task"), done["worktree"]
         if self.dry_run:
             steps = [f"make the branch {name}" for name in done["new_branches"]]
-            return dry_run("restore", task, [*steps, f"make the worktree {worktree} from {done['rescue']}"])
+            return dry_run(
+                "restore",
+                task,
+                [
+                    *steps,
+                    f"make the worktree {worktree} from {done['rescue']}",
+                    *["start its agent there"] * self.relaunch,
+                ],
+            )
         if done["other_rescues"]:
             context.say(
                 f"other rescues of this task, each restored by its name: {' '.join(done['other_rescues'])}"
             )
         for ref in (name for name in done["refs"] if name.rpartition("/")[2].startswith("commit-")):
             context.say(f"commits that were on no branch are at {ref}")
-        if done["head"]:
+        if done["head"] and not self.relaunch:
             context.say(
                 f"to put an agent to work there: {shlex.join(['fm-spawn', task, '--worktree', worktree])}"
             )
         facts = {"rescue": done.pop("rescue"), "worktree": done.pop("worktree")}
-        return success_line("restored", task, facts, **done)
+        restored = success_line("restored", task, facts, **done)
+        if not self.relaunch:
+            return restored
+        context.changed(f"restored the files to {worktree}")
+        spawned = _revive(context, chosen, worktree, False)
+        return Outcome([*restored.lines, *spawned.lines], {**spawned.data, **restored.data})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Revival(Spawn):
+    #: The keys of the task's last record that come back, as JSON.
+    revived: str = option(None, "JSON")
+
+
+def _revive(context: Context, chosen: rescue.Rescue, worktree: str, dry: bool) -> Outcome:
+    manifest = chosen.read()
+    if not (record := manifest.get("record", {})):
+        context.warn(f"rescue {chosen.name} does not say how its task was started, so the defaults are used")
+    revival = _Revival(
+        worktree=worktree,
+        prompt=manifest.get("brief", "").rstrip("\n"),
+        harness=record.get("harness"),
+        backend=manifest.get("backend"),
+        # What the task did not have, it does not get from today's defaults either.
+        revived=json.dumps(
+            {**dict.fromkeys(("fm_env", "fm_args", "fm_trust", "fm_model") if record else ()), **record}
+        ),
+        dry_run=dry,
+    )
+    outcome = revival.run(context, chosen.task)
+    finish(chosen)
+    return outcome
 
 
 @contextlib.contextmanager
-def _holding(context: Context, verb: str, name: str, dry_run: bool) -> Iterator[None]:
+def _holding(context: Context, verb: str, task: str, dry_run: bool) -> Iterator[None]:
     context.require_sound()
-    with Transaction(
-        context, verb, rescue.select(context.home, name)[0].task, {}, force=False, dry_run=dry_run
-    ) as task:
-        take_control(task)
+    with Transaction(context, verb, task, {}, force=False, dry_run=dry_run) as call:
+        take_control(call)
         yield
 
 
@@ -119,4 +183,5 @@ def _line(found: Mapping[str, Any]) -> str:
     if found["problem"]:
         return f"{found['name']} unusable: {found['problem']}"
     counts = f"refs={len(found['refs'])} uncommitted={found['uncommitted']} private={found['private_files']}"
+    counts += f" size={size(found['size'])}"
     return f"{found['name']} created={found['created']} {counts} project={found['project']}"

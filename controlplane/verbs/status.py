@@ -12,9 +12,9 @@ from controlplane.errors import ControlError
 from controlplane.outcome import Outcome
 from controlplane.store.record import read_record
 from controlplane.survey.rows import Row, only_waiting, report
-from controlplane.survey.survey import Survey
+from controlplane.survey.survey import Survey, tasks_in
 from controlplane.text import duration, size
-from controlplane.verbs.request import Fields, HomeRequest, Result, TaskRequest, option
+from controlplane.verbs.request import Fields, HomeRequest, Pathlike, Result, TaskRequest, option
 
 
 class TaskRow(Fields):
@@ -31,6 +31,9 @@ class TaskRow(Fields):
     memory: int | None
     target: str | None
     worktree: str | None
+    project: str | None
+    branch: str | None
+    base: str | None
     reason: str | None
     other_agents: Sequence[int]
     busy: bool
@@ -70,11 +73,13 @@ class FleetStatus(Report):
 class Overview(HomeRequest[FleetStatus]):
     """What is true of every task now."""
 
+    project: Pathlike | None = option("only the tasks of this project: its name, or a path in it", "PROJECT")
     waiting: bool = option("only agents that are idle, blocked or have died")
     unlanded: bool = option("add a column for work that has not landed")
 
     def run(self, context: Context) -> Outcome:
-        data = report(Survey(context), unlanded=self.unlanded)
+        tasks = tasks_in(context.home, str(self.project)) if self.project else None
+        data = report(Survey(context, tasks), unlanded=self.unlanded)
         return Outcome([], only_waiting(data) if self.waiting else data)
 
 
@@ -111,7 +116,7 @@ def _state(row: Row) -> Iterator[tuple[str, str]]:
         yield "activity", row["activity"]
     for pid in row["other_agents"]:
         yield "other", f"pid {pid} is an agent that is not proven to be this task's"
-    for name in ("harness", "worktree"):
+    for name in ("harness", "project", "branch", "base", "worktree"):
         if row[name]:
             yield name, row[name]
 

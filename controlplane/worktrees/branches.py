@@ -12,6 +12,8 @@ from controlplane.worktrees.git import Git
 
 HEADS = "refs/heads/"
 PREFIX = "fm/"
+#: In a worktree's git directory, so that homes that know nothing of each other still see the claim.
+MARK = "fm-owner"
 _PER_WORKTREE = ("refs/worktree/", "refs/bisect/", "refs/rewritten/")
 
 
@@ -20,14 +22,15 @@ def ref_name(task: str) -> str:
     return re.sub(r"(?<=\.)\.|\.$|\.(?=lock$)", "%2E", task)
 
 
-def branch_for(task: str) -> str:
-    return PREFIX + ref_name(task)
+def branch_for(task: str, prefix: str = PREFIX) -> str:
+    return prefix + ref_name(task)
 
 
 def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> str | None:
     """The branch that was made for the task, which is the only one that teardown may delete."""
     if recorded := record.get("fm_branch"):
-        return recorded if is_task_branch(recorded) else None  # a record cannot name a person's
+        # A record alone cannot name a person's.
+        return recorded if is_task_branch(recorded) or recorded == (git_dir and made_in(git_dir)) else None
     if "fm_unattended" in record or git_dir is None:
         return None
     # Under firstmate the agent makes the branch itself, so its worktree has to have been on it.
@@ -36,6 +39,12 @@ def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> st
         return named
     moves = Git.inside(git_dir).attempt("log", "--walk-reflogs", "--format=%gs", "HEAD", "--").text
     return named if f"checkout: moving from {named} to " in moves else None
+
+
+def made_in(git_dir: Path) -> str | None:
+    """The branch that our mark in a worktree's git directory says we made for it."""
+    lines = (layout.small_text(git_dir / MARK) or "").split("\n")
+    return next((line.removeprefix("branch=").strip() for line in lines if line.startswith("branch=")), None)
 
 
 def is_task_branch(name: str) -> bool:
@@ -58,6 +67,17 @@ class Refs:
 
     def branch(self, name: str | None) -> str | None:
         return self.tips.get(f"{HEADS}{name}") if name else None
+
+    def remote(self, name: str | None, remote: str | None = "origin") -> str | None:
+        """Where a remote's branch was at the last fetch or push."""
+        return self.tips.get(f"refs/remotes/{remote}/{name}") if name else None
+
+    def clash(self, branch: str) -> str | None:
+        """The branch that keeps git from making this one."""
+        names = (ref.removeprefix(HEADS) for ref in self.tips if ref.startswith(HEADS))
+        return next(
+            (n for n in names if f"{branch}/".startswith(f"{n}/") or n.startswith(f"{branch}/")), None
+        )
 
     def forget(self, branch: str | None) -> None:
         self.tips.pop(f"{HEADS}{branch}", None)
@@ -98,3 +118,11 @@ def user_of(branch: str, common: Path, but: Path | None) -> Path | None:
         if branch in (branch_at(directory), *names):
             return place
     return None
+
+
+def current_branch(record: Mapping[str, str]) -> str | None:
+    """What a task's worktree has checked out now."""
+    directory = (
+        layout.git_dir(Path(record["worktree"])) if record.get("worktree", "").startswith("/") else None
+    )
+    return branch_at(directory) if directory else record.get("fm_branch")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.worktrees import branches
+from controlplane.worktrees import branches, layout
 from controlplane.worktrees.git import Git, line_joined
 
 # Reflog entries that move to a commit which was there before.
@@ -49,6 +49,7 @@ def lone(git: Git, tips: Iterable[str], holders: Sequence[str]) -> list[str]:
 
 def lasting_branches(refs: branches.Refs, doomed: Sequence[str | None]) -> list[str]:
     """The tips of the branches that stay. Another task's branch may be deleted at this very moment."""
+    doomed = [*doomed, *map(branches.made_in, layout.registrations(refs.common).values())]
     return [
         tip
         for name, tip in refs.tips.items()

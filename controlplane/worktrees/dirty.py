@@ -15,15 +15,13 @@ from controlplane.worktrees import hidden, layout, nested, paused, tree
 from controlplane.worktrees.git import Git, nul_joined
 
 CACHES = (
-    "node_modules",
-    "target",
-    ".venv",
-    "__pycache__",
-    ".mypy_cache",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".tox",
+    *("node_modules", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".vite", ".angular"),
+    *("__pycache__", ".venv", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox", "*.egg-info"),
+    *("target", "dist", "build", ".gradle", ".dart_tool", "coverage", "htmlcov"),
 )
+# A file manager leaves these wherever it has looked, ignored or not.
+_LITTER = (".DS_Store", "Thumbs.db")
+_CACHE_FILES = (*_LITTER, ".coverage", ".eslintcache", "*.tsbuildinfo")
 _ANY_NAME = "fm-any-name"
 _LARGE_INDEX = 256 * 1024
 _STATUS = (
@@ -183,7 +181,9 @@ def _read_status(found: Changes, entries: list[str], wired: Collection[str]) -> 
             if rest.startswith("branch.oid ") and not rest.endswith(")"):
                 found.head = rest.split(" ")[1]
         elif kind in "?!":
-            if rest not in wired:
+            if rest.rpartition("/")[2] in _LITTER:
+                ignored.append(rest)
+            elif rest not in wired:
                 folder = found.nested if rest.endswith("/") else found.untracked
                 (ignored if kind == "!" else folder).append(rest)
         elif kind == "u":
@@ -207,7 +207,8 @@ def _caches_among(ignored: list[str], names: Sequence[str], git: Git, index: byt
     found = {
         path
         for path in ignored
-        if is_listed(path.rstrip("/")) and (path.endswith("/") or os.path.islink(git.directory / path))
+        if (is_listed(path.rstrip("/")) and (path.endswith("/") or os.path.islink(git.directory / path)))
+        or any(fnmatchcase(path.rpartition("/")[2], name) for name in _CACHE_FILES)
     }
     # git lists the content instead of the folder for a rule like `target/*`, but also for one like `.env`.
     inside = {path: set(filter(is_listed, tree.parents(path))) for path in ignored if path not in found}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -97,6 +97,16 @@ class Git:
 
     def using(self, settings: Mapping[str, str] | None = None, **env: str) -> Git:
         return Git(self.directory, {**self._env, **env}, {**self._settings, **(settings or {})})
+
+    @contextmanager
+    def with_scratch_objects(self, common: Path) -> Iterator[Git]:
+        """What it writes or fetches goes to a temporary folder, and not into the repository."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="fm-objects-") as scratch:
+            os.mkdir(f"{scratch}/info")
+            Path(scratch, "info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
+            yield self.using(GIT_OBJECT_DIRECTORY=scratch)
 
     def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
         settings = [word for pair in self._settings.items() for word in ("-c", "=".join(pair))]

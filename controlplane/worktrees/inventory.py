@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from controlplane.worktrees import branches, commits, tree
+from controlplane.worktrees import branches, commits, layout, tree
 from controlplane.worktrees.dirty import Changes
 from controlplane.worktrees.git import Git
 
@@ -32,7 +32,7 @@ class Inventory:
         self.branch = branch
         self.checked_out = branches.branch_at(git_dir) if git_dir else None
         self.wired: Collection[str] = ()  #: Files that are neither work nor data.
-        self.copies: Collection[str] = ()  #: Ignored files that the project has too, byte for byte.
+        self.project: Path | None = None  #: An ignored file that it has too, byte for byte, is not lost.
         self.pooled = False  #: The folder lives on, for another task.
         self.branch_stays_because = self._why_it_stays(branch) if branch and refs.branch(branch) else None
         #: Where the branch is, if it is going to be deleted.
@@ -59,7 +59,7 @@ class Inventory:
         return commits.history(self.git, names + [f"{branches.HEADS}{self.branch}"] * bool(self.branch_tip))
 
     def lone_commits(self, merged: Sequence[str], base: str | None, *, by_runtime: bool) -> list[str]:
-        """The commits that would lose their name. A remote's default branch holds those in `merged`."""
+        """The commits that would lose their name. The work of those in `merged` has landed."""
         refs = self.refs
         history = self.history(of_head=not self.pooled)  # a slot's log stays, and tells of others
         # A runtime that removes a worktree may delete whichever branch it was on.
@@ -111,8 +111,18 @@ class Inventory:
 
     @property
     def has_uncommitted(self) -> bool:
-        data = (path for path in self.private if not path.endswith("/") and path not in self.copies)
+        data = (path for path in self.private if not path.endswith("/") and not self._is_a_copy(path))
         return bool(self.found.risks() or self.found.keep_submodules or any(data))
+
+    def _is_a_copy(self, path: str) -> bool:
+        # A link in the project may lead to the worktree's own file.
+        outside = self.project and not layout.physical(self.project / path).is_relative_to(self.root)
+        return bool(
+            self.project
+            and outside
+            and self._is_ignored(path)
+            and tree.is_copied(self.root, self.project, path)
+        )
 
     @cached_property
     def _ignored(self) -> set[str]:

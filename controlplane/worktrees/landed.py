@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +12,13 @@ from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.store.config import seconds
 from controlplane.store.record import Record
-from controlplane.worktrees import branches, commits, dirty, layout
-from controlplane.worktrees.git import Git, plain_environment
+from controlplane.worktrees import base, branches, commits, dirty, forge, layout
+from controlplane.worktrees.git import Git
 
 _MOST_MERGES_TRIED = 40
-_FETCH = (
-    "fetch",
-    "--quiet",
-    "--refmap=",
-    "--no-write-fetch-head",
-    "--no-tags",
-    "--no-prune",
-    "--no-auto-gc",
-    "--no-write-commit-graph",
-    "--no-recurse-submodules",
-)
+_FETCH = (*base.FETCH, "--refmap=", "--no-prune", "--no-write-commit-graph")
+#: What `land` did: `<the task's tip>:<the commit that holds it>:<the branch>`.
+LANDED = "fm_landed"
 
 
 class Prover:
@@ -37,7 +29,8 @@ class Prover:
         self.record = record
         self.online = online
         self.problems: list[str] = []  #: Why a remote or `gh` could not be asked.
-        self.merged: list[str] = []  #: The commits that a remote was seen to hold in its default branch.
+        self.merged: list[str] = []  #: The commits whose work is in a lasting branch, not merely pushed.
+        self.targets: list[str] = []  #: Those branches, as far as they are here.
         self._proven: set[str] = set()
         self._answers: dict[tuple[str, ...], str | None] = {}
         self._wait = seconds("FM_CONTROL_REMOTE_WAIT", 20)
@@ -52,7 +45,10 @@ class Prover:
         self, tip: str, refs: branches.Refs, branch: str | None, authored: Callable[[], bool]
     ) -> list[str]:
         """The commits of `tip` that are at risk, newest first. `authored` says if the task made any."""
-        held = [refs.branch(refs.default), self.record.get("fm_base")]
+        landed_as, by_land = self._landed_by_us(refs)
+        self.targets = list(filter(None, [*map(refs.branch, self._target_names(refs)), landed_as]))
+        self.merged += filter(None, [by_land])
+        held = [*self.targets, by_land, self.record.get("fm_base")]
         holders = [commit for commit in held if commit and re.fullmatch("[0-9a-f]+", commit)]
         if tip in self._proven or tip in holders:
             return []
@@ -60,51 +56,69 @@ class Prover:
         if missing and refs.cached_default and not authored():
             missing = commits.beyond(self.git, [tip], [*holders, refs.cached_default])
         if missing:
-            import tempfile
-
-            with tempfile.TemporaryDirectory(prefix="fm-objects-") as scratch:
-                missing = self._look_further(
-                    self._writing_to(scratch, refs.common), tip, holders, refs, branch
-                )
+            with self._scratch(refs) as git:
+                missing = self._look_further(git, tip, holders, refs, branch)
         if not missing:
             self._proven.add(tip)
         return missing
 
-    def _writing_to(self, scratch: str, common: Path) -> Git:
-        os.mkdir(f"{scratch}/info")
-        Path(scratch, "info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
+    def redundant(self, lone: Sequence[str], refs: branches.Refs) -> list[str]:
+        """Those of `lone` that add nothing to a lasting branch, as a commit before its rebase does not."""
+        targets = [*self.targets, *(filter(None, [refs.cached_default]) if self.merged else ())]
+        with self._scratch(refs) as git:
+            tried = lone[:_MOST_MERGES_TRIED]
+            return [tip for tip in tried if any(_is_inside(git, target, tip) for target in targets)]
+
+    def _target_names(self, refs: branches.Refs) -> list[str | None]:
+        own = self.record.get(base.KEY)
+        return [
+            refs.default,
+            *([own] if own not in (None, refs.default, self.record.get("fm_branch")) else []),
+        ]
+
+    def _landed_by_us(self, refs: branches.Refs) -> tuple[str | None, str | None]:
+        """The branch that `land` moved and the tip that it put there, if that is still in it."""
+        noted = re.fullmatch("([0-9a-f]+):([0-9a-f]+):(.+)", self.record.get(LANDED, ""))
+        if noted and (now := refs.branch(noted[3])) and self.git.commit(noted[2]):
+            return (None, None) if commits.beyond(self.git, [noted[2]], [now], "-1") else (now, noted[1])
+        return None, None
+
+    @contextlib.contextmanager
+    def _scratch(self, refs: branches.Refs) -> Iterator[Git]:
         # A merge driver such as `ours` would make any change look merged.
         drivers = {f"merge.{name}.driver": "false" for name in self.git.named("merge", "driver")}
-        return self.git.using(drivers, GIT_OBJECT_DIRECTORY=scratch)
+        with self.git.using(drivers).with_scratch_objects(refs.common) as git:
+            yield git
 
     def _look_further(
         self, git: Git, tip: str, holders: list[str], refs: branches.Refs, branch: str | None
     ) -> list[str]:
-        defaults = [refs.branch(refs.default)]
+        targets: list[str | None] = [*self.targets]
         for remote in self.git.remotes:
             listed = self._ask(remote, refs)
             if listed is None:
                 # The rescue ref stands in for the confirmation that cannot be had.
-                default = refs.cached_default if remote == "origin" else None
-                holders += filter(None, [default])
+                theirs = [refs.cached_default] if remote == "origin" else []
+                holders += filter(None, theirs)
             else:
-                name = self._default_of(remote, listed, refs)
-                default = listed.get(f"{branches.HEADS}{name}")
+                names = [self._default_of(remote, listed, refs), *self._target_names(refs)[1:]]
+                theirs = [listed.get(f"{branches.HEADS}{name}") for name in names]
                 holders += listed.values()
-                if commits.beyond(git, [tip], holders, "-1"):
-                    self._fetch_moved(git, remote, listed, tip, [name, branch])
-                if default and not commits.beyond(git, [tip], [default], "-1"):
+                if commits.beyond(git, [tip], filter(None, theirs), "-1"):
+                    self._fetch_moved(git, remote, listed, tip, [*names, branch])
+                if not commits.beyond(git, [tip], filter(None, theirs), "-1"):
                     self.merged.append(tip)
+                    return []
+            targets[:0] = theirs
             if not commits.beyond(git, [tip], holders, "-1"):
-                return []
-            defaults.insert(0, default)
+                break
         if not self.by_ancestry_only:
-            targets = [commit for commit in dict.fromkeys(defaults) if commit and git.commit(commit)]
-            if any(_holds_content(git, target, tip) for target in targets):
-                return []
-            if self.online and self._in_merged_pull_request(git, tip, branch):
-                return []
-            if any(_held_content(git, target, tip) for target in targets):
+            here = [commit for commit in dict.fromkeys(targets) if commit and git.commit(commit)]
+            if any(_is_inside(git, target, tip) for target in here) or (
+                self.online and self._in_merged_pull_request(git, tip, branch)
+            ):
+                # If a remote could not be asked, what it was last seen to hold may be gone.
+                self.merged += [] if self.problems and self.git.remotes else [tip]
                 return []
         return commits.beyond(git, [tip], holders)
 
@@ -156,10 +170,8 @@ class Prover:
         if not target or target.startswith("-") or not (self.git.remotes or self.record.get("pr")):
             return False
         query = ("--json", "state,headRefOid", "-q", '.state + "\\t" + .headRefOid')
-        environment = {**plain_environment(), "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1"}
         try:
-            argv = ["gh", "pr", "view", target, *query]
-            done = programs.run(argv, timeout=self._wait, env=environment, cwd=git.directory)
+            done = forge.gh(git.directory, "pr", "view", target, *query)
         except programs.ProgramError as error:
             if error.code != "program_missing":
                 self.problems.append(error.message)
@@ -172,10 +184,14 @@ class Prover:
             number = re.search(r"(?:^#?|/pull/)(\d+)", self.record.get("pr", ""))
             remote, source = self.git.remotes[0], f"refs/pull/{number[1]}/head" if number else head
             self._over_network(git, remote, *_FETCH, "--", remote, source)
-        return not commits.beyond(git, [tip], [head], "-1") or _holds_content(git, head, tip)
+        return not commits.beyond(git, [tip], [head], "-1") or holds_content(git, head, tip)
 
 
-def _holds_content(git: Git, target: str, tip: str) -> bool:
+def _is_inside(git: Git, target: str, tip: str) -> bool:
+    return holds_content(git, target, tip) or _held_content(git, target, tip)
+
+
+def holds_content(git: Git, target: str, tip: str) -> bool:
     """Whether merging `tip` into `target` would change nothing."""
     merge = git.attempt("merge-tree", "--write-tree", "--no-messages", target, tip)
     return not merge.status and merge.text.split("\n")[0] == git.text("rev-parse", f"{target}^{{tree}}")
@@ -193,7 +209,7 @@ def _held_content(git: Git, target: str, tip: str) -> bool:
     touching = ("rev-list", "--reverse", "--timestamp", target, f"^{tip}", "--", *paths[:1000])
     rows = [row.split() for row in git.using(GIT_LITERAL_PATHSPECS="1").lines(*touching)]
     rows.sort(key=lambda row: int(row[0]) < written)  # work lands after it is written
-    return any(_holds_content(git, commit, tip) for _, commit in rows[:_MOST_MERGES_TRIED])
+    return any(holds_content(git, commit, tip) for _, commit in rows[:_MOST_MERGES_TRIED])
 
 
 def refusal(
@@ -247,3 +263,20 @@ def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
     except (ControlError, OSError, KeyError):
         return None
     return Risk(len(found.risks()), len(missing))
+
+
+def has_landed(record: Record, wired: Sequence[str]) -> bool:
+    """Whether the task has made commits, all are merged, and nothing is uncommitted. It asks remotes."""
+    with contextlib.suppress(ControlError, OSError):
+        worktree = layout.physical(record["worktree"])
+        if not (directory := layout.git_dir(worktree)):
+            return False
+        git = Git(worktree)
+        found = dirty.scan(worktree, directory, git, dirty.CACHES, wired)
+        if found.risks() or not found.head or not commits.history(git, ["HEAD"]).authored:
+            return False
+        refs, prover = branches.Refs(git, layout.common_dir(directory)), Prover(git, record)
+        prover.unlanded(found.head, refs, branches.branch_at(directory), lambda: True)
+        in_target = not commits.beyond(git, [found.head], prover.targets, "-1")
+        return found.head != record.get("fm_base") and (in_target or found.head in prover.merged)
+    return False

@@ -11,10 +11,8 @@ from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.worktrees import layout, pool
+from controlplane.worktrees.branches import MARK
 from controlplane.worktrees.layout import physical, same_place
-
-#: In a worktree's git directory, so that homes that know nothing of each other still see the claim.
-MARK = "fm-owner"
 
 
 class Claim(NamedTuple):

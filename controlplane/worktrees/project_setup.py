@@ -1,43 +1,75 @@
-"""A project's `copy` list and `setup` command, applied to a new worktree."""
+"""What a new worktree needs besides its tracked files: submodules, and some ignored files."""
 
 from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from controlplane import programs
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Call
-from controlplane.store.config import seconds
-from controlplane.worktrees import tree
-from controlplane.worktrees.git import plain_environment
+from controlplane.store.config import project_settings
+from controlplane.worktrees import layout, tree
+from controlplane.worktrees.git import Git, nul_joined, sole_writer
 from controlplane.worktrees.layout import physical
+from controlplane.worktrees.project_file import ProjectFile
 
-_LINES_SHOWN = 20
+_INCLUDE = ".worktreeinclude"
 
 
 def apply(call: Call) -> None:
     project, worktree = physical(call.record["project"]), physical(call.record["worktree"])
-    settings = _settings(call, project)
-    for pattern in settings.get("copy", ()):
-        _copy(call, pattern, project, worktree)
-    if command := settings.get("setup"):
-        _run(command, call.task, project, worktree)
-        call.changed("ran the project's set-up command")
+    if (worktree / ".gitmodules").is_file():
+        _check_out_submodules(call, project, worktree)
+    listed = [ProjectFile.read(project).settings, project_settings(call.home, call.config, project)]
+    for pattern in (each for settings in listed for each in settings.get("copy", ())):
+        if not _is_inside(name := os.path.normpath(pattern)):
+            raise ControlError("bad_config", f"'copy' names '{pattern}', which is not a file in the project")
+        if not (matches := _matches(name, project)):
+            call.warn(f"nothing to copy: {project} has no {pattern}")
+        _copy(matches, project, worktree)
+    if (project / _INCLUDE).is_file():
+        _copy(_included(project), project, worktree)
 
 
-def unchanged_copies(call: Call, project: Path, worktree: Path) -> set[str]:
-    """The files of the `copy` list that the project still has as the worktree does."""
-    return {
-        path
-        for pattern in _settings(call, project).get("copy", ())
-        for path in _matches(os.path.normpath(pattern), project)
-        # A link in the project may lead to the worktree's own file.
-        if tree.is_copied(worktree, project, path) and not physical(project / path).is_relative_to(worktree)
-    }
+def _included(project: Path) -> list[str]:
+    """The files that git ignores and `.worktreeinclude` names. A checkout inside the project is no file."""
+    git = Git(project)
+    named = git.fields("ls-files", "-z", "--others", "--ignored", f"--exclude-from={_INCLUDE}")
+    asked = nul_joined(f"./{path}" for path in named if not path.endswith("/"))
+    ignored = git.attempt("check-ignore", "-z", "--stdin", stdin=asked).text.split("\0")[:-1]
+    return [path.removeprefix("./") for path in ignored]
+
+
+def _check_out_submodules(call: Call, project: Path, worktree: Path) -> None:
+    _clone_from_the_project(project, worktree)
+    git = Git.with_hooks(worktree)
+    with sole_writer(worktree):
+        git.attempt("submodule", "init")
+    if (done := git.attempt("submodule", "update", "--init", "--recursive")).status:
+        call.warn(f"some submodules are not checked out: {done.complaint}")
+
+
+def _clone_from_the_project(project: Path, worktree: Path) -> None:
+    """What the project has already needs no network."""
+    git = Git(worktree)
+    entries = git.attempt("config", "-z", "-f", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    for key, _, path in (entry.partition("\n") for entry in entries.text.split("\0")[:-1]):
+        source, name = layout.git_dir(project / path), key.removesuffix(".path")
+        if not (
+            _is_inside(os.path.normpath(path))
+            and source
+            and (url := Git.inside(source).config.get("remote.origin.url"))
+        ):
+            continue
+        local = {f"{name}.url": str(source), f"{name}.active": "true", "protocol.file.allow": "always"}
+        git.using(local).attempt("submodule", "update", "--checkout", "--", path)
+        if layout.git_dir(worktree / path):
+            inner, theirs = Git(worktree / path), "+refs/remotes/origin/*:refs/remotes/origin/*"
+            inner.run("remote", "set-url", "origin", url)
+            inner.attempt("fetch", "--quiet", "--prune", "--no-recurse-submodules", source, theirs)
+            if (worktree / path / ".gitmodules").is_file():
+                _clone_from_the_project(project / path, worktree / path)
 
 
 def _matches(name: str, project: Path) -> list[str]:
@@ -52,21 +84,7 @@ def _is_inside(name: str) -> bool:
     return name.split("/")[0] not in ("", ".", "..", ".git")
 
 
-def _settings(call: Call, project: Path) -> Mapping[str, Any]:
-    tables: Mapping[str, Mapping[str, Any]] = call.config["projects"]
-    for key, table in tables.items():
-        if "/" in key and physical(call.home.path / os.path.expanduser(key)) == project:
-            return table
-    return tables.get(project.name, {})
-
-
-def _copy(call: Call, pattern: str, project: Path, worktree: Path) -> None:
-    name = os.path.normpath(pattern)
-    if not _is_inside(name):
-        raise ControlError("bad_config", f"'copy' names '{pattern}', which is not a file in the project")
-    matches = _matches(name, project)
-    if not matches:
-        call.warn(f"nothing to copy: {project} has no {pattern}")
+def _copy(matches: list[str], project: Path, worktree: Path) -> None:
     wanted = [
         path
         for path in matches
@@ -78,22 +96,3 @@ def _copy(call: Call, pattern: str, project: Path, worktree: Path) -> None:
         if (project / path).is_symlink() and not (worktree / path).exists():
             (worktree / path).unlink()
             (worktree / path).symlink_to(physical(project / path))
-
-
-def _run(command: str, task: str, project: Path, worktree: Path) -> None:
-    import tempfile
-
-    environment = {**plain_environment(), "FM_TASK": task, "FM_PROJECT": str(project), "PWD": str(worktree)}
-    # The output goes to a file: it stays readable after a timeout, and for a daemon that is left writing.
-    with tempfile.NamedTemporaryFile(prefix="fm-setup-") as log:
-        argv = ["sh", "-c", 'exec sh -c "$1" >>"$2" 2>&1', "sh", command, log.name]
-        limit = seconds("FM_CONTROL_SETUP_WAIT", 600)
-        try:
-            status = programs.run(argv, timeout=limit, env=environment, cwd=worktree).status
-            cause = f"exited with status {status}" if status else None
-        except programs.ProgramError as error:
-            cause = f"did not end within {limit:g} s" if error.code == "program_timeout" else error.message
-        if cause:
-            log.seek(max(0, os.path.getsize(log.name) - 8192))
-            output = log.read().decode("utf-8", "replace").splitlines()[-_LINES_SHOWN:]
-            raise ControlError("setup_failed", f"the set-up command {cause}: {command}", details=output)

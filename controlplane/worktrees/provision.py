@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane import programs
 from controlplane.errors import ControlError, Refusal
@@ -14,32 +14,47 @@ from controlplane.store.home import Home
 from controlplane.worktrees import branches, layout, moves, ownership
 from controlplane.worktrees.git import LOCAL_WAIT, Git, plain_environment, sole_writer
 from controlplane.worktrees.layout import physical
+from controlplane.worktrees.starting_point import EXISTING, require_free
 
 #: Remembered while a new worktree's files are being written. What is missing then was never there.
 CHECKING_OUT = "worktree.checking_out"
 
 
-class Taken(ControlError):
-    """The task's branch exists already."""
+class Project(NamedTuple):
+    primary: Path
+    checkout: Path  #: The one that the user named, or stands in.
+    common: Path
+
+    @classmethod
+    def find(cls, home: Home, name: str | None) -> Project:
+        """From a folder in any of its checkouts, or a name in the home's `projects/`."""
+        start = _top_level(_project_folder(home, name or "."))
+        common = layout.repository(start) or start
+        return cls(_primary_checkout(start, common), start, common)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return {
+            "project": str(self.primary),
+            "mode": "direct-PR" if Git(self.primary).remotes else "local-only",
+        }
 
 
-def plan(
-    home: Home, config: Mapping[str, Any], task: str, project: str | None, base: str | None, adopt: str | None
-) -> dict[str, str]:
-    """The record keys that say where a new task works. Writes nothing and asks no remote."""
-    start = _top_level(_project_folder(home, project) if project else _folder(adopt or "."))
-    common = layout.repository(start) or start
-    primary = _primary_checkout(start, common)
-    git = Git(primary)
-    fields = {"project": str(primary), "mode": "direct-PR" if git.remotes else "local-only"}
-    if adopt:
-        return fields | _adoption(home, task, _top_level(_folder(adopt)), primary, common)
-    refs, branch = branches.Refs(git, common), branches.branch_for(task)
-    commit = _base_commit(Git(start), refs, base)
-    worktree = place_for(home, config, task, primary)
-    _require_free_branch(refs, branch, primary)
-    _require_free_place(home, task, worktree, common)
-    return fields | {"worktree": str(worktree), "fm_branch": branch, "fm_base": commit}
+def plan_new(home: Home, config: Mapping[str, Any], task: str, project: Project) -> dict[str, str]:
+    """The record keys for a worktree that is still to be made."""
+    worktree = place_for(home, config, task, project.primary)
+    _require_free_place(home, task, worktree, project.common)
+    return project.fields | {"worktree": str(worktree)}
+
+
+def plan_adoption(home: Home, task: str, project: Project, folder: str) -> dict[str, str]:
+    """The record keys for a worktree that is there."""
+    worktree = _top_level(_folder(folder))
+    directory = _linked(worktree, project.primary, project.common)
+    _require_unclaimed(home, task, worktree)
+    made = branches.made_in(directory)
+    own = {"fm_branch": made} if made and branches.branch_at(directory) == made else {}
+    return project.fields | {"worktree": str(worktree), **own}
 
 
 def place_for(home: Home, config: Mapping[str, Any], task: str, project: Path) -> Path:
@@ -54,19 +69,29 @@ def create(call: Call) -> None:
     """Make the recorded worktree and branch. A worktree that is there already is put on the branch."""
     record = call.record
     project, worktree = Path(record["project"]), physical(record["worktree"])
-    common, branch, base = layout.repository(project) or project, record["fm_branch"], record["fm_base"]
-    git, provided = Git.with_hooks(project), worktree.exists()
+    common, base = layout.repository(project) or project, record["fm_base"]
+    new, git, provided = record.get("fm_branch"), Git.with_hooks(project), worktree.exists()
+    branch = new or record[EXISTING]
     with sole_writer(project):
-        _require_free_branch(branches.Refs(git, common), branch, project)
+        if new:
+            require_free(branches.Refs(git, common), new, project)
         if provided:
             _linked(worktree, project, common)
             _require_unclaimed(call.home, call.task, worktree)
-            git.run("branch", "--no-track", branch, base)
+            if new:
+                git.run("branch", "--no-track", new, base)
         else:
             # The checkout may take long, and other commands need not wait for it.
-            git.run("worktree", "add", "--quiet", "--no-checkout", "--no-track", "-b", branch, worktree, base)
-        call.changed(f"made the branch {branch}")
-        ownership.mark(call.home, call.task, _linked(worktree, project, common), branch)
+            where = ("--no-track", "-b", new, worktree, base) if new else (worktree, branch)
+            git.run("worktree", "add", "--quiet", "--no-checkout", *where)
+        if new:
+            call.changed(f"made the branch {new}")
+        ownership.mark(call.home, call.task, git_dir := _linked(worktree, project, common), new)
+        if upstream := record.get("fm_upstream"):
+            git.attempt("branch", f"--set-upstream-to={upstream}", branch)
+    # git-crypt looks for its keys in each worktree's own git directory.
+    if (common / "git-crypt").is_dir() and not os.path.lexists(git_dir / "git-crypt"):
+        (git_dir / "git-crypt").symlink_to("../../git-crypt")
     if provided:
         Git.with_hooks(worktree).run("switch", "--quiet", "--ignore-other-worktrees", branch)
     else:
@@ -85,14 +110,6 @@ def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
         argv: list[str | Path] = ["sh", "-c", '"$0" "$@"', hook, "0" * len(commit), commit, "1"]
         if (done := programs.run(argv, timeout=LOCAL_WAIT, env=plain_environment(), cwd=worktree)).status:
             raise ControlError("git_failed", f"the hook {hook} failed in {worktree}: {done.complaint}")
-
-
-def prepare(call: Call) -> None:
-    """Copy the project's listed files into the new worktree, then run its set-up command there."""
-    if call.config.get("projects"):
-        from controlplane.worktrees import project_setup
-
-        project_setup.apply(call)
 
 
 def require_usable(call: Call) -> None:
@@ -142,15 +159,21 @@ def _folder(text: str) -> Path:
         path = physical(os.path.expanduser(text))
     except FileNotFoundError:
         raise ControlError("no_project", "the current directory no longer exists") from None
-    if not path.is_dir():
-        raise ControlError("no_project", f"'{text}' is not a directory")
+    if not os.path.isdir(path):
+        prose = any(map(str.isspace, text))
+        step = "give instructions with --prompt TEXT, or on standard input with --brief -" if prose else None
+        raise ControlError("no_project", f"'{text[:200]}' is not a directory", next_step=step)
     return path
 
 
 def _project_folder(home: Home, name: str) -> Path:
     listed = home.path / "projects" / name.removeprefix("projects/")
     bare = "/" not in name.removeprefix("projects/").rstrip("/") and name not in (".", "..")
-    return physical(listed) if bare and listed.is_dir() and not layout.git_dir(Path(name)) else _folder(name)
+    return (
+        physical(listed)
+        if bare and os.path.isdir(listed) and not layout.git_dir(Path(name))
+        else _folder(name)
+    )
 
 
 def _top_level(folder: Path) -> Path:
@@ -174,14 +197,6 @@ def _primary_checkout(start: Path, common: Path) -> Path:
     return physical(common / elsewhere) if elsewhere else common
 
 
-def _adoption(home: Home, task: str, worktree: Path, project: Path, common: Path) -> dict[str, str]:
-    directory = _linked(worktree, project, common)
-    _require_unclaimed(home, task, worktree)
-    made = ownership.read_mark(directory).get("branch")
-    own = {"fm_branch": made} if made and branches.branch_at(directory) == made else {}
-    return {"worktree": str(worktree), **own}
-
-
 def _require_unclaimed(home: Home, task: str, worktree: Path) -> None:
     if holder := ownership.taken_by(home, task, worktree, ownership.other_claims(home, task)):
         raise Refusal("worktree_taken", f"worktree {worktree} already belongs to task {holder}")
@@ -196,31 +211,6 @@ def _linked(worktree: Path, project: Path, common: Path) -> Path:
         f"{worktree} is {what} of {project}, and a task needs a linked worktree of its own",
         next_step="leave out --worktree, or make one with git worktree add",
     )
-
-
-def _base_commit(git: Git, refs: branches.Refs, base: str | None) -> str:
-    if base:
-        if commit := git.commit(base) or git.commit(f"refs/remotes/origin/{base}"):
-            return commit
-        raise ControlError("bad_base", f"'{base}' names no commit in {git.directory}")
-    if commit := refs.branch(refs.default) or refs.cached_default or git.commit("HEAD"):
-        return commit
-    raise ControlError(
-        "no_commit",
-        f"{git.directory} has no commit to start from",
-        next_step="make a first commit there, then run this command again",
-    )
-
-
-def _require_free_branch(refs: branches.Refs, branch: str, project: Path) -> None:
-    for name in (ref.removeprefix(branches.HEADS) for ref in refs.tips):
-        if f"{branch}/".startswith(f"{name}/") or name.startswith(f"{branch}/"):
-            clash = "" if name == branch else f", so git cannot make {branch}"
-            raise Taken(
-                "branch_exists",
-                f"branch {name} already exists in {project}{clash}",
-                next_step="choose another task id, rename that branch, or adopt its worktree with --worktree",
-            )
 
 
 def _require_free_place(home: Home, task: str, worktree: Path, common: Path) -> None:

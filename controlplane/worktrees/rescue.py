@@ -14,14 +14,20 @@ from controlplane.errors import ControlError
 from controlplane.hookspecs import Call
 from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
-from controlplane.worktrees import branches, commits, hidden, layout, ownership, snapshot, tree
+from controlplane.worktrees import branches, commits, hidden, layout, snapshot, tree
 from controlplane.worktrees.git import Git, line_joined
 from controlplane.worktrees.inventory import Inventory
 
 VERSION = 1
 _MANIFEST = "rescue.json"
+_STAMP = "%Y-%m-%dT%H:%M:%SZ"
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
-_NOT_STATE = {"gitdir", "commondir", "locked", "modules", ownership.MARK, "HEAD", "reftable"}
+_NOT_STATE = {"gitdir", "commondir", "locked", "modules", branches.MARK, "HEAD", "reftable"}
+#: What of a task's record comes back with it.
+_REVIVED = """
+harness model effort kind mode pr fm_model fm_unattended fm_trust fm_env fm_args fm_base fm_base_branch
+fm_conversation fm_conversation_start
+"""
 _KEYS = {
     "complete",
     "project",
@@ -176,13 +182,22 @@ def _blank_manifest(call: Call) -> dict[str, Any]:
         "version": VERSION,
         "complete": False,
         "task": call.task,
-        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "created": time.strftime(_STAMP, time.gmtime()),
         **{key: str(layout.physical(call.record[key])) for key in ("project", "worktree")},
         **dict.fromkeys(("head", "checked_out", "branch", "branch_tip")),
+        "record": {key: call.record[key] for key in _REVIVED.split() if key in call.record},
+        "backend": call.record.get("backend", "tmux"),
+        "brief": _brief_of(call),
         "refs": {},
         "deleted": [],
         "submodules": {},
     }
+
+
+def _brief_of(call: Call) -> str:
+    with contextlib.suppress(OSError, ControlError):
+        return files.read_text(call.home.brief_path(call.task), limit=16 * files.MEBIBYTE, follow_link=True)
+    return ""
 
 
 def _describe(inventory: Inventory) -> dict[str, Any]:
@@ -243,13 +258,20 @@ def _summary(rescue: Rescue) -> dict[str, Any]:
         "refs": list(manifest.get("refs", ())),
         "uncommitted": manifest.get("kept", {}).get("uncommitted", 0),
         "private_files": manifest.get("kept", {}).get("private_files", 0),
+        "size": sum((rescue.folder / path).lstat().st_size for path in tree.leaves(rescue.folder, [""])),
         "problem": problem,
     }
 
 
-def prune(home: Home, task: str, dry_run: bool) -> list[dict[str, Any]]:
-    """Delete a task's rescues, or the one named `<task>@<number>`, for good. Return what they were."""
-    chosen = select(home, task)
+def older_than(home: Home, seconds: float) -> list[Rescue]:
+    """By the time in the manifest. One that cannot be read has no age, and is pruned only by name."""
+    latest = time.strftime(_STAMP, time.gmtime(time.time() - seconds))
+    old = [each["name"] for each in list_rescues(home) if each["created"] and each["created"] <= latest]
+    return [rescue for name in old for rescue in select(home, name)]
+
+
+def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
+    """Delete rescues for good, and return what they were."""
     summaries = [_summary(rescue) for rescue in chosen]
     manifests = [rescue.read() if rescue.has_manifest else None for rescue in chosen]
     for rescue, manifest in () if dry_run else zip(chosen, manifests, strict=True):

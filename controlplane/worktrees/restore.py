@@ -18,10 +18,13 @@ Manifest = Mapping[str, Any]
 
 
 def restore(
-    home: Home, config: Mapping[str, Any], task: str, to: Path | None, dry_run: bool
+    home: Home, config: Mapping[str, Any], task: str, to: Path | None, dry_run: bool, *, goes_on: bool = False
 ) -> dict[str, Any]:
-    """Restore a task's latest rescue, or the one named `<task>@<number>`."""
-    chosen = _latest_whole(rescue.select(home, task))
+    """Restore a task's latest rescue, or the one named `<task>@<number>`.
+
+    With `goes_on` it counts as unfinished, and so is done in the same place again, until `finish`.
+    """
+    chosen = latest_whole(rescue.select(home, task))
     manifest = chosen.read()
     project = Path(manifest["project"])
     common, git = layout.repository(project), Git(project)
@@ -46,7 +49,8 @@ def restore(
             _build(home, chosen, git, worktree, head, branch, new_branches)
         else:
             _copy_missing(worktree, dict.fromkeys(tree.leaves(chosen.files, [""]), chosen.files))
-        files.remove(_note(chosen))
+        if not goes_on:
+            finish(chosen)
     return {
         "task": chosen.task,
         "rescue": chosen.name,
@@ -62,12 +66,16 @@ def restore(
     }
 
 
+def finish(chosen: Rescue) -> None:
+    files.remove(_note(chosen))
+
+
 def _note(chosen: Rescue) -> Path:
     """It names the place of a restore that has begun and not ended."""
     return chosen.folder / "restoring"
 
 
-def _latest_whole(candidates: list[Rescue]) -> Rescue:
+def latest_whole(candidates: list[Rescue]) -> Rescue:
     for each in reversed(candidates):
         if each.has_manifest and each.read()["complete"]:
             return each

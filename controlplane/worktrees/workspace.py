@@ -205,10 +205,7 @@ class GitWorkspace:
         branch = branches.own_branch(call.task, call.record, git_dir) or call.recall("worktree.branch")
         inventory = Inventory(root, git_dir, git, branches.Refs(git, common), found, branch)
         inventory.wired, inventory.pooled = wired, bool(site.slot)
-        if found.ignored and call.config.get("projects"):
-            from controlplane.worktrees.project_setup import unchanged_copies
-
-            inventory.copies = unchanged_copies(call, site.project, root)
+        inventory.project = site.project
         return inventory
 
     def _require_no_stranger(self) -> None:
@@ -251,10 +248,12 @@ class GitWorkspace:
             )
 
     def _lone_commits(self, inventory: Inventory) -> list[str]:
-        merged = self._prover.merged if self._prover else ()
-        return inventory.lone_commits(
-            merged, self._call.record.get("fm_base"), by_runtime=bool(self._remover)
+        prover, record = self._prover, self._call.record
+        lone = inventory.lone_commits(
+            prover.merged if prover else (), record.get("fm_base"), by_runtime=bool(self._remover)
         )
+        redundant = prover.redundant(lone, inventory.refs) if prover and lone else ()
+        return [commit for commit in lone if commit not in redundant]
 
     def _rescue(self) -> Rescue | None:
         if not (number := self._call.recall("worktree.rescue")):
@@ -291,7 +290,7 @@ class GitWorkspace:
 
     def _prepared_for_removal(self) -> Inventory | None:
         inventory = self._inventory
-        if inventory and inventory.branch != self._call.record.get("fm_branch"):
+        if inventory and inventory.branch != branches.own_branch(self._call.task, self._call.record, None):
             self._call.remember("worktree.branch", inventory.branch)
         if self.site.present and not self.site.slot:
             ((inventory and inventory.found.walk) or tree.Walk(self.site.root)).make_writable()

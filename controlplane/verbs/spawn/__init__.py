@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ class Spawned(Done):
     endpoint: str
     pid: int
     attach: str | None
+    branch: str | None
+    base: str | None
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,28 @@ class Spawn(Change[Spawned]):
     )
     _: KW_ONLY
     prompt: str | None = option("the agent's instructions", "TEXT", from_file=("--brief", 16 << 20))
-    base: str | None = option("where the branch starts (default: the default branch)", "REF")
+    base: str | None = option("the branch to start from and land in (default: the default branch)", "REF")
+    branch: str | None = option("work on this local or remote branch, or make it", "NAME")
+    pr: int | None = option("work on this pull request", "N", convert=int, excludes=["branch"])
+    no_fetch: bool = option("do not ask the remote first")
     worktree: Pathlike | None = option(
-        "adopt this linked worktree instead of making one", "PATH", excludes=["base"]
+        "adopt this linked worktree instead of making one", "PATH", excludes=["base", "branch", "pr"]
     )
     backend: str | None = option("the runtime (default: the one this runs in, else tmux)", "B")
     harness: str | None = option("the agent program, such as claude or codex", "H")
     model: str | None = option("the agent's model, or 'default'", "M")
     effort: str | None = option(", ".join(EFFORTS), "E", choices=EFFORTS)
+    env: Sequence[str] = option(
+        "a variable for the agent; with no value, the caller's at each launch", "NAME[=VALUE]", many=True
+    )
+    agent_args: Sequence[str] = option(
+        "one more argument for the agent", "ARG", many=True, verbatim=True, spelling="--agent-arg"
+    )
     scout: bool = option("the task yields a report, not commits")
     unattended: bool = option("turn the agent's permission prompts off")
+    attended: bool = option("keep them on, whatever the configuration says", excludes=["unattended"])
+    trust: bool = option("say yes if the agent asks whether to trust the folder")
+    attach: bool = option("go to its pane afterwards")
 
     def open(self, task: Transaction) -> None:
         from controlplane.verbs.spawn import steps

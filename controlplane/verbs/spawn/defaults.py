@@ -1,18 +1,48 @@
-"""The backend and harness of a spawn that names none."""
+"""What a spawn does where it is not told: the project's settings, then the home's, then what is at hand."""
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from controlplane.agents.command import find_program
 from controlplane.endpoints.validate import UNNAMED_BACKEND
 from controlplane.errors import ControlError
-from controlplane.store.config import one_word
+from controlplane.store.config import one_word, project_settings
+from controlplane.verbs.request import EFFORTS
 
 if TYPE_CHECKING:
     from controlplane.context import Context
     from controlplane.hookspecs import Backend
+
+
+def resolve(context: Context, given: Mapping[str, Any], project: Path) -> dict[str, Any]:
+    """`given`, filled in. A model, an effort or arguments that were set for another harness are left out."""
+    chosen, levels = dict(given), [project_settings(context.home, context.config, project), context.config]
+    chosen["harness"] = harness(context, given.get("harness") or levels[0].get("harness"))
+    chosen["backend"] = given.get("backend") or os.environ.get("FM_BACKEND") or levels[0].get("backend")
+    for at, level in enumerate(levels):
+        meant_for = next((each["harness"] for each in levels[at:] if "harness" in each), chosen["harness"])
+        keys = ["unattended", "trust", "branch_prefix", *["base"] * ("pr" not in given)]
+        for key in keys + ["model", "effort"] * (meant_for == chosen["harness"]):
+            if key in level:
+                chosen.setdefault(key, level[key])
+        if meant_for == chosen["harness"]:
+            chosen["agent_args"] = [*level.get("agent_args", ()), *chosen.get("agent_args", ())]
+    if chosen.get("effort", "default") not in EFFORTS:
+        raise ControlError("bad_config", f"the configured effort must be one of {', '.join(EFFORTS)}")
+    chosen["env"] = {name: value for level in (*reversed(levels), given) for name, value in _variables(level)}
+    return chosen
+
+
+def _variables(level: Mapping[str, Any]) -> list[tuple[str, str | None]]:
+    if isinstance(env := level.get("env", ()), Mapping):
+        return list(env.items())
+    return [
+        (name, value if equals else None) for name, equals, value in (each.partition("=") for each in env)
+    ]
 
 
 def backend(context: Context, given: str | None) -> Backend:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from controlplane.agents import brief, leftovers
-from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
-from controlplane.agents.plan import LaunchPlan, plan_launch
+from controlplane.agents.placement import give_index, place_for_launch, require_launchable, wake_runtime
+from controlplane.agents.plan import LaunchPlan, choice_fields, extra_fields, plan_launch, recorded_choice
 from controlplane.agents.rerun import is_rerun, killed_launch, request_of
 from controlplane.agents.start import launch
 from controlplane.agents.stop import stop_processes
@@ -18,17 +21,20 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
 from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
 from controlplane.errors import ControlError
-from controlplane.hookspecs import Capability, Choice, Pane
+from controlplane.hookspecs import Capability, Pane
 from controlplane.outcome import Outcome, success_line
 from controlplane.processes.table import Process
 from controlplane.store import files
 from controlplane.store.journal import Journal
-from controlplane.store.record import BINDING, FORMAT, Record
+from controlplane.store.record import BINDING, FORMAT, Record, read_record
+from controlplane.verbs.accept import project_command
 from controlplane.verbs.change import Plan
 from controlplane.verbs.spawn import defaults
 from controlplane.verbs.spawn.undo import undo, undo_after, undo_killed_spawn
 from controlplane.verbs.spawn.worktree import make_worktree, require_available
-from controlplane.worktrees import provision
+from controlplane.worktrees import base, branches, layout, provision, starting_point
+from controlplane.worktrees.branches import current_branch
+from controlplane.worktrees.starting_point import EXISTING, Wanted
 
 
 def open_task(task: Transaction) -> None:
@@ -53,13 +59,15 @@ def check(task: Transaction) -> Plan:
     text = _brief_text(task)
     plan = _plan(task, text)
     _require_no_agent(task)
-    return Plan(lambda: _steps(task, plan), lambda: _apply(task, text, plan))
+    setup = None if "worktree" in task.options else project_command(task, "setup")
+    return Plan(lambda: _steps(task, plan, setup), lambda: _apply(task, text, plan, setup))
 
 
-def _apply(task: Transaction, text: str, plan: LaunchPlan) -> Outcome:
+def _apply(task: Transaction, text: str, plan: LaunchPlan, setup: str | None) -> Outcome:
     try:
         with task.journalled(None, intent="running", request=request_of(task), draft=task.record.text):
-            if make_worktree(task):
+            give_index(task)
+            if make_worktree(task, setup):
                 plan = _plan(task, text)
             _write_brief(task, text)
             place = place_for_launch(task, task.observe())
@@ -73,11 +81,19 @@ def _apply(task: Transaction, text: str, plan: LaunchPlan) -> Outcome:
 
 
 def _exists(task: Transaction) -> ControlError:
-    return ControlError(
-        "task_exists",
-        f"task {task.task} already exists: {task.home.record_path(task.task)}",
-        next_step=f"fm-control {task.task} relaunch, or fm-teardown {task.task}, or choose another id",
-    )
+    message = f"task {task.task} already exists: {task.home.record_path(task.task)}"
+    step = f"fm-control {task.task} relaunch, or fm-teardown {task.task}, or choose another id"
+    with contextlib.suppress(ControlError, KeyError):
+        theirs = layout.physical(read_record(task.home, task.task)["project"])
+        ours = provision.Project.find(
+            task.home, task.options.get("project") or task.options.get("worktree")
+        ).primary
+        if ours != theirs:
+            names = [f"{re.sub(r'[^A-Za-z0-9_-]', '', ours.name)[:20]}-{task.task}"[:60]]
+            names += [f"{names[0]}-{number}" for number in range(2, 1000)]
+            free = next(name for name in names if not os.path.lexists(task.home.record_path(name)))
+            message, step = f"{message}, for another project: {theirs}", f"choose another id, such as {free}"
+    return ControlError("task_exists", message, next_step=step)
 
 
 def check_killed(task: Transaction, start_again: Callable[[], Outcome]) -> Plan:
@@ -122,29 +138,40 @@ def _leave_running(task: Transaction, seen: Observation, pane: Pane) -> Outcome:
 
 def _draft(task: Transaction) -> None:
     """Give the task a record that has no endpoint yet, and is not on disk."""
-    context, options = task.context, task.options
-    backend = defaults.backend(context, options.get("backend"))
-    where = provision.plan(
-        task.home,
-        task.config,
-        task.task,
-        options.get("project"),
-        options.get("base"),
-        options.get("worktree"),
-    )
+    context, home, adopted = task.context, task.home, task.options.get("worktree")
+    project = provision.Project.find(home, task.options.get("project") or adopted)
+    options = defaults.resolve(context, task.options, project.primary)
+    backend = defaults.backend(context, options["backend"])
+    if adopted:
+        where = provision.plan_adoption(home, task.task, project, adopted)
+    else:
+        wanted = Wanted(
+            options.get("base"),
+            options.get("branch"),
+            options.get("pr"),
+            prefix=options.get("branch_prefix", branches.PREFIX),
+            fetch=not (task.dry_run or "no_fetch" in options),
+        )
+        start = starting_point.choose(task.task, wanted, project.checkout, task.warn)
+        where = provision.plan_new(home, task.config, task.task, project) | start.fields
+        context.say(f"{task.task}: {start.summary}")
     scout, instance = options.get("scout"), os.urandom(6).hex()
     fields = {
         BINDING: task.task,
         "worktree": where["worktree"],
         "project": where["project"],
-        "harness": defaults.harness(context, options.get("harness")),
+        "harness": options["harness"],
         "kind": "scout" if scout else "ship",
         **where,
         **({"mode": None} if scout else {"yolo": "off"}),
         "backend": None if backend.name == UNNAMED_BACKEND else backend.name,
         "fm_format": FORMAT,
         "fm_instance": instance,
-        "fm_unattended": "yes" if options.get("unattended") else "no",
+        "fm_unattended": "yes" if options.get("unattended") and "attended" not in options else "no",
+        "fm_trust": "yes" if options.get("trust") else None,
+        **choice_fields(options.get("model"), options.get("effort")),
+        **extra_fields(options["env"], options.get("agent_args", ())),
+        **json.loads(options.get("revived", "{}")),
         ABANDONED: "none",
     }
     task.journal, task.published = Journal(task.home.journal_path(task.task), instance), False
@@ -176,13 +203,9 @@ def _is_an_earlier_tasks(task: Transaction, path: Path) -> bool:
 
 
 def _plan(task: Transaction, text: str) -> LaunchPlan:
-    model, effort = (task.options.get(name, "default") for name in ("model", "effort"))
-    choice = Choice(
-        harness=task.record["harness"],
-        model=None if model == "default" else model,
-        effort=None if effort == "default" else effort,
-        brief=task.home.brief_path(task.task),
-    )
+    choice = recorded_choice(task.record, task.home.brief_path(task.task))
+    if "revived" in task.options:
+        return plan_launch(task, choice, brief.with_notice(text), resume_with=brief.RELAUNCH_NOTICE)
     return plan_launch(task, choice, text)
 
 
@@ -214,15 +237,17 @@ def _write_brief(task: Transaction, text: str) -> None:
     brief.write_brief(path, text)
 
 
-def _steps(task: Transaction, plan: LaunchPlan) -> list[str]:
+def _steps(task: Transaction, plan: LaunchPlan, setup: str | None) -> list[str]:
     record = task.record
     worktree = f"adopt the worktree {record['worktree']}"
     if Capability.WORKTREE in task.backend.capabilities:
         worktree = f"have {task.backend.name} make a worktree at {record['fm_base']}"
-    elif "fm_base" in record:
-        worktree = f"make the worktree {record['worktree']} on {record['fm_branch']} at {record['fm_base']}"
+    elif "worktree" not in task.options:
+        branch = record.get("fm_branch") or record[EXISTING]
+        worktree = f"make the worktree {record['worktree']} on {branch} at {record['fm_base']}"
     return [
         worktree,
+        *([f"run {setup}"] if setup else []),
         f"write {plan.choice.brief}",
         f"open a {task.backend.name} pane labelled {task.view.labels[0]}",
         f"write {record.path}",
@@ -233,10 +258,16 @@ def _steps(task: Transaction, plan: LaunchPlan) -> list[str]:
 def _report(task: Transaction, pane: Pane, agent: Process) -> Outcome:
     record = task.record
     keys = ("harness", "kind", "mode", "yolo", "window", "worktree")
-    attach = None
+    command: Sequence[str] = ()
     if Capability.ATTACH in task.backend.capabilities:
-        attach = shlex.join(task.backend.attach_command(task.view.server, pane))
-        task.context.say(f"attach with: fm-control {task.task} attach   (or: {attach})")
+        command = task.backend.attach_command(task.view.server, pane)
+        task.context.say(f"attach with: fm-control {task.task} attach   (or: {shlex.join(command)})")
     facts = {key: record[key] for key in keys if key in record}
-    more = {"backend": task.backend.name, "endpoint": task.view.target, "pid": agent.pid, "attach": attach}
-    return success_line("spawned", task.task, facts, **more)
+    more: dict[str, object] = {"backend": task.backend.name, "endpoint": task.view.target, "pid": agent.pid}
+    more |= {
+        "attach": shlex.join(command) or None,
+        "branch": current_branch(record),
+        "base": record.get(base.KEY),
+    }
+    outcome = success_line("spawned", task.task, facts, **more)
+    return outcome._replace(then=command if "attach" in task.options else ())

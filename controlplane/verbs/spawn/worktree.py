@@ -10,8 +10,10 @@ from controlplane.endpoints.panes import recover_created_pane
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Capability, OwnedWorktree
-from controlplane.worktrees import provision
+from controlplane.verbs.accept import run_project_command
+from controlplane.worktrees import project_setup, provision
 from controlplane.worktrees.git import Git, sole_writer
+from controlplane.worktrees.starting_point import Taken
 
 
 def require_available(task: Transaction) -> None:
@@ -21,6 +23,10 @@ def require_available(task: Transaction) -> None:
         return
     if "worktree" in task.options:
         raise ControlError("unsupported", f"{backend.name} makes its own worktrees, so it cannot adopt one")
+    if task.options.keys() & {"branch", "pr"}:
+        raise ControlError(
+            "unsupported", f"{backend.name} names its own branches", next_step="use --base instead"
+        )
     if task.dry_run and not backend.snapshot(task.view.server).running:
         return
     start_if_stopped(task)
@@ -28,9 +34,9 @@ def require_available(task: Transaction) -> None:
         raise ControlError("worktree_exists", f"{backend.name} already has the worktree {taken.path}")
 
 
-def make_worktree(task: Transaction) -> bool:
+def make_worktree(task: Transaction, setup: str | None) -> bool:
     """Return whether it ended up elsewhere than planned."""
-    if "fm_base" not in task.record:
+    if "worktree" in task.options:
         return False
     planned = task.record["worktree"]
     task.stage("worktree", worktree="asked for")
@@ -49,13 +55,16 @@ def make_worktree(task: Transaction) -> bool:
         _record_provided_worktree(task)
         try:
             provision.create(task)
-        except provision.Taken:
+        except Taken:
             # Another command got there first, so what has these names is not this task's to undo.
             task.rewrite({"fm_branch": None})
             task.journal.put(worktree="made" if task.record["worktree"] != planned else None)
             raise
     task.stage("setup", worktree="made")
-    provision.prepare(task)
+    project_setup.apply(task)
+    if setup:
+        run_project_command(task, "setup", setup)
+        task.changed("ran the project's set-up command")
     return task.record["worktree"] != planned
 
 

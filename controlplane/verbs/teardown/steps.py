@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from controlplane.agents.activity import activity_now
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import clear_folder
 from controlplane.agents.placement import start_if_stopped
@@ -24,6 +25,7 @@ from controlplane.outcome import Outcome
 from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process
 from controlplane.store import files, locks
+from controlplane.verbs.accept import project_command, run_project_command
 from controlplane.verbs.change import Plan
 
 
@@ -33,14 +35,44 @@ def check(task: Transaction) -> Plan:
     workspace = workspace_of(task)
     seen = task.observe()
     _check(task, workspace, seen)
-    return Plan(lambda: _steps(task, workspace, seen), lambda: _apply(task, workspace, seen))
+    cleanup = _cleanup_command(task, workspace)
+    return Plan(
+        lambda: _steps(task, workspace, seen, cleanup), lambda: _apply(task, workspace, seen, cleanup)
+    )
 
 
-def _apply(task: Transaction, workspace: Workspace, seen: Observation) -> Outcome:
+def _cleanup_command(task: Transaction, workspace: Workspace) -> str | None:
+    due = workspace.owned and os.path.isdir(task.view.worktree) and not task.recall("project.cleaned")
+    try:
+        return project_command(task, "cleanup") if due and task.record.get("kind") != "secondmate" else None
+    except ControlError as error:
+        if not task.force:
+            raise
+        task.warn(error.message)
+        return None
+
+
+def _clean_up(task: Transaction, command: str) -> None:
+    task.stage("cleanup")
+    try:
+        run_project_command(task, "cleanup", command)
+        task.changed("ran the project's cleanup command")
+    except ControlError as error:
+        if not task.force:
+            error.next_step = f"put that right, or go on without it: fm-teardown {task.task} --force"
+            raise
+        task.warn(error.message)
+    task.remember("project.cleaned", True)
+
+
+def _apply(task: Transaction, workspace: Workspace, seen: Observation, cleanup: str | None) -> Outcome:
+    mid_turn = activity_now(task.context, task.view, seen) == "working"
     with task.journalled(seen):
         task.context.plugins.call("fm_begin_teardown", call=task)
-        facts = take_away(task, workspace, _with_restored_pane(task, seen))
-        outcome = _report(task, facts)
+        facts = take_away(task, workspace, _with_restored_pane(task, seen), cleanup)
+        if mid_turn:
+            task.context.say(f"teardown: the agent of {task.task} was stopped in the middle of a turn")
+        outcome = _report(task, {**facts, "mid_turn": mid_turn})
         if (ended := task.home.ended_path(task.task)).parent.is_dir() and not ended.parent.is_symlink():
             files.write_private(ended, "", durable=False)
         remove_state(task, outcome=outcome)
@@ -77,7 +109,9 @@ def workspace_of(task: Transaction) -> Workspace:
     return GitWorkspace(task, wired, remove if _runtime_has_the_worktree(task) else None)
 
 
-def take_away(task: Transaction, workspace: Workspace | None, seen: Observation) -> Mapping[str, Any]:
+def take_away(
+    task: Transaction, workspace: Workspace | None, seen: Observation, cleanup: str | None = None
+) -> Mapping[str, Any]:
     """Stop the task's processes, rescue its work, close its pane and release its files."""
     if (command := seen.census.table.get(os.getpid())) and inside(command.cwd, task.view.worktree):
         task.context.caller.step_out()
@@ -89,8 +123,10 @@ def take_away(task: Transaction, workspace: Workspace | None, seen: Observation)
     after = stop_processes(task, seen, may_kill=True, also=jobs, outliving="warn" if task.force else "refuse")
     if not task.force:
         require_no_daemon_turn(task)
+    if cleanup:
+        _clean_up(task, cleanup)
     if workspace:
-        if after is not seen:
+        if cleanup or after is not seen:
             task.stage("recheck")
             _check(task, workspace, after)
         task.stage("rescue")
@@ -216,13 +252,14 @@ def _close(task: Transaction, seen: Observation) -> None:
         task.warn(f"no pane was closed: {where.why}")
 
 
-def _steps(task: Transaction, workspace: Workspace, seen: Observation) -> list[str]:
+def _steps(task: Transaction, workspace: Workspace, seen: Observation, cleanup: str | None) -> list[str]:
     pane = seen.where.pane or seen.where.dead_pane
     listed: list[Sequence[Path]] = task.context.plugins.call("fm_state_files", call=task)
     own = [task.home.launch_folder(task.task), task.journal.path, task.record.path]
     state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
     return [
         *describe_stop(task, seen, pane_jobs(task.view, seen, task.context.caller).own),
+        *([f"run {cleanup}"] if cleanup else []),
         f"close pane {pane.id} ({task.view.target})" if pane else f"close no pane: {seen.where.why}",
         *workspace.preview(),
         *(f"remove {path}" for path in state),

@@ -1,0 +1,83 @@
+"""`fm-fleet accept`, and the project's commands that wait for it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from controlplane.context import Context
+from controlplane.errors import ControlError, Refusal
+from controlplane.outcome import Event, Outcome, dry_run
+from controlplane.store.config import project_settings
+from controlplane.verbs.request import DRY_RUN, Done, HomeRequest, Pathlike, option
+from controlplane.worktrees import layout, project_file
+from controlplane.worktrees.project_file import ProjectFile
+from controlplane.worktrees.provision import Project
+
+if TYPE_CHECKING:
+    from controlplane.endpoints.transaction import Transaction
+
+
+class Accepted(Done):
+    path: str
+    commands: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Accept(HomeRequest[Accepted]):
+    """Let the commands in a project's .fm.toml run, for as long as the file stays as it is now."""
+
+    project: Pathlike | None = option(
+        "a git repository (default: the current one)", "project", positional=True
+    )
+    _: KW_ONLY
+    dry_run: bool = option(DRY_RUN)
+
+    @property
+    def changes(self) -> bool:
+        return True
+
+    def run(self, context: Context) -> Outcome:
+        context.plugins.call("fm_admit", verb="accept")
+        file = ProjectFile.read(Project.find(context.home, self.given().get("project")).primary)
+        if not file.commands:
+            raise ControlError(
+                "no_commands", f"{file.path} has no command to accept", next_step="write it first"
+            )
+        if self.dry_run:
+            return dry_run("accept", str(file.path), [f"accept {line}" for line in file.commands])
+        context.home.make()
+        file.accept(context.home)
+        lines = [f"accepted {file.path}", *(f"  {line}" for line in file.commands)]
+        return Outcome(lines, {"result": "accepted", "path": str(file.path), "commands": file.commands})
+
+
+def project_command(task: Transaction, key: str, *, needed: bool = False) -> str | None:
+    """The command that may run at this step. One that is not accepted is left out, or if `needed` refuses."""
+    project = layout.physical(task.record["project"])
+    own: str | None = project_settings(task.home, task.config, project).get(key)
+    if own is not None:
+        return own
+    file = ProjectFile.read(project)
+    if not (command := str(file.settings.get(key, ""))) or file.is_accepted(task.home):
+        return command
+    if not task.dry_run and task.context.caller.agrees(
+        file.commands, f"Let these commands of {file.path} run?"
+    ):
+        file.accept(task.home)
+        return command
+    cause = f"the {key} command in {file.path} has not been accepted"
+    step = f"read it, then fm-fleet accept {shlex.quote(str(project))}"
+    if needed:
+        raise Refusal("not_accepted", cause, details=file.commands, next_step=step)
+    task.warn(f"{cause}, so it is left out; {step}")
+    return None
+
+
+def run_project_command(task: Transaction, key: str, command: str | None) -> None:
+    if command:
+        task.context.listener(Event("waiting", f"running the {key} command: {command}"))
+        project_file.run(key, command, task.task, task.record)
+        task.context.listener(Event("waiting", ""))

@@ -1,0 +1,64 @@
+"""A task's base: the branch that it starts from and lands in, which a remote may be ahead of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from controlplane.programs import ProgramError
+from controlplane.store.config import seconds
+from controlplane.worktrees import commits
+from controlplane.worktrees.branches import HEADS, Refs
+from controlplane.worktrees.git import Git, sole_writer
+
+KEY = "fm_base_branch"
+FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--no-auto-gc", "--no-recurse-submodules")
+
+
+class Tip(NamedTuple):
+    """Where a branch is. `name` is the local one, or the remote's if that is ahead."""
+
+    name: str
+    commit: str
+
+
+def branch_of(record: Mapping[str, str], refs: Refs) -> str | None:
+    return record.get(KEY) or refs.default
+
+
+def remote_of(git: Git, branch: str | None) -> str | None:
+    upstream = git.config.get(f"branch.{branch}.remote")
+    return upstream if upstream in git.remotes else next(iter(git.remotes), None)
+
+
+def tips(git: Git, refs: Refs, branch: str | None) -> list[str]:
+    """The branch here, and on its remote as last fetched."""
+    return list(filter(None, (refs.branch(branch), refs.remote(branch, remote_of(git, branch)))))
+
+
+def newest(git: Git, refs: Refs, branch: str, warn: Callable[[str], None]) -> Tip | None:
+    """The local branch, unless its remote has all of that and more."""
+    remote = remote_of(git, branch)
+    here, there = refs.branch(branch), refs.remote(branch, remote)
+    if there and there != here and (not here or not commits.beyond(git, [here], [there], "-1")):
+        return Tip(f"{remote}/{branch}", there)
+    if here and there and here != there and (behind := commits.beyond(git, [there], [here])):
+        warn(f"{branch} and {remote}/{branch} have diverged; using {branch}, {len(behind)} behind")
+    return Tip(branch, here) if here else None
+
+
+def fetch(git: Git, names: list[str], warn: Callable[[str], None], *more: str) -> None:
+    """Bring these branches' remote-tracking refs up to date, as far as the remote has them."""
+    if not (remote := remote_of(git, names[0])):
+        return
+    # As patterns, since a plain name that the remote lacks would fail the whole fetch.
+    wanted = [f"+{HEADS}{name}*:refs/remotes/{remote}/{name}*" for name in dict.fromkeys(names)]
+    try:
+        with sole_writer(git.directory):
+            limit = seconds("FM_CONTROL_FETCH_WAIT", 10)
+            done = git.attempt(*FETCH, "--prune", "--", remote, *wanted, *more, timeout=limit)
+        trouble = done.status and done.complaint
+    except ProgramError as error:
+        trouble = error.message
+    if trouble:
+        warn(f"could not fetch from {remote}, so {names[0]} may be out of date: {trouble}")
