@@ -41,8 +41,8 @@ class Launcher:
         own_path = shlex.quote(str(self.path))
         lines = [
             # From here on, a terminal out of canonical mode is the agent's own doing.
-            f"{_utility('stty')} sane 2>/dev/null",
-            f'{_utility("mv")} {own_path} {own_path}."$$" || exit',
+            f"{utility('stty')} sane 2>/dev/null",
+            f'{utility("mv")} {own_path} {own_path}."$$" || exit',
             f"cd -P {shlex.quote(directory)} || exit",
             f'export {SERVERS}="|${"|$".join(SERVER_VARIABLES)}|"',
             *(
@@ -58,11 +58,12 @@ class Launcher:
     @property
     def line(self) -> bytes:
         """What the pane's shell is given: plain ASCII that bash, zsh and fish all read alike."""
-        path = os.fsencode(self.path)
-        if re.fullmatch(rb"[\w/.+-]+", path):
-            return b" /bin/sh " + path + b"\r"
-        escaped = re.sub(rb"[^\w/.+-]", lambda match: b"\\%03o" % match[0][0], path)
-        return b' /bin/sh -c \'. "$(printf "' + escaped + b'")"\'\r'
+        return _running(self.path) + b"\r"
+
+    def line_with(self, guard: Path) -> bytes | None:
+        """The same, and then `guard`, if the two fit on a terminal's line."""
+        line = b"%b;%b\r" % (_running(self.path), _running(guard))
+        return line if len(line) <= _LONGEST_LINE else None
 
     def claim(self) -> tuple[int, float] | None:
         """The pid that claimed it, and when."""
@@ -83,6 +84,14 @@ class Launcher:
         return [self.path.with_name(name) for name in names if pattern.fullmatch(name)]
 
 
+def _running(script: Path) -> bytes:
+    path = os.fsencode(script)
+    if re.fullmatch(rb"[\w/.+-]+", path):
+        return b" /bin/sh " + path
+    escaped = re.sub(rb"[^\w/.+-]", lambda match: b"\\%03o" % match[0][0], path)
+    return b' /bin/sh -c \'. "$(printf "' + escaped + b'")"\''
+
+
 def clear_folder(folder: Path) -> None:
     """Remove a task's launchers, claimed or not."""
     if folder.is_symlink():
@@ -93,6 +102,6 @@ def clear_folder(folder: Path) -> None:
         folder.rmdir()
 
 
-def _utility(name: str) -> str:
+def utility(name: str) -> str:
     # By its full path: the pane's PATH is the user's business, and may hold anything.
     return shlex.quote(shutil.which(name, path=os.defpath) or shutil.which(name) or name)

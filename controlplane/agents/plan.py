@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from controlplane.agents.command import Command, build_command, require_program
@@ -21,7 +22,6 @@ from controlplane.hookspecs import Capability, Choice, Launch
 from controlplane.processes.table import Process
 from controlplane.processes.tag import VARIABLE, Tag
 from controlplane.store import files
-from controlplane.store.config import check_shape
 from controlplane.store.record import FORMAT, Record
 from controlplane.text import printable
 
@@ -99,21 +99,22 @@ def extra_fields(variables: Mapping[str, str | None], arguments: Sequence[str]) 
     }
 
 
+def _stored(task: Transaction, key: str, kind: type) -> Any:
+    with contextlib.suppress(ValueError):
+        value = json.loads(task.record[key]) if key in task.record else kind()
+        items = [each or "" for each in value.values()] if isinstance(value, dict) else value
+        if isinstance(value, kind) and all(isinstance(each, str) for each in items):
+            return value
+    message = f"{key} in {task.record.path} is not the JSON that was written there"
+    raise ControlError("record_invalid", message, next_step="correct or delete that line")
+
+
+def _given_variables(task: Transaction) -> dict[str, str | None]:
+    return dict(_stored(task, "fm_env", dict))
+
+
 def _add_extras(task: Transaction, harness: Harness, launch: Launch) -> None:
-    try:
-        variables, arguments = (
-            json.loads(task.record.get("fm_env", "{}")),
-            json.loads(task.record.get("fm_args", "[]")),
-        )
-        check_shape(
-            [*arguments, *(value or "" for value in variables.values())],
-            [str],
-            task.record.path,
-            "fm_env and fm_args",
-        )
-    except (ValueError, TypeError, AttributeError):
-        message = f"fm_env or fm_args in {task.record.path} is not the JSON that was written there"
-        raise ControlError("record_invalid", message, next_step="correct or delete that line") from None
+    variables, arguments = _given_variables(task), _stored(task, "fm_args", list)
     for name, value in variables.items():
         if (value := task.context.caller.environment.get(name) if value is None else value) is None:
             task.warn(f"{name} is not set here, so the agent does not get it")
@@ -134,7 +135,10 @@ def plan_launch(
     resume_with: str | None = None,
     nearby: Sequence[Process] = (),
 ) -> LaunchPlan:
-    """`nearby` are processes on the task's pane, whose PATH may have a program that the caller's lacks."""
+    """`nearby` are processes on the task's pane, whose PATH may have a program that the caller's lacks.
+
+    `resume_with` is what a resumed agent is told. If that is nothing, the conversation has to be found.
+    """
     task.require(Capability.SEND)
     harness = task.context.harnesses.named(choice.harness)
     if choice.model and choice.model.startswith("-"):
@@ -144,8 +148,10 @@ def plan_launch(
     # A turn that still has its agent is interrupted by the stop.
     if not any(may_use_daemon(task, process) for process in nearby):
         require_no_daemon_turn(task, harness)
-    resumed_id = None if resume_with is None else _own_conversation(task, harness, nearby)
-    if resumed_id and resume_with:
+    resumed_id = (
+        None if resume_with is None else _conversation_or_warning(task, harness, nearby, must=not resume_with)
+    )
+    if resumed_id and resume_with is not None:
         prompt = _resuming_prompt(harness, choice, resume_with)
     else:
         prompt = _opening_prompt(task, harness, choice, prompt)
@@ -180,18 +186,31 @@ def plan_launch(
     return plan
 
 
-def _own_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str | None:
-    def variable(name: str) -> str | None:
-        values = (harness.environment.get(name), *(each.variable(name) for each in nearby), os.getenv(name))
-        return next(filter(None, values), None)
+def resumable_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str:
+    """Its id, or raise `NothingToResume`."""
 
+    def variable(name: str) -> str | None:
+        values = (harness.environment.get(name), *(each.variable(name) for each in nearby))
+        return next(filter(None, (*values, _given_variables(task).get(name), os.getenv(name))), None)
+
+    found = own_conversation(task.record, harness, variable)
+    if harness.standalone_flag and daemon_holds(task, harness, found):
+        raise NothingToResume(f"the shared {harness.name} daemon still holds its conversation")
+    return found
+
+
+def _conversation_or_warning(
+    task: Transaction, harness: Harness, nearby: Sequence[Process], *, must: bool
+) -> str | None:
     try:
-        found = own_conversation(task.record, harness, variable)
-        if harness.standalone_flag and daemon_holds(task, harness, found):
-            raise NothingToResume(f"the shared {harness.name} daemon still holds its conversation")
-        return found
+        return resumable_conversation(task, harness, nearby)
     except NothingToResume as cause:
-        task.warn(f"nothing to resume for task {task.task}: {cause}; it starts fresh, with the whole brief")
+        message = f"nothing to resume for task {task.task}: {cause}"
+        if must:
+            raise ControlError(
+                "not_resumable", message, next_step=f"fm-control {task.task} relaunch"
+            ) from None
+        task.warn(f"{message}; it starts fresh, with the whole brief")
         return None
 
 
@@ -217,7 +236,11 @@ def _require_typable(task: Transaction, harness: Harness, prompt: str) -> None:
     task.require(Capability.READ)
     if len(os.fsencode(prompt)) > _LARGEST_ARGUMENT:
         raise ControlError("launch_too_large", f"the prompt is too large to be typed into {harness.name}")
-    if "\n" in prompt and b"\x1b" in task.backend.unsendable:
+    if (
+        "\n" in prompt
+        and b"\x1b" in task.backend.unsendable
+        and Capability.PASTE not in task.backend.capabilities
+    ):
         raise ControlError(
             "unsupported", f"{task.backend.name} cannot paste the prompt that {harness.name} must have typed"
         )

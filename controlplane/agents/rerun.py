@@ -46,6 +46,7 @@ def killed_launch(task: Transaction, seen: Observation) -> Callable[[], Process]
         with task.journalled(seen):
             task.stage("confirm")
             confirm_up(task, task.context.harnesses.named(task.record["harness"]), pane, agent)
+            task.journal.put(intent="running")
         return agent
 
     return finish

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import time
 
-from controlplane.agents import leftovers
+from controlplane.agents import guard, leftovers
+from controlplane.agents.console import Console, DialogShown
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.placement import give_index, require_no_agent
 from controlplane.agents.plan import LaunchPlan
@@ -14,7 +15,7 @@ from controlplane.agents.shell import PaneShell
 from controlplane.endpoints.panes import Place
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
-from controlplane.harnesses.harness import Harness, shows
+from controlplane.harnesses.harness import TRUST, Harness, shows
 from controlplane.hookspecs import Pane
 from controlplane.processes.table import Process, own_lineage
 from controlplane.processes.terminal import Terminal
@@ -79,10 +80,24 @@ def confirm_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) 
             details=[*(meaning if harness.up == "raw" else ()), *_last_lines(task, pane)],
         )
     up_at = time.monotonic()
-    if (task.journal.state["typing"] or {}).get("launch") == task.record.get("spawn_gen", ""):
-        dialog = _type_prompt(task, harness, pane, agent)
-    else:
-        dialog = dialog_at_start(task, harness, pane, agent) if harness.dialogs else None
+    console, pending = Console(task, harness, pane, agent), task.journal.state["typing"] or {}
+    typed = pending.get("launch") == task.record.get("spawn_gen", "")
+
+    def start_up() -> str | None:
+        if typed:
+            return _type_prompt(console)
+        return dialog_at_start(task, harness, pane, agent) if harness.dialogs else None
+
+    if (dialog := start_up()) == TRUST and task.record.get("fm_trust") == "yes":
+        try:
+            console.answer(console.keys_for("yes"))
+            task.changed("trusted the folder")
+            dialog = start_up()
+        except ControlError as error:
+            task.warn(error.message)
+    if dialog and typed:
+        task.journal.put(typing=None)
+        task.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
     if wait_for(lambda: agent.again() is None, max(up_at + _MUST_STAY_UP - time.monotonic(), 0)):
         raise _died(task, pane, harness)
     task.changed("started an agent")
@@ -92,16 +107,15 @@ def confirm_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) 
         )
 
 
-def _type_prompt(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
+def _type_prompt(console: Console) -> str | None:
     """Return the dialog that kept the prompt from being typed, if one did."""
-    from controlplane.agents.typed import DialogShown, Typist
-
-    dialog = None
+    task, harness, pane, agent = console.task, console.harness, console.pane, console.agent
     try:
-        Typist(task, harness, pane, agent).deliver()
+        console.deliver(
+            task.journal.state["typing"] or {}, lambda step: task.stage("prompt", typing=step), first=True
+        )
     except DialogShown as shown:
-        dialog = str(shown)
-        task.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
+        return str(shown)
     except ControlError as failure:
         if agent.again() is None:
             raise _died(task, pane, harness) from failure
@@ -111,7 +125,7 @@ def _type_prompt(task: Transaction, harness: Harness, pane: Pane, agent: Process
             leftovers.abort_launch(task)
         raise
     task.journal.put(typing=None)
-    return dialog
+    return None
 
 
 def _is_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> bool:
@@ -129,7 +143,14 @@ def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneSh
     shell.wait_for_prompt()
     deadline = time.monotonic() + limits.launch_wait
     task.changed("gave the pane the launch line")
-    task.backend.send(task.view.server, pane, launcher.line)
+    guarded = launcher.line_with(task.home.guard_path(task.task))
+
+    def type_line() -> None:
+        if guarded:
+            guard.post(task)
+        task.backend.send(task.view.server, pane, guarded or launcher.line)
+
+    type_line()
     while not wait_for(launcher.claim, min(_RETYPE_AFTER, limits.launch_wait), longest_pause=limits.poll):
         if time.monotonic() > deadline:
             raise ControlError(
@@ -140,7 +161,7 @@ def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneSh
         # An rc file may have swallowed the line. Typing it again is safe, since a launcher runs once.
         if shell.has_dropped_input() and not launcher.claim():
             shell.clear_line()
-            task.backend.send(task.view.server, pane, launcher.line)
+            type_line()
 
 
 def _died(task: Transaction, pane: Pane, harness: Harness) -> ControlError:

@@ -103,6 +103,7 @@ def _stop_agents(
 ) -> None:
     interrupted = end_turn_that_would_outlive(task, seen, outliving)
     groups = {agent.group for agent in seen.agents}
+    forcing = "relaunch" if task.journal.state["intent"] == "running" else "exit"
 
     def done_or_stuck() -> bool:
         _drop_input(holder)
@@ -122,7 +123,7 @@ def _stop_agents(
                 f"exit-delivered {task.task} interrupt={'delivered' if interrupted else 'not-needed'} "
                 f"exit-command=delivered agent-state=alive exit=unconfirmed; the agent did not stop within "
                 f"{patience:g} s of SIGTERM and is still running: {', '.join(map(str, _survivors(cores)))}",
-                next_step=f"fm-control {task.task} {task.verb} --force",
+                next_step=f"fm-control {task.task} {forcing} --force",
             )
         _kill(task, cores)
     task.context.changes.remove("signalled the agent")

@@ -15,8 +15,9 @@ from controlplane.outcome import Event, Outcome, incomplete_lines, name_of
 from controlplane.processes.caller import Caller
 from controlplane.verbs.change import Change
 from controlplane.verbs.relaunch import Relaunch
-from controlplane.verbs.request import DRY_RUN, Fields, HomeRequest, Pathlike, option
+from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, Pathlike, Result, option
 from controlplane.verbs.status import Report
+from controlplane.verbs.wait import Wait
 from controlplane.verbs.worker import Worker
 
 _DEFAULT_JOBS = 4
@@ -117,6 +118,38 @@ class Recover(HomeRequest[Results]):
         filters = {name: value for name, value in self.given().items() if name != "dry_run"}
         verb = Relaunch(resume=True, dry_run=self.dry_run)
         return Bulk(verb, Filter(all=True, **filters), fallen_only=True).run(context)
+
+
+class AllReached(Result):
+    """`result` and `task` are those of the first to get there."""
+
+    result: str
+    task: str
+    results: Sequence[Done]
+
+
+@dataclass(frozen=True)
+class WaitForMany(HomeRequest[AllReached]):
+    verb: Wait
+    wanted: Filter
+    each: bool = False
+
+    @property
+    def may_take_long(self) -> bool:
+        return True
+
+    def words(self) -> tuple[list[str], list[str], str]:
+        filters, tasks, _ = self.wanted.words()
+        return [*self.verb.words()[0], *filters, *["--each"] * self.each], tasks, ""
+
+    def run(self, context: Context) -> Outcome:
+        if not (tasks := select(context, self.wanted, None, fallen_only=False).chosen):
+            raise ControlError("no_task", "no task was selected", next_step="fm-fleet status")
+        reached = self.verb.on_all(context, tasks, each=self.each)
+        results = [{"result": state, "task": task} for task, state in reached.items()]
+        return Outcome(
+            [f"{state} {task}" for task, state in reached.items()], {**results[0], "results": results}
+        )
 
 
 class _Batch:

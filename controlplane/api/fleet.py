@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, final, overload
 
 from controlplane.api import hosts
-from controlplane.api.bulk import Bulk, Recover, Results, succeeded
+from controlplane.api.bulk import AllReached, Bulk, Recover, Results, WaitForMany, succeeded
 from controlplane.api.selection import Filter
 from controlplane.context import Context
 from controlplane.errors import ControlError, as_control_error, misuse
@@ -20,10 +20,13 @@ from controlplane.store.record import named_task
 from controlplane.verbs import (
     CONTROL,
     accept,
+    answer,
     attach,
+    diff,
     doctor,
     exit,
     interrupt,
+    land,
     load,
     log,
     path,
@@ -32,12 +35,16 @@ from controlplane.verbs import (
     rebind,
     relaunch,
     rescues,
+    send,
+    sleep,
     spawn,
     teardown,
+    wait,
 )
 from controlplane.verbs.change import Change
 from controlplane.verbs.request import HomeRequest, Request, Result, TaskRequest
 from controlplane.verbs.status import FleetStatus, Overview, Status, TaskStatus
+from controlplane.verbs.wait import Wait
 from controlplane.verbs.worker import run_detached
 
 P = ParamSpec("P")
@@ -121,6 +128,13 @@ class Fleet:
         return self._on_task(Status(**options), task)
 
     spawn = _on_task(spawn.Spawn)
+    send = _on_task(send.Send)
+    answer = _on_task(answer.Answer)
+    wait = _on_task(wait.Wait)
+    diff = _on_task(diff.Diff)
+    update = _on_task(land.Update)
+    land = _on_task(land.Land)
+    sleep = _on_task(sleep.Sleep)
     interrupt = _on_task(interrupt.Interrupt)
     exit = _on_task(exit.Exit)
     relaunch = _on_task(relaunch.Relaunch)
@@ -195,6 +209,16 @@ class Tasks:
     def __init__(self, fleet: Fleet, wanted: Filter) -> None:
         self._fleet, self._wanted = fleet, wanted
 
+    def wait(
+        self, *, until: Sequence[str] = (), timeout: float | str | None = None, each: bool = False
+    ) -> AllReached:
+        """Wait for the first of them to need you, or for `each`."""
+        return self._fleet._on_home(
+            "wait", WaitForMany(Wait(until=until, timeout=timeout), self._wanted, each)
+        )
+
+    send = _on_each(send.Send)
+    sleep = _on_each(sleep.Sleep)
     exit = _on_each(exit.Exit)
     relaunch = _on_each(relaunch.Relaunch)
     teardown = _on_each(teardown.Teardown)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -48,11 +49,16 @@ def on_host(
         return Outcome([shlex.join(argv)], {"task": task, "command": argv}, then=then)
     options, arguments, text = request.words()
     words = ["--", task, *verb, *arguments, *options]
+    if request.verbatim and not as_json:
+        shown = context.caller.show(
+            host.command(program, words, terminal=os.isatty(1)), context.caller.environment
+        )
+        return Outcome([], {}, int(bool(shown)))
     if as_json:
-        reply = host.ask(program, [*words, "--json"], changes=request.changes, stdin=text)
+        reply = host.ask(program, [*words, "--json"], changes=request.may_take_long, stdin=text)
         status = reply.pop("status")
         return Outcome([], {**reply, "host": name}, status)
-    done = host.run(program, words, changes=request.changes, stdin=text)
+    done = host.run(program, words, changes=request.may_take_long, stdin=text)
     _repeat_errors(context, name, done)
     if "attach" in request.given() and not done.status and "dry_run" not in request.given():
         then = host.command("fm-control", ["--", task, "attach"], terminal=True)
@@ -111,7 +117,7 @@ def _words(command: str, request: HomeRequest[Any], *more: str) -> tuple[list[st
 
 def _ask(host: Host, command: str, request: HomeRequest[Any]) -> Reply:
     words, text = _words(command, request, "--json")
-    reply = host.ask("fm-fleet", words, changes=request.changes, stdin=text)
+    reply = host.ask("fm-fleet", words, changes=request.may_take_long, stdin=text)
     keys = [*_MERGED[type(request)], "diagnostics"] if is_merged(request) else []
     listed = all(isinstance(reply.get(key), list) for key in keys)
     if keys and listed and all(isinstance(item, dict) for key in keys for item in reply[key]):
@@ -199,7 +205,7 @@ def _side_by_side(
         return Outcome([], {"hosts": rows}, _exit_code({"hosts": rows}))
     words, lines, failed = _words(command, request)[0], [], False
     for name, done in _on_each(
-        hosts, lambda host: host.run("fm-fleet", words, changes=request.changes)
+        hosts, lambda host: host.run("fm-fleet", words, changes=request.may_take_long)
     ).items():
         if isinstance(done, ControlError):
             context.say(f"{name}: error: {done.message}")

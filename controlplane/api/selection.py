@@ -11,11 +11,12 @@ from controlplane.context import Context
 from controlplane.errors import ControlError, misuse
 from controlplane.store.home import check_task_id
 from controlplane.store.record import named_task, read_record
-from controlplane.survey.activity import activities
+from controlplane.survey.activity import activities, quiet_for
 from controlplane.survey.call import ReadingCall
 from controlplane.survey.entries import Diagnostic, Entry
 from controlplane.survey.rows import intent_of
 from controlplane.survey.survey import Survey, in_parallel, tasks_in
+from controlplane.text import parse_duration
 from controlplane.verbs.change import Change
 from controlplane.verbs.request import Pathlike, Request, option
 from controlplane.worktrees.landed import has_landed
@@ -37,6 +38,9 @@ class Filter(Request[Any]):
     stopped: bool = option("filter: tasks whose agent has stopped")
     gone: bool = option("filter: tasks that have lost their pane")
     landed: bool = option("filter: tasks whose commits are all merged, with nothing uncommitted")
+    idle_for: float | str | None = option(
+        "filter: agents that have been idle this long, such as 30m", "AGE", convert=parse_duration
+    )
     jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)
 
     def __post_init__(self) -> None:
@@ -61,7 +65,7 @@ class Selection(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-def select(context: Context, wanted: Filter, verb: Change[Any], *, fallen_only: bool) -> Selection:
+def select(context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen_only: bool) -> Selection:
     """`fallen_only` leaves out the agents that run, or were stopped on purpose."""
     named = list(
         dict.fromkeys(named_task(context.home, each, context.caller.directory) for each in wanted.tasks)
@@ -69,9 +73,9 @@ def select(context: Context, wanted: Filter, verb: Change[Any], *, fallen_only: 
     _require_known(context, wanted, named)
     of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
     survey = Survey(context, named or of_project)
-    doing = activities(survey) if wanted.landed else {}
+    doing = activities(survey, thorough=True) if wanted.landed or wanted.idle_for is not None else {}
     mismatches = in_parallel(
-        lambda entry: _mismatch(survey, entry, wanted, of_project),
+        lambda entry: _mismatch(survey, entry, wanted, of_project, doing.get(entry.task)),
         survey.entries,
         most=_GIT_AT_ONCE if wanted.landed else 1,
     )
@@ -91,7 +95,7 @@ def select(context: Context, wanted: Filter, verb: Change[Any], *, fallen_only: 
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
     unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
     tasks = [*(entry.task for entry in chosen), *unlisted]
-    callers = {entry.task for entry in chosen if verb.stops_caller(context, entry.task)}
+    callers = {entry.task for entry in chosen if verb and verb.stops_caller(context, entry.task)}
     unseen = [each for each in survey.diagnostics if each.task not in tasks]
     return Selection(sorted(tasks, key=callers.__contains__), skipped, callers, [*plan, *unlisted], unseen)
 
@@ -117,7 +121,9 @@ def _require_known(context: Context, wanted: Filter, named: list[str]) -> None:
         context.harnesses.named(wanted.harness)
 
 
-def _mismatch(survey: Survey, entry: Entry, wanted: Filter, of_project: list[str] | None) -> str | None:
+def _mismatch(
+    survey: Survey, entry: Entry, wanted: Filter, of_project: list[str] | None, doing: str | None
+) -> str | None:
     recorded, agent = entry.record.get("harness", ""), survey.agent_state(entry)
     family = survey.context.harnesses.family(recorded)
     if of_project is not None and entry.task not in of_project:
@@ -130,6 +136,10 @@ def _mismatch(survey: Survey, entry: Entry, wanted: Filter, of_project: list[str
         return f"its agent is {agent}"
     if wanted.gone and survey.seen[entry.task].endpoint not in ("gone", "foreign"):
         return "its pane is still there"
+    if wanted.idle_for is not None and (
+        doing != "idle" or (quiet_for(survey.agents_of(entry)[0]) or 0) < float(wanted.idle_for)
+    ):
+        return "it has not been idle that long"
     if wanted.landed and not (
         entry.view and has_landed(entry.record, ReadingCall(survey.context, entry.view).wired_files())
     ):
@@ -137,12 +147,19 @@ def _mismatch(survey: Survey, entry: Entry, wanted: Filter, of_project: list[str
     return None
 
 
-def _reason_to_leave(survey: Survey, entry: Entry, verb: Change[Any], fallen_only: bool) -> str | None:
+def _reason_to_leave(survey: Survey, entry: Entry, verb: Change[Any] | None, fallen_only: bool) -> str | None:
     """Why a task that was not named is none of this command's business."""
     agent = survey.agent_state(entry)
     if entry.state == "remote":
         return f"it runs on {entry.record['remote_host']}"
-    if verb.removes_task and agent != "stopped":
+    if (
+        verb
+        and verb.needs_agent
+        and agent == "stopped"
+        and not (verb.wakes_agent and intent_of(entry) == "asleep")
+    ):
+        return "it is asleep" if intent_of(entry) == "asleep" else "its agent is stopped"
+    if verb and verb.removes_task and agent != "stopped":
         return f"its agent is {agent}; name the task to tear it down all the same"
     if not fallen_only:
         return None
@@ -150,4 +167,4 @@ def _reason_to_leave(survey: Survey, entry: Entry, verb: Change[Any], fallen_onl
         return "its agent is running"
     if entry.journal and entry.journal.unfinished == "teardown":
         return f"it was being torn down; fm-teardown {entry.task} finishes that"
-    return "it was stopped on purpose" if intent_of(entry) == "stopped" else None
+    return {"stopped": "it was stopped on purpose", "asleep": "it is asleep"}.get(intent_of(entry))

@@ -21,6 +21,9 @@ COMMANDS = {
     "status": ("verbs.status:Overview", "say what is true of every task (the default)"),
     "doctor": ("verbs.doctor:Doctor", "find what is wrong, and say how to put it right"),
     "recover": ("api.bulk:Recover", "after a reboot, bring back the tasks that were running"),
+    "send": ("verbs.send:Send", "give several agents one message"),
+    "wait": ("verbs.wait:Wait", "wait until one of several agents needs you"),
+    "sleep": ("verbs.sleep:Sleep", "stop idle agents until they are sent a message"),
     "exit": ("verbs.exit:Exit", "stop several tasks' agents"),
     "relaunch": ("verbs.relaunch:Relaunch", "replace several tasks' agents"),
     "teardown": ("verbs.teardown:Teardown", "remove several tasks"),
@@ -44,10 +47,15 @@ def build_parser(command: str) -> Parser:
             parser.add_argument("--watch", action="store_true", help="look again every two seconds")
         return parser
     from controlplane.api.selection import Filter
+    from controlplane.verbs.change import Change
 
     parser = Parser(prog, f"{prog} <task>... | --all | <filter>... [options]", COMMANDS[command][1], _HOSTS)
     parser.add_request(Filter)
-    parser.add_request(kind, without=[name for name, about in kind.options() if not about.in_bulk])
+    parser.add_request(
+        kind, without=[name for name, about in kind.options() if not about.in_bulk], as_options=True
+    )
+    if not issubclass(kind, Change):
+        parser.add_argument("--each", action="store_true", help="wait for all of them, not for the first")
     if getattr(kind, "removes_task", False):
         parser.add_argument("--yes", action="store_true", help="do not ask first")
     return parser
@@ -110,10 +118,12 @@ def _request(command: str, given: dict[str, Any]) -> HomeRequest[Any]:
     if not issubclass(kind := load(COMMANDS[command][0]), TaskRequest):
         request: HomeRequest[Any] = build(kind, given)
         return request
-    from controlplane.api.bulk import Bulk
+    from controlplane.api.bulk import Bulk, WaitForMany
     from controlplane.api.selection import Filter
 
     wanted = build(Filter, given)  # first, since a filter may have the name of an option
+    if "each" in given:
+        return WaitForMany(build(kind, given), wanted, given["each"])
     return Bulk(build(kind, given), wanted, yes=given.get("yes", False))
 
 

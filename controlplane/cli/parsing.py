@@ -28,13 +28,15 @@ class Parser(argparse.ArgumentParser):
         meaning = host or "run this on that host, through ssh"
         self.add_argument("--host", action="append", default=[], metavar="HOST", help=meaning)
 
-    def add_request(self, kind: type[Request[Any]], without: Collection[str] = ()) -> None:
+    def add_request(
+        self, kind: type[Request[Any]], without: Collection[str] = (), *, as_options: bool = False
+    ) -> None:
         for name, about in kind.options():
             flag, shown = about.flag(name), (about.help or "").replace("%", "%%")
             if about.help is None or name in without or flag in self.options:
                 continue
             settings: dict[str, Any] = {"dest": name, "help": shown, "default": argparse.SUPPRESS}
-            if about.positional:
+            if about.positional and not as_options:
                 self.positionals.append((name, about))
             elif about.metavar:
                 settings |= {"action": "extend", "nargs": "+"} if about.greedy else {}

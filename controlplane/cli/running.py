@@ -43,7 +43,7 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         if "--version" in options:
             return _print([f"{name} {__version__}"], {"version": __version__}, 0, as_json)
         work = interpret(argv)
-        context = own_context(lambda event: _show(event, as_json))
+        context = own_context(lambda event: _show(event, as_json), as_json)
         _keep_ignored_signals_to_ourselves()
         try:
             outcome = work(context, as_json)
@@ -64,7 +64,7 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         return _report(failure, context.changes if context else [], as_json)
 
 
-def own_context(listener: Callable[[Event], None]) -> Context:
+def own_context(listener: Callable[[Event], None], as_json: bool = False) -> Context:
     from controlplane.context import Context
     from controlplane.processes.caller import Caller
     from controlplane.processes.tag import VARIABLE
@@ -73,6 +73,16 @@ def own_context(listener: Callable[[Event], None]) -> Context:
     class Command(Caller):
         def agrees(self, plan: Sequence[str], question: str) -> bool | None:
             return terminal.confirm(plan, question)
+
+        def show(self, argv: Sequence[str], environment: Mapping[str, str]) -> int | None:
+            import subprocess
+
+            if as_json:
+                return None
+            with subprocess.Popen(argv, env=environment) as program:
+                while True:
+                    with contextlib.suppress(KeyboardInterrupt):  # in a pager, Ctrl+C is the pager's
+                        return program.wait()
 
         def step_out(self) -> None:
             os.chdir("/")

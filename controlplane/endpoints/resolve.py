@@ -45,11 +45,14 @@ def resolve(context: Context, task: str, record: Record, journal: Journal) -> tu
     return TaskView(context.home, task, record, journal, checked.backend, checked.address), healed
 
 
-def read_view(context: Context, task: str) -> TaskView:
-    """For a reader, which takes no lock and writes nothing."""
+def read_view(context: Context, task: str, *, proven: bool = True) -> TaskView:
+    """For a reader, which takes no lock and writes nothing. One that needs no pane needs no `proven` label."""
     context.home.require()
     record = read_record(context.home, task)
-    return resolve(context, task, record, Journal(context.home.journal_path(task), instance_of(record)))[0]
+    journal = Journal(context.home.journal_path(task), instance_of(record))
+    if not proven and (backend := validate(context, task, record).backend):
+        return TaskView(context.home, task, record, journal, backend, None)
+    return resolve(context, task, record, journal)[0]
 
 
 def look(context: Context, view: TaskView, *, forced: bool = False) -> Observation:

@@ -47,6 +47,11 @@ def fm_check(call: Call) -> None:
         from controlplane.firstmate import slots
 
         slots.check_spawn(call)
+    elif call.verb == "land":
+        from controlplane.firstmate import checkout, delivery
+
+        if checkout.is_supervised(call):
+            delivery.check(call)
 
 
 @hookimpl

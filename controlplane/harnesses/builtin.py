@@ -47,9 +47,12 @@ _CLAUDE = Harness(
     history="claude",
     # With a draft in the box, nothing on the screen tells a turn from none.
     ready=r'^─.*\n❯\s*(Try ".*)?\n─',
+    draft=r'^─.*\n❯\s(?!Try "|Press up to edit queued)\S',
+    queues=True,
     working=rf"{_ESC_TO_INTERRUPT}|^\S \w+… +\(\d+[smh]",
     popup=r"^ +❯ /\S+.*  \S(.*\n)+─.*\n❯\s/",
     blocked=[r"Do you want to .*\?[\s│]*❯ 1\. Yes", r"(?i)^ *enter to select · .*esc to cancel"],
+    answers=[{"when": r"Do you want to .*\?[\s│]*❯ 1\. Yes[ │]*$", "yes": ["1"], "no": ["escape"]}],
     dialogs={
         "folder trust": r"^[ │❯]*(\d\. )?Yes, I trust this \w+[ │]*$|^[ │]*Do you trust the files in",
         "bypass permissions": r"^[ │❯]*(\d\. )?Yes, I accept[ │]*$",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controlplane.errors import ControlError
-from controlplane.harnesses.harness import EFFORTS, KEYS, Harness
+from controlplane.harnesses.harness import ANSWER_KEYS, EFFORTS, KEYS, Harness, is_answer_key
 from controlplane.harnesses.matcher import Matcher
 from controlplane.store.config import sift
 from controlplane.text import suggestion
@@ -38,10 +38,13 @@ _SHAPE: dict[str, object] = {
     "interrupt_gap": float,
     "starting": str,
     "ready": str,
+    "draft": str,
+    "queues": bool,
     "working": str,
     "popup": str,
     "blocked": [str],
     "dialogs": {"*": str},
+    "answers": [{"when": str, "yes": [str], "no": [str]}],
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 # The placeholder that each of these lists must hold, unless it is empty.
@@ -153,12 +156,18 @@ def _screen_faults(harness: Harness) -> Iterator[Fault]:
         "up": harness.up,
         **{
             key: pattern
-            for key in ("starting", "ready", "working", "popup")
+            for key in ("starting", "ready", "draft", "working", "popup")
             if (pattern := getattr(harness, key))
         },
         **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},
         **{f"dialogs.{name}": pattern for name, pattern in harness.dialogs.items()},
+        **{
+            f"answers[{position}].when": each.get("when", "") for position, each in enumerate(harness.answers)
+        },
     }
+    for position, each in enumerate(harness.answers):
+        if not all(map(is_answer_key, (*each.get("yes", ()), *each.get("no", ())))):
+            yield f"answers[{position}]", f"may press single characters, and {', '.join(ANSWER_KEYS)}"
     for key, pattern in patterns.items():
         try:
             if re.search(pattern, "", re.MULTILINE):

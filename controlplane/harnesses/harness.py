@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Activity = Literal["working", "idle", "blocked"]
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra")
 KEYS = {"escape": b"\x1b", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
+#: Besides these, an answer may press any single character.
+ANSWER_KEYS = {"enter": b"\r", "escape": b"\x1b", "up": b"\x1b[A", "down": b"\x1b[B"}
+#: The name of the one dialog that `--trust` answers.
+TRUST = "folder trust"
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 
 
@@ -59,14 +63,20 @@ class Harness(NamedTuple):
     starting: str = ""
     #: A pattern on the screen once its input box takes text.
     ready: str = ""
+    #: A pattern on the screen while its box holds text that has not been submitted.
+    draft: str = ""
+    #: Whether a message that is submitted during a turn is kept, and not lost or left in the box.
+    queues: bool = False
     #: A pattern on the screen while a turn runs.
     working: str = ""
     #: A pattern on the screen while a list of completions is open, which takes one Escape for itself.
     popup: str = ""
     #: Patterns of questions that hold up a turn, and that an interrupt may dismiss.
     blocked: Sequence[str] = ()
-    #: Patterns, by name, of dialogs that we report and never answer.
+    #: Patterns, by name, of dialogs that no key may reach unless the user asks for an answer.
     dialogs: Mapping[str, str] = _NOTHING
+    #: The keys for `yes`, this once, and for `no`, while the pattern `when` shows. The first that fits counts.
+    answers: Sequence[Mapping[str, Any]] = ()
 
     @property
     def interrupt_keys(self) -> list[bytes]:
@@ -74,6 +84,9 @@ class Harness(NamedTuple):
 
     def dialog_on(self, screen: str) -> str | None:
         return next((name for name, pattern in self.dialogs.items() if shows(pattern, screen)), None)
+
+    def keys_for(self, answer: str, screen: str) -> Sequence[str]:
+        return next((each.get(answer, ()) for each in self.answers if shows(each["when"], screen)), ())
 
     def is_ready(self, screen: str) -> bool:
         return shows(self.ready, screen) and not shows(self.starting, screen)
@@ -93,3 +106,7 @@ class Harness(NamedTuple):
 def shows(pattern: str, screen: str) -> bool:
     """Whether a declared pattern is on the screen. `^` and `$` stand for the ends of a line."""
     return bool(pattern and re.search(pattern, screen, re.MULTILINE))
+
+
+def is_answer_key(name: str) -> bool:
+    return name in ANSWER_KEYS or (len(name) == 1 and name.isprintable())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from controlplane.processes.tag import VARIABLE, Tag
@@ -34,6 +34,10 @@ class Caller:
 
     def agrees(self, plan: Sequence[str], question: str) -> bool | None:
         """None if there is nobody to ask."""
+        return None
+
+    def show(self, argv: Sequence[str], environment: Mapping[str, str]) -> int | None:
+        """Run a program on the caller's own terminal or pipe, and give its status. None if it wants data."""
         return None
 
     def step_out(self) -> None:

@@ -100,6 +100,9 @@ class Home(NamedTuple):
     def launch_folder(self, task: str) -> Path:
         return self.state / f"{task}.launch"
 
+    def guard_path(self, task: str) -> Path:
+        return self.state / f".guard-{task}"
+
     def ledger_path(self, task: str) -> Path:
         return self.state / f".running-{task}"
 

@@ -26,11 +26,12 @@ class Stopping(TypedDict, total=False):
 
 
 class Typing(TypedDict, total=False):
-    """A prompt that is being typed. `before` is a digest of the screen without it."""
+    """A prompt or message on its way into the box. `before` is a digest of the screen without it."""
 
     launch: str
     text: str
     before: int
+    by_line: bool
     entered: bool
 
 
@@ -52,6 +53,7 @@ class Leftovers(TypedDict, total=False):
     creating: Mapping[str, Any] | None  #: A pane's server and label, and the panes that had it `before`.
     launching: Mapping[str, str] | None
     typing: Typing | None
+    sending: Typing | None  #: Its `text` is only a digest.
     half_started: str | None
     stopping: Stopping | None
     releasing: bool | None
@@ -61,7 +63,7 @@ class Leftovers(TypedDict, total=False):
 class State(Run, Leftovers, total=False):
     """Those, and what lasts as long as the task."""
 
-    intent: Literal["running", "stopped"] | None
+    intent: Literal["running", "stopped", "asleep"] | None
     sighting: Mapping[str, Any] | None  #: The pane as it was last proven.
     failure: Mapping[str, Any] | None
     worker: Mapping[str, Any] | None  #: The result of the last detached verb.

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import time
 from collections.abc import Mapping
 
 from controlplane.agents.activity import activity
 from controlplane.hookspecs import Activity, Pane
+from controlplane.processes.table import Process
 from controlplane.survey.entries import Entry
 from controlplane.survey.survey import Server, Survey, in_parallel
 
@@ -13,10 +17,14 @@ from controlplane.survey.survey import Server, Survey, in_parallel
 WAITING = ("idle", "blocked")
 
 
-def activities(survey: Survey) -> dict[str, Activity]:
-    """By task, where it is known."""
+def activities(survey: Survey, *, thorough: bool = False) -> dict[str, Activity]:
+    """By task, where it is known. `thorough` also reads the screens that cannot be had quickly."""
     live = [entry for entry in survey.entries if entry.view and survey.agents_of(entry)]
     screens = _screens(survey, live)
+    for entry in live if thorough else ():
+        pane = survey.seen[entry.task].where.pane
+        if entry.view and pane and not pane.activity and entry.task not in screens:
+            screens[entry.task] = entry.view.screen(pane) or ""
     return {
         entry.task: doing
         for entry in live
@@ -45,3 +53,11 @@ def _screens(survey: Survey, entries: list[Entry]) -> dict[str, str]:
         for task, pane in wanted[server].items()
         if pane.id in screens
     }
+
+
+def quiet_for(agent: Process) -> float | None:
+    """Seconds since its terminal last had output or input. Linux stamps those only every eight seconds."""
+    with contextlib.suppress(OSError):
+        stamps = os.stat(agent.tty or "")
+        return max(time.time() - max(stamps.st_mtime, stamps.st_atime, agent.started_at), 0)
+    return None

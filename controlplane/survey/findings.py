@@ -200,7 +200,7 @@ def _about_endpoint(survey: Survey, entry: Entry, view: TaskView, seen: Observat
             yield Finding(unseen.code, task, unseen.message, fix)
         return
     # A task that was stopped on purpose needs no pane until it is relaunched.
-    parked = intent_of(entry) == "stopped" and seen.agent == "stopped"
+    parked = intent_of(entry) != "running" and seen.agent == "stopped"
     # Nor can one be relaunched that has lost its worktree or is half torn down, which other findings say.
     ending = view.journal.unfinished == "teardown" or not os.path.isdir(view.worktree)
     if seen.endpoint != "present" and not (parked or ending):

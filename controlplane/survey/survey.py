@@ -68,6 +68,13 @@ class Survey:
                 self.seen[entry.task] = observe(entry.view, self.snapshot_of(entry), self.census)
         self.entries = [entry for entry in self._listed if not entry.vanished]
 
+    def ask_runtimes_again(self) -> None:
+        """For what they say that agents are doing. The processes are taken to be the same."""
+        self.snapshots = in_parallel(Server.look, self.snapshots)
+        for entry in self.entries:
+            if entry.view:
+                self.seen[entry.task] = observe(entry.view, self.snapshot_of(entry), self.census)
+
     def snapshot_of(self, entry: Entry) -> Snapshot | RuntimeUnknown | None:
         server = Server.of(entry.view)
         return self.snapshots[server] if server else None

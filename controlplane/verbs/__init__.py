@@ -7,6 +7,13 @@ from typing import Any
 
 #: The verbs of `fm-control <task>`: where each one's request is, and what it does.
 CONTROL = {
+    "send": ("verbs.send:Send", "give the agent a message"),
+    "answer": ("verbs.answer:Answer", "print the agent's question, or answer it"),
+    "wait": ("verbs.wait:Wait", "wait until the agent needs you"),
+    "diff": ("verbs.diff:Diff", "show all of its work"),
+    "land": ("verbs.land:Land", "bring its work into its base, or open a pull request"),
+    "update": ("verbs.land:Update", "bring its base's new commits into it"),
+    "sleep": ("verbs.sleep:Sleep", "stop an idle agent until it is sent a message"),
     "interrupt": ("verbs.interrupt:Interrupt", "end the agent's turn and keep the agent"),
     "exit": ("verbs.exit:Exit", "stop the agent; keep its pane and its work"),
     "relaunch": ("verbs.relaunch:Relaunch", "replace the agent in the same worktree"),

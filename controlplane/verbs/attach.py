@@ -12,6 +12,7 @@ from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
 from controlplane.outcome import Outcome
 from controlplane.verbs.request import Result, TaskRequest, option
+from controlplane.verbs.sleep import wake
 
 
 class Attachment(Result):
@@ -26,7 +27,13 @@ class Attach(TaskRequest[Attachment]):
     interactive = True
     dry_run: bool = option("print the command and do not run it")
 
+    @property
+    def changes(self) -> bool:
+        return not self.dry_run  # it may wake the agent
+
     def run(self, context: Context, task: str) -> Outcome:
+        if not self.dry_run:
+            wake(context, task, dry=False)
         view = read_view(context, task)
         view.require("attach", Capability.ATTACH)
         seen = look(context, view)

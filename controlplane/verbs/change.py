@@ -36,6 +36,8 @@ class Change(TaskRequest[R]):
 
     name: ClassVar[str]  #: What plugins and the journal call it.
     makes_task: ClassVar[bool] = False
+    needs_agent: ClassVar[bool] = False
+    wakes_agent: ClassVar[bool] = False
     starts_agent: ClassVar[bool] = False
     stops_agent: ClassVar[bool] = False
     #: It takes the pane and the worktree away, and holds the meta lock to its end.
@@ -181,6 +183,10 @@ def _loads(task: Transaction) -> bool:
 
 
 def _settle_worktree(task: Transaction) -> None:
+    if task.recall("landing.scratch"):
+        from controlplane.worktrees import landing
+
+        landing.remove_scratch(task)
     if task.recall("worktree.aside"):
         from controlplane.worktrees import aside
 

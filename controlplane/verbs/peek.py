@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, misuse
+from controlplane.hookspecs import Capability
 from controlplane.outcome import Outcome
 from controlplane.programs import REPLY_LIMIT
 from controlplane.store import files
 from controlplane.text import duration
-from controlplane.verbs.request import Result, TaskRequest
+from controlplane.verbs.request import Result, TaskRequest, option
 
 
 class Screen(Result):
@@ -21,9 +22,16 @@ class Screen(Result):
     screen: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Peek(TaskRequest[Screen]):
     """The task's screen, or the one saved when its agent stopped."""
+
+    lines: int | None = option("the last N lines, reaching into the scrollback", "N", convert=int)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lines is not None and self.lines < 1:
+            raise misuse("--lines must be 1 or more")
 
     def run(self, context: Context, task: str) -> Outcome:
         path = context.home.screen_path(task)
@@ -32,6 +40,8 @@ class Peek(TaskRequest[Screen]):
             view = read_view(context, task)
             where = look(context, view).where
             screen, why = view.screen(where.pane), where.why or why
+            if self.lines and where.pane and Capability.HISTORY in view.backend.capabilities:
+                screen = view.backend.history(view.server, where.pane, self.lines)
         except ControlError as error:
             if not path.exists():
                 raise
@@ -44,4 +54,7 @@ class Peek(TaskRequest[Screen]):
             ago = duration(max(int(time.time() - path.stat().st_mtime), 0))
             context.say(f"showing {path}, saved {ago} ago when an agent stopped: {why}")
             screen, source = files.read_text(path, limit=REPLY_LIMIT), "saved"
-        return Outcome(screen.rstrip().split("\n"), {"task": task, "source": source, "screen": screen})
+        shown = screen.rstrip().split("\n")[-(self.lines or 0) :]
+        return Outcome(
+            shown, {"task": task, "source": source, "screen": "\n".join(shown) if self.lines else screen}
+        )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from controlplane.agents import brief
+from controlplane.agents.moving import plan_move
 from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
 from controlplane.agents.plan import LaunchPlan, plan_launch, recorded_choice
 from controlplane.agents.rerun import is_rerun, killed_launch, request_of
@@ -17,8 +18,9 @@ from controlplane.hookspecs import Choice
 from controlplane.outcome import Outcome, success_line
 from controlplane.processes.table import Process
 from controlplane.store import files
+from controlplane.store.journal import NO_RUN, State
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import EFFORTS, Done, option
+from controlplane.verbs.request import EFFORTS, Done, Option, option
 from controlplane.worktrees.provision import require_usable
 
 _KINDS = ("ship", "scout", "secondmate")
@@ -42,6 +44,7 @@ class Relaunch(Change[Relaunched]):
 
     name, starts_agent, stops_agent = "relaunch", True, True
     force: bool = option("kill an agent that ignores SIGTERM")
+    backend: str | None = option("move the task to this runtime", "B", in_bulk=False)
     harness: str | None = option("the agent program, such as claude or codex", "H", in_bulk=False)
     model: str | None = option("the agent's model, or 'default'", "M")
     effort: str | None = option(", ".join(EFFORTS), "E", choices=EFFORTS)
@@ -52,7 +55,24 @@ class Relaunch(Change[Relaunched]):
         return _check(task, self)
 
 
-def _check(task: Transaction, request: Relaunch) -> Plan:
+@dataclass(frozen=True, kw_only=True)
+class Wake(Relaunch):
+    """Bring back an agent that is asleep, with its conversation, and tell it nothing."""
+
+    waking: bool = field(default=True, metadata={"option": Option(None)})
+
+    def check(self, task: Transaction) -> Plan:
+        if (seen := task.observe()).agents and not is_rerun(task):
+            # A person has started it by hand, or a sleep did not get as far as the stop.
+            def apply() -> Outcome:
+                task.journal.put(**(NO_RUN | State(intent="running", stopping=None)))
+                return success_line("awake", task.task, {}, pid=seen.agents[0].pid)
+
+            return Plan(list, apply)
+        return _check(task, self, silent=True)
+
+
+def _check(task: Transaction, request: Relaunch, *, silent: bool = False) -> Plan:
     task.reserve_worktree()
     choice = _choose(task)
     _require_relaunchable(task)
@@ -71,12 +91,20 @@ def _check(task: Transaction, request: Relaunch) -> Plan:
         return Plan(list, lambda: _report(task, previous["from"], finish(), resumed=None))
     resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if request.resume else None
     nearby = [*seen.agents, *filter(None, [seen.where.root])]
-    plan = plan_launch(task, choice, brief.with_notice(text), resume_with=resume_with, nearby=nearby)
-    require_launchable(task, seen)
+    plan = plan_launch(
+        task, choice, brief.with_notice(text), resume_with="" if silent else resume_with, nearby=nearby
+    )
+    move = plan_move(task, seen, request.backend)
+    if move is None:
+        require_launchable(task, seen)
 
     def apply() -> Outcome:
-        with task.journalled(seen, intent="running", request={**request_of(task), "from": previous["from"]}):
-            before = wake_runtime(task, seen)
+        with task.journalled(
+            seen,
+            intent="asleep" if silent else "running",
+            request={**request_of(task), "from": previous["from"]},
+        ):
+            before = seen if move else wake_runtime(task, seen)
             after = stop_processes(task, before, may_kill=task.force)
             task.context.plugins.call("fm_stopped", call=task)
             if script := lingering_script(before):
@@ -92,11 +120,12 @@ def _check(task: Transaction, request: Relaunch) -> Plan:
                     choice.brief, brief.with_note(brief.read_brief(choice.brief, task.task), note)
                 )
                 task.changed("added the note")
-            agent = launch(task, plan, place_for_launch(task, after))
+            agent = launch(task, plan, place_for_launch(task, move() if move else after))
+            task.journal.put(intent="running")
         return _report(task, previous["from"], agent, resumed=plan.command.resumed)
 
     noting = [f"add the note to {choice.brief}"] if rewrites_brief else []
-    return Plan(lambda: _steps(task, seen, noting, plan), apply)
+    return Plan(lambda: _steps(task, seen, noting, plan, request.backend if move else None), apply)
 
 
 def _choose(task: Transaction) -> Choice:
@@ -133,7 +162,12 @@ def _require_relaunchable(task: Transaction) -> None:
     require_usable(task)
 
 
-def _steps(task: Transaction, seen: Observation, noting: list[str], plan: LaunchPlan) -> list[str]:
+def _steps(
+    task: Transaction, seen: Observation, noting: list[str], plan: LaunchPlan, moving_to: str | None
+) -> list[str]:
+    if moving_to:
+        closing = [f"close pane {pane.id} ({task.view.target})" for pane in [seen.where.pane] if pane]
+        return [*describe_stop(task, seen), *noting, *closing, f"open a {moving_to} pane", plan.describe()]
     waking = [] if seen.server_running else [f"start {task.backend.name} and reuse what it restores"]
     opening = [] if seen.where.pane else [f"open a pane labelled {task.view.labels[0]}: {seen.where.why}"]
     return [*waking, *describe_stop(task, seen), *noting, *opening, plan.describe()]

@@ -108,11 +108,16 @@ class Request(Generic[R]):
         """Whether it may change something, so that `Fleet` runs it in a worker."""
         return False
 
+    @property
+    def may_take_long(self) -> bool:
+        """Whether another host gets the time of a change to answer, and not that of a look."""
+        return self.changes
+
     def __post_init__(self) -> None:
         given = self.given()
         for name, about in self.options():
             if about.required and name not in given:
-                raise misuse(f"the following arguments are required: {name}")
+                raise misuse(f"a {name} is needed")
             if name in given:
                 values = [given[name]] if isinstance(given[name], str) or not about.many else given[name]
                 checked = tuple(_checked(about.flag(name), about, value) for value in values)
@@ -179,6 +184,8 @@ class TaskRequest(Request[R]):
 
     #: On another host it needs a terminal there.
     interactive: ClassVar[bool] = False
+    #: What it prints is a document, which has to arrive byte for byte.
+    verbatim: ClassVar[bool] = False
 
     def run(self, context: Context, task: str) -> Outcome:
         raise NotImplementedError

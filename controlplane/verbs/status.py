@@ -110,7 +110,9 @@ def _state(row: Row) -> Iterator[tuple[str, str]]:
     if agent == "alive":
         agent += f" (pid {row['pid']}, up {duration(row['age'] or 0)}, {size(row['memory'] or 0)})"
     elif agent == "stopped":
-        agent += " on purpose" if row["intent"] == "stopped" else ", and not by fm-control exit"
+        agent += {"stopped": " on purpose", "asleep": ": asleep"}.get(
+            row["intent"], ", and not by fm-control exit"
+        )
     yield "agent", agent
     if row["agent"] == "alive":
         yield "activity", row["activity"]
@@ -140,5 +142,5 @@ def _next_step(row: Row) -> str | None:
     if row["diagnostic"] or row["unfinished"] or row["other_agents"] or row["record"] != "valid":
         return "fm-fleet doctor"
     if row["agent"] == "stopped":
-        return f"fm-control {row['task']} relaunch --resume"
+        return f"fm-control {row['task']} {'attach' if row['intent'] == 'asleep' else 'relaunch --resume'}"
     return f"fm-control {row['task']} attach" if row["activity"] == "blocked" else None

@@ -20,8 +20,8 @@ CACHES = (
     *("target", "dist", "build", ".gradle", ".dart_tool", "coverage", "htmlcov"),
 )
 # A file manager leaves these wherever it has looked, ignored or not.
-_LITTER = (".DS_Store", "Thumbs.db")
-_CACHE_FILES = (*_LITTER, ".coverage", ".eslintcache", "*.tsbuildinfo")
+LITTER = (".DS_Store", "Thumbs.db")
+_CACHE_FILES = (*LITTER, ".coverage", ".eslintcache", "*.tsbuildinfo")
 _ANY_NAME = "fm-any-name"
 _LARGE_INDEX = 256 * 1024
 _STATUS = (
@@ -181,7 +181,7 @@ def _read_status(found: Changes, entries: list[str], wired: Collection[str]) -> 
             if rest.startswith("branch.oid ") and not rest.endswith(")"):
                 found.head = rest.split(" ")[1]
         elif kind in "?!":
-            if rest.rpartition("/")[2] in _LITTER:
+            if rest.rpartition("/")[2] in LITTER:
                 ignored.append(rest)
             elif rest not in wired:
                 folder = found.nested if rest.endswith("/") else found.untracked

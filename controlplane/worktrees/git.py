@@ -20,6 +20,8 @@ _OUTPUT_LIMIT = 1 << 30
 _HARMLESS = (
     "GIT_ALLOW_PROTOCOL",
     "GIT_ASKPASS",
+    "GIT_AUTHOR_",
+    "GIT_COMMITTER_",
     "GIT_CONFIG_",
     "GIT_EXEC_PATH",
     "GIT_HTTP_",
@@ -108,12 +110,19 @@ class Git:
             Path(scratch, "info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
             yield self.using(GIT_OBJECT_DIRECTORY=scratch)
 
-    def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
+    def argv(self, *arguments: str | Path) -> list[str]:
         settings = [word for pair in self._settings.items() for word in ("-c", "=".join(pair))]
+        return ["git", "-C", str(self.directory), *settings, *map(str, arguments)]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**_FIXED, **self._env}
+
+    def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
         return programs.run(
-            ["git", "-C", self.directory, *settings, *arguments],
+            self.argv(*arguments),
             timeout=timeout,
-            env={**plain_environment(), **_FIXED, **self._env},
+            env={**plain_environment(), **self.environment},
             cwd="/",
             stdin=stdin,
             limit=_OUTPUT_LIMIT,

@@ -88,6 +88,12 @@ def link(worktree: Path, directory: Path) -> None:
         files.write_private(worktree / ".git", f"gitdir: {directory}\n", durable=False)
 
 
+def share_keys(directory: Path, common: Path) -> None:
+    """git-crypt looks for its keys in each worktree's own git directory."""
+    if (common / "git-crypt").is_dir() and not os.path.lexists(directory / "git-crypt"):
+        (directory / "git-crypt").symlink_to("../../git-crypt")
+
+
 def _pointer(path: Path, prefix: str = "") -> Path | None:
     text = small_text(path)
     if not text or not text.startswith(prefix) or "\0" in text:

@@ -89,9 +89,7 @@ def create(call: Call) -> None:
         ownership.mark(call.home, call.task, git_dir := _linked(worktree, project, common), new)
         if upstream := record.get("fm_upstream"):
             git.attempt("branch", f"--set-upstream-to={upstream}", branch)
-    # git-crypt looks for its keys in each worktree's own git directory.
-    if (common / "git-crypt").is_dir() and not os.path.lexists(git_dir / "git-crypt"):
-        (git_dir / "git-crypt").symlink_to("../../git-crypt")
+    layout.share_keys(git_dir, common)
     if provided:
         Git.with_hooks(worktree).run("switch", "--quiet", "--ignore-other-worktrees", branch)
     else:
@@ -112,7 +110,7 @@ def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
             raise ControlError("git_failed", f"the hook {hook} failed in {worktree}: {done.complaint}")
 
 
-def require_usable(call: Call) -> None:
+def require_usable(call: Call, doing: str = "relaunch") -> None:
     """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's."""
     recorded = call.record["worktree"]
     worktree, subject = physical(recorded), f"task {call.task}'s recorded worktree {recorded}"
@@ -123,18 +121,18 @@ def require_usable(call: Call) -> None:
 
     if move := moves.find(call.home, call.task, call.record):
         raise unusable(
-            f"task {call.task}: {move}; refusing to relaunch", next_step=f"fm-control {call.task} rebind"
+            f"task {call.task}: {move}; refusing to {doing}", next_step=f"fm-control {call.task} rebind"
         )
     if not worktree.is_dir():
-        raise unusable(f"{subject} is missing; refusing to relaunch", next_step=finish)
+        raise unusable(f"{subject} is missing; refusing to {doing}", next_step=finish)
     if call.record.get("kind") != "secondmate" and worktree == physical(call.record["project"]):
-        raise unusable(f"{subject} is the project's primary checkout; refusing to relaunch")
+        raise unusable(f"{subject} is the project's primary checkout; refusing to {doing}")
     if holder := ownership.slot_taken_by(call.home, call.task, worktree):
         raise Refusal("worktree_taken", f"{subject} now belongs to {holder}", next_step=finish)
     if call.recall("worktree.released") or call.recall("worktree.aside"):
         raise unusable(f"{subject} was given up by a teardown that did not finish", next_step=finish)
     if not os.path.lexists(worktree / ".git"):
-        raise unusable(f"{subject} is not a git worktree root; refusing to relaunch")
+        raise unusable(f"{subject} is not a git worktree root; refusing to {doing}")
     git = Git(worktree)
     # The path matches nothing: git reads HEAD and the index, but need not look at every file.
     status = git.attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno", "--", ".git")

@@ -12,7 +12,7 @@ from controlplane.worktrees.dirty import Changes
 from controlplane.worktrees.git import Git, nul_joined
 
 _LARGEST_BLOB = 100 * 1024 * 1024
-_IDENTITY = {
+IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "fm-controlplane"), ("EMAIL", "rescue@fm-controlplane.invalid"))
@@ -27,7 +27,7 @@ def commit_changes(
     `folder` holds the changed and untracked files at `paths`.
     """
     made: dict[str, str] = {}
-    git = Git.inside(git_dir).using(None, **_IDENTITY)
+    git = Git.inside(git_dir).using(None, **IDENTITY)
 
     def commit(index: Git, name: str, parent: str | None) -> None:
         lineage = ("-p", parent) if parent else ()

@@ -11,19 +11,18 @@ from typing import Any
 from controlplane.agents.activity import activity_now
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import clear_folder
+from controlplane.agents.moving import close_own_pane, require_no_guest
 from controlplane.agents.placement import start_if_stopped
-from controlplane.agents.stop import describe_stop, stop_processes, stop_tools, wait_until_gone
+from controlplane.agents.stop import describe_stop, stop_processes
 from controlplane.endpoints.membership import pane_jobs, require_no_other_agent, strangers_in
 from controlplane.endpoints.observe import Observation
-from controlplane.endpoints.panes import close_pane, require_known
+from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
-from controlplane.endpoints.validate import abandon_hint
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome
 from controlplane.paths import canonical, inside
-from controlplane.processes.table import Process
 from controlplane.store import files, locks
 from controlplane.verbs.accept import project_command, run_project_command
 from controlplane.verbs.change import Plan
@@ -141,7 +140,7 @@ def take_away(
         require_no_other_agent(task.view, seen)
         for stranger in strangers_in(task.view.worktree, task.view, seen, task.context.caller):
             task.warn(f"{stranger} stands in the worktree, and was left running")
-    _close(task, seen)
+    close_own_pane(task, seen)
 
     if workspace is None:
         return {}
@@ -158,6 +157,7 @@ def remove_state(task: Transaction, outcome: Outcome | None = None) -> None:
     task.stage("state", outcome=outcome and {"lines": outcome.lines, "data": outcome.data})
     task.context.plugins.call("fm_clean_up", call=task)
     clear_folder(task.home.launch_folder(task.task))
+    files.remove(task.home.guard_path(task.task))
     if locks.is_stale(task.home.lock_path("spawn", task.task)):
         task.hold_spawn_lock()  # and so clear it
     if task.published:
@@ -186,21 +186,7 @@ def _check(task: Transaction, workspace: Workspace, seen: Observation) -> None:
     workspace.check()
     if workspace.owned:
         require_no_other_agent(task.view, seen)
-    _require_no_guest(task, seen)
-
-
-def _require_no_guest(task: Transaction, seen: Observation) -> None:
-    """Refuse if closing the pane would end a job that a person runs there."""
-    for job in pane_jobs(task.view, seen, task.context.caller).guests:
-        outlives_the_pane = job.ignores_hangup and not (job.in_foreground or job.suspended)
-        # A prompt's own helpers are gone in a moment.
-        if not outlives_the_pane and not wait_until_gone(task, [job], 1):
-            place = f", in {job.cwd}" if job.cwd else ""
-            raise Refusal(
-                "foreground_busy",
-                f"{job} runs in the pane of task {task.task}, and works outside its worktree{place}",
-                next_step=f"quit that program and run this again, or {abandon_hint(task.task)}",
-            )
+    require_no_guest(task, seen)
 
 
 def _runtime_has_the_worktree(task: Transaction) -> bool:
@@ -234,22 +220,6 @@ def _runtime_is_there(view: TaskView) -> bool:
         return view.backend.snapshot(view.server).running
     except RuntimeUnknown:
         return view.backend.runtime_version() is not None
-
-
-def _close(task: Transaction, seen: Observation) -> None:
-    where = seen.where
-    if pane := where.pane or where.dead_pane:
-        there = seen.census.on_terminal(where.root) if where.root else []
-        guests = pane_jobs(task.view, seen, task.context.caller).guests
-        spared = seen.census.family([*guests, *(each for each in there if each.pid == os.getpid())])
-        shells = [each for each in there if each not in spared and not seen.census.is_shared(each)]
-        close_pane(task, pane)
-        for guest in filter(Process.again, guests):
-            task.warn(f"{guest} was started in the task's pane and works elsewhere; it was left running")
-        if not wait_until_gone(task, shells, task.context.limits.settle_wait):
-            stop_tools(task, shells)
-    elif where.state == "foreign":
-        task.warn(f"no pane was closed: {where.why}")
 
 
 def _steps(task: Transaction, workspace: Workspace, seen: Observation, cleanup: str | None) -> list[str]:

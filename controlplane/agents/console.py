@@ -1,0 +1,231 @@
+"""The screen and keyboard of a proven agent: giving it text, and answering its questions."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from controlplane.agents import guard
+from controlplane.agents.settling import Idleness
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError
+from controlplane.harnesses.harness import ANSWER_KEYS, Harness, shows
+from controlplane.hookspecs import Capability, Pane
+from controlplane.processes.table import Process, children_of
+from controlplane.processes.terminal import Terminal
+from controlplane.store.journal import Typing
+from controlplane.waiting import wait_for
+
+_ENTER_PRESSES = 3
+_REACTION_TIME = 1
+# Escape sequences, and every control character but tab and line feed.
+_CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class DialogShown(Exception):
+    """The argument names it. Any key might answer it."""
+
+
+def plain(text: str) -> str:
+    """`text` with nothing in it that a terminal program would take for a key."""
+    return _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text)).strip("\n")
+
+
+class Console:
+    def __init__(self, task: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
+        self.task, self.harness, self.pane, self.agent = task, harness, pane, agent
+        self._terminal = Terminal(agent.tty)
+
+    def screen(self) -> str:
+        screen = self.task.view.screen(self.pane) or ""
+        self._require_listening()
+        return screen
+
+    # Text.
+
+    def require_deliverable(self, text: str) -> None:
+        backend = self.task.backend
+        at_once = Capability.PASTE in backend.capabilities and self._is_safe_at_once(text)
+        if not at_once and "\n" in text and b"\x1b" in backend.unsendable:
+            raise ControlError(
+                "unsupported",
+                f"{backend.name} cannot give several lines to this agent without the risk that a shell runs them",
+                next_step=f"send one line, or first fm-control {self.task.task} relaunch --resume",
+            )
+
+    def deliver(self, pending: Typing, note: Callable[[Typing], None], *, first: bool = False) -> None:
+        """Put `pending`'s text in the box and submit it, or go on from the last step that `note` was given.
+
+        `first` waits for the box of an agent that is starting. A dialog raises `DialogShown`.
+        """
+        if pending.get("entered"):
+            # A killed command was about to press Enter, or had. One more does nothing to an empty box.
+            if self.harness.activity(screen := self._unblocked()) != "blocked" and self._holds_text(
+                screen, None
+            ):
+                self._submit()
+            return
+        if "before" not in pending or not self._holds_text(self._unblocked(), pending["before"]):
+            if pending.get("by_line"):
+                raise self._undelivered("may have got a part of it from a command that was killed")
+            if first and not self._settles(self.harness.is_ready, self.task.context.limits.launch_wait):
+                raise self._undelivered("showed no input box")
+            pending = {**pending, "before": _digest(self._unblocked())}
+            self._paste(plain(pending["text"]), pending, note)
+        elif not self._settles(lambda _: True):
+            raise self._undelivered("did not read it")
+        note({**pending, "entered": True})
+        self._submit()
+
+    def _paste(self, text: str, pending: Typing, note: Callable[[Typing], None]) -> None:
+        task = self.task
+        self.require_deliverable(text)
+        at_once = self._is_safe_at_once(text)
+        note({**pending, "by_line": not at_once})
+        with (
+            guard.draining(task, self.agent)
+            if guard.stands_behind(task, self.agent)
+            else contextlib.nullcontext()
+        ):
+            self._require_listening()
+            task.changed("began to put the text in the agent's box")
+            if at_once and Capability.PASTE in task.backend.capabilities:
+                task.backend.paste(task.view.server, self.pane, text)
+            elif "\n" not in text:
+                self._press(text.expandtabs(4).encode())
+            else:
+                # Each piece begins with its line break and ends with none, so a shell that gets one runs nothing.
+                keys = f"\x1b[200~{text.expandtabs(4)}\x1b[201~".replace("\n", "\r")
+                for piece in [keys] if at_once else re.split("(?=\r)", keys):
+                    if not self._press(piece.encode(), task.context.limits.settle_wait):
+                        raise self._undelivered("stopped reading")
+            if not self._settles(lambda screen: self._holds_text(screen, pending["before"])):
+                raise self._undelivered("did not show it in its box")
+
+    def _is_safe_at_once(self, text: str) -> bool:
+        """Whether no shell could run the rest of it if the agent ended halfway."""
+        return (
+            "\n" not in text
+            or self.agent.session == self.agent.pid
+            or guard.stands_behind(self.task, self.agent)
+        )
+
+    def _holds_text(self, screen: str, before: int | None) -> bool:
+        return shows(self.harness.draft, screen) if self.harness.draft else _digest(screen) != before
+
+    def _submit(self) -> None:
+        # A program that is still busy with the text may swallow an Enter.
+        for attempt in range(1, _ENTER_PRESSES + 1):
+            before = self._unblocked()
+            if self.harness.activity(before) == "blocked":
+                raise self._undelivered("asks a question that Enter would answer")
+            self.task.backend.send(self.task.view.server, self.pane, b"\r")
+            patience = self.task.context.limits.settle_wait * attempt / _ENTER_PRESSES
+            if wait_for(partial(self._has_left_the_box, before), patience):
+                return
+        raise self._undelivered("did not react to Enter")
+
+    def _has_left_the_box(self, before: str) -> bool:
+        screen = self.task.view.screen(self.pane)
+        if self.agent.again() is None:
+            raise self._undelivered("ended as Enter was pressed, so whether it took the text is not known")
+        if screen is None or screen == before:
+            return False
+        return self.harness.activity(screen) == "blocked" or not shows(self.harness.draft, screen)
+
+    def _settles(self, wanted: Callable[[str], bool], timeout: float | None = None) -> bool:
+        """Wait for such a screen, and for the agent to have read all its input and, unless it works, to rest."""
+        limits = self.task.context.limits
+        timeout = min(limits.settle_wait * 6, limits.launch_wait) if timeout is None else timeout
+        if not wait_for(lambda: wanted(self._unblocked()), timeout, longest_pause=limits.poll * 4):
+            return False
+        idleness, quiet_since = Idleness(self.agent), time.monotonic()
+
+        def has_read_it_all() -> bool:
+            nonlocal quiet_since
+            self._require_listening()
+            if self._terminal.unread_bytes:
+                quiet_since = time.monotonic()
+            quiet = time.monotonic() - quiet_since
+            return (idleness.lasted(0.1) and quiet > 0.05) or quiet > _REACTION_TIME
+
+        return wait_for(has_read_it_all, timeout) and wait_for(
+            lambda: wanted(self._unblocked()), limits.settle_wait
+        )
+
+    def _unblocked(self) -> str:
+        if dialog := self.harness.dialog_on(screen := self.screen()):
+            raise DialogShown(dialog)
+        return screen
+
+    # Questions.
+
+    def keys_for(self, answer: str) -> Sequence[str]:
+        if keys := self.harness.keys_for(answer, self.screen()):
+            return keys
+        raise ControlError(
+            "no_such_answer",
+            f"it is not known which keys say {answer} to this question of {self.harness.name}",
+            next_step=f"read it with fm-control {self.task.task} answer, and give --keys",
+        )
+
+    def answer(self, keys: Sequence[str]) -> bool:
+        """Press each key while a question shows. Return whether it has gone; raise if nothing changed."""
+        screen = asked = self.screen()
+        for at, name in enumerate(keys):
+            if self.harness.activity(screen) != "blocked":
+                message = f"the question had gone after {at} of the keys, so the rest were not pressed"
+                raise ControlError("no_question", message, next_step=f"fm-control {self.task.task} peek")
+            self._press(ANSWER_KEYS.get(name) or name.encode())
+            self.task.changed("pressed a key")
+            screen = self._next_screen(
+                screen, self.task.context.limits.settle_wait if at == len(keys) - 1 else _REACTION_TIME
+            )
+        if screen == asked:
+            message = f"{self.harness.name} did not react to {' '.join(keys)}"
+            raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
+        return self.harness.activity(screen) != "blocked"
+
+    def _next_screen(self, before: str, timeout: float) -> str:
+        """The screen once it has changed and come to rest. An answer may well end the agent."""
+
+        def now() -> str:
+            return (self.task.view.screen(self.pane) or before) if self.agent.again() else ""
+
+        if wait_for(lambda: now() != before, timeout):
+            wait_for(Idleness(self.agent).lasted, _REACTION_TIME)
+        return now()
+
+    # Keys.
+
+    def _press(self, keys: bytes, timeout: float = _REACTION_TIME) -> bool:
+        """Return whether the agent was seen to read them."""
+        readers = [self.agent]
+        for reader in readers:
+            readers += [child for child in children_of(reader) if child.group == reader.group]
+        self._require_listening()
+        before = sum(reader.wakeups for reader in readers)
+        self.task.backend.send(self.task.view.server, self.pane, keys)
+        return wait_for(
+            lambda: (
+                not self.agent.again()
+                or (sum(each.wakeups for each in readers) != before and not self._terminal.unread_bytes)
+            ),
+            timeout,
+        )
+
+    def _require_listening(self) -> None:
+        now = self.agent.again()
+        if now is None or not now.in_foreground or now.suspended:
+            raise self._undelivered("ended or left the foreground")
+
+    def _undelivered(self, cause: str) -> ControlError:
+        return ControlError("prompt_undelivered", f"{self.harness.name} did not get the text: it {cause}")
+
+
+def _digest(screen: str) -> int:
+    return zlib.crc32(screen.encode(errors="replace"))

@@ -1,0 +1,86 @@
+"""Following tasks' states cheaply: a full survey only when something has changed, and no screen of a sleeper."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+
+from controlplane.context import Context
+from controlplane.survey.activity import activities
+from controlplane.survey.survey import Survey
+
+_PAUSE = 0.22
+_SECOND_LOOK = 0.04
+_SURVEY_EVERY = 15
+_UNSETTLED_EVERY = 1
+
+
+class Watch:
+    """A state is an activity, `stopped`, `busy` while a verb stops or starts the agent, or `unknown`."""
+
+    def __init__(self, context: Context, tasks: Collection[str] | None = None) -> None:
+        self._context, self._tasks = context, tasks
+        self._survey_anew()
+
+    def states(self) -> Iterator[dict[str, str]]:
+        """The states of the tasks that exist, at once and then every moment. A change counts when seen twice."""
+        believed: dict[str, str] | None = None
+        last = self._look()
+        while True:
+            time.sleep(_PAUSE if last == believed else _SECOND_LOOK)
+            now = self._look()
+            known = believed or dict.fromkeys(now, "unknown")
+            believed = {
+                task: state if last.get(task) == state else known.get(task, "unknown")
+                for task, state in now.items()
+            }
+            last = now
+            yield believed
+
+    def _look(self) -> dict[str, str]:
+        agents = [agent for seen in self.survey.seen.values() for agent in seen.agents]
+        told = any(seen.where.pane and seen.where.pane.activity for seen in self.survey.seen.values())
+        age, unsure = time.monotonic() - self._surveyed_at, "busy" in self._states.values()
+        if (
+            age > (_UNSETTLED_EVERY if unsure else _SURVEY_EVERY)
+            or self._files() != self._stamps
+            or not all(each.again() for each in agents)
+        ):
+            self._survey_anew()
+        elif (wakeups := self._wakeups()) != self._last_wakeups or self._changing:
+            if told:
+                self.survey.ask_runtimes_again()
+            # The screen may lag behind the program, so one more look follows its last run.
+            self._changing, self._last_wakeups = wakeups != self._last_wakeups, wakeups
+            self._read_states()
+        return self._states
+
+    def _survey_anew(self) -> None:
+        self._stamps, self._surveyed_at = self._files(), time.monotonic()
+        self.survey = Survey(self._context, self._tasks)
+        census = self.survey.census
+        families = (census.family(seen.agents) for seen in self.survey.seen.values())
+        self._readers = [each for family in families for each in family if each.group == family[0].group]
+        self._changing, self._last_wakeups = True, self._wakeups()
+        self._read_states()
+
+    def _read_states(self) -> None:
+        survey, doing = self.survey, activities(self.survey, thorough=True)
+        self._states: dict[str, str] = {}
+        for entry in survey.entries:
+            busy = entry.journal and entry.journal.unfinished and survey.is_busy(entry.task)
+            stopped = survey.agent_state(entry) == "stopped"
+            self._states[entry.task] = (
+                "busy" if busy else "stopped" if stopped else doing.get(entry.task, "unknown")
+            )
+
+    def _wakeups(self) -> list[object]:
+        return [(each.wakeups, each.detail("cpu_times")) for each in self._readers]
+
+    def _files(self) -> Sequence[object]:
+        """Records, journals and plugins' busy states are all replaced by a rename, which the folder shows."""
+        with contextlib.suppress(OSError):
+            return [os.stat(self._context.home.state).st_mtime_ns]
+        return []

@@ -1,0 +1,96 @@
+"""`fm-control <task> answer`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from controlplane.agents.activity import harness_of
+from controlplane.context import Context
+from controlplane.endpoints.resolve import look, read_view
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError, Refusal, misuse
+from controlplane.harnesses.harness import ANSWER_KEYS, is_answer_key
+from controlplane.outcome import Outcome, success_line
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import Done, option
+from controlplane.verbs.send import open_console
+
+_LINES_SHOWN = 25
+_KEYS = f"single characters, and {', '.join(ANSWER_KEYS)}"
+
+
+class Answered(Done):
+    """`result` is `question`, `answered`, or `pressed` if a question still shows."""
+
+    question: str | None
+    answers: Sequence[str] | None  #: Which of `yes` and `no` it takes.
+    keys: str | None
+
+
+@dataclass(frozen=True)
+class Answer(Change[Answered]):
+    """Print the question that the agent asks, or answer it. `yes` is for this once, never for always."""
+
+    name = "answer"
+    reply: str | None = option("yes or no", "yes|no", positional=True, choices=("yes", "no"))
+    _: KW_ONLY
+    keys: Sequence[str] = option(f"press these: {_KEYS}", "KEY", many=True, greedy=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reply and self.keys:
+            raise misuse("give yes, no or --keys, not both")
+        for key in (each for each in self.keys if not is_answer_key(each)):
+            raise misuse(f"'{key}' is not a key: --keys takes {_KEYS}")
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.reply or self.keys)
+
+    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+        if self.changes:
+            return super().run(context, task)
+        view = read_view(context, task)
+        seen = look(context, view)
+        harness, screen = seen.agents and harness_of(context, view, seen), view.screen(seen.where.pane) or ""
+        if not harness or harness.activity(screen) != "blocked":
+            raise _no_question(task)
+        lines, answers = _question(screen), [each for each in ("yes", "no") if harness.keys_for(each, screen)]
+        context.say(f"answer with: fm-control {task} answer {' | '.join([*answers, '--keys KEY...'])}")
+        return Outcome(
+            lines, {"result": "question", "task": task, "question": "\n".join(lines), "answers": answers}
+        )
+
+    def check(self, task: Transaction) -> Plan:
+        console = open_console(task, task.observe(), "nothing was pressed")
+        if console.harness.activity(console.screen()) != "blocked":
+            raise _no_question(task.task)
+        keys = console.keys_for(self.reply) if self.reply else self.keys
+        if set(b"".join(ANSWER_KEYS.get(key, b"") for key in keys)) & set(task.backend.unsendable):
+            raise ControlError(
+                "unsupported",
+                f"{task.backend.name} cannot press {' '.join(keys)}",
+                next_step=f"fm-control {task.task} attach",
+            )
+
+        def apply() -> Outcome:
+            if console.answer(keys):
+                return success_line("answered", task.task, {"keys": ",".join(keys)})
+            task.context.say(f"a question shows now; read it with fm-control {task.task} answer")
+            question = "\n".join(_question(console.screen()))
+            return success_line("pressed", task.task, {"keys": ",".join(keys)}, question=question)
+
+        return Plan(lambda: [f"press {' '.join(keys)} at {console.agent} in {task.view.target}"], apply)
+
+
+def _question(screen: str) -> list[str]:
+    return [line.rstrip() for line in screen.splitlines() if line.strip()][-_LINES_SHOWN:]
+
+
+def _no_question(task: str) -> Refusal:
+    return Refusal(
+        "no_question",
+        f"task {task} shows no question that is recognised",
+        next_step=f"fm-control {task} peek",
+    )

@@ -1,0 +1,174 @@
+"""`fm-control <task> send`: a message goes to a proven agent once, whole, or not at all."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import KW_ONLY, dataclass
+
+from controlplane.agents.activity import activity, harness_of
+from controlplane.agents.console import Console, DialogShown, plain
+from controlplane.agents.keys import listening_agent
+from controlplane.agents.settling import Idleness
+from controlplane.context import Context
+from controlplane.endpoints.observe import Observation
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError, Refusal, misuse
+from controlplane.harnesses.harness import shows
+from controlplane.hookspecs import Capability
+from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.store.journal import Typing
+from controlplane.text import parse_duration
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import Done, option
+from controlplane.verbs.sleep import wake
+from controlplane.waiting import wait_for
+
+_LIMIT = 512 * 1024
+# A queued message begins its turn within this long of the last one's end.
+_BETWEEN_TURNS = 1.5
+
+
+class Sent(Done):
+    """`result` is `sent` or `queued`; after `wait`, `state` is what the agent has come to."""
+
+    harness: str
+    woke: bool
+    began: bool  #: Whether a turn was seen to run.
+    state: str | None
+
+
+@dataclass(frozen=True)
+class Send(Change[Sent]):
+    """Give the agent a message, and wake it first if it is asleep."""
+
+    name, needs_agent, wakes_agent = "send", True, True
+    message: str = option("the text", "TEXT", positional=True, required=True, from_file=("--file", _LIMIT))
+    _: KW_ONLY
+    wait: bool = option("return when the turn that it began has ended", in_bulk=False)
+    timeout: float | str | None = option(
+        "with --wait, give up after this long", "S", convert=parse_duration, in_bulk=False
+    )
+    force: bool = option("go on although the screen is not recognised")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not plain(self.message).strip() or len(self.message.encode()) > _LIMIT:
+            raise misuse(f"a message must have some text, and at most {_LIMIT} bytes")
+        if self.timeout is not None and not self.wait:
+            raise misuse("--timeout goes with --wait")
+
+    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+        woke = wake(context, task, dry=self.dry_run)
+        if woke and self.dry_run:
+            return dry_run(self.name, task, [*woke.data["steps"], "send the message"])
+        outcome = super().run(context, task)
+        data = {**outcome.data, "woke": bool(woke)}
+        if not self.wait or self.dry_run or "harness" not in data:
+            return outcome._replace(data=data)
+        from controlplane.verbs.wait import Wait
+
+        hold = 0 if data["result"] == "sent" and data["began"] else _BETWEEN_TURNS
+        state = Wait(timeout=self.timeout).on_all(context, [task], each=True, hold=hold)[task]
+        return Outcome([f"{outcome.lines[0]} state={state}"], {**data, "state": state})
+
+    def check(self, task: Transaction) -> Plan:
+        seen = task.observe()
+        console, text = open_console(task, seen, "nothing was sent"), plain(self.message)
+        begun = Typing(launch=console.agent.pin, text=hashlib.sha256(text.encode()).hexdigest())
+        earlier = task.journal.state["sending"] or {}
+        is_rerun = all(earlier.get(key) == value for key, value in begun.items())
+        queued = _require_open_box(
+            console, seen, own_draft=is_rerun, entered=is_rerun and earlier.get("entered", False)
+        )
+        console.require_deliverable(text)
+
+        def note(step: Typing) -> None:
+            task.journal.put(sending={**step, "text": begun["text"]})
+
+        def apply() -> Outcome:
+            try:
+                console.deliver({**(earlier if is_rerun else begun), "text": text}, note)
+            except (DialogShown, ControlError) as error:
+                raise _cut_short(task, error) from None
+            task.journal.put(sending=None)
+            task.context.changes[:] = [
+                each for each in task.context.changes if not each.startswith("began to")
+            ]
+            task.changed("sent the message")
+            facts = {"harness": console.harness.name}
+            return success_line(
+                "queued" if queued else "sent", task.task, facts, began=queued or _begins(console)
+            )
+
+        verb = "queue" if queued else "send"
+        return Plan(
+            lambda: [f"{verb} {len(text.encode())} bytes to {console.agent} in {task.view.target}"], apply
+        )
+
+
+def open_console(task: Transaction, seen: Observation, otherwise: str) -> Console:
+    task.recorded_harness()
+    agent = listening_agent(task, seen, otherwise)
+    task.require(Capability.SEND, Capability.READ)
+    harness, pane = harness_of(task.context, task.view, seen._replace(agents=[agent])), seen.where.pane
+    if harness is None or pane is None:
+        raise ControlError("unknown_harness", f"no harness is declared for {agent}", next_step="declare it")
+    task.backend.check_input(task.view.server, pane)
+    return Console(task, harness, pane, agent)
+
+
+def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
+    """Return whether a turn is running, which the message then waits behind."""
+    task, harness, screen = console.task, console.harness, ""
+
+    def recognised() -> bool:
+        nonlocal screen
+        screen = console.screen()
+        return bool(harness.activity(screen) or harness.is_ready(screen) or shows(harness.draft, screen))
+
+    def refuse(code: str, cause: str, step: str) -> Refusal:
+        return Refusal(
+            code, f"the agent of task {task.task} {cause}", next_step=f"fm-control {task.task} {step}"
+        )
+
+    # An agent that has just been started, or is redrawing, needs a moment.
+    patience = task.context.limits.launch_wait if "started an agent" in task.context.changes else 1
+    known = wait_for(recognised, patience if harness.ready and not task.force else 0, longest_pause=0.2)
+    doing = activity(task.context, task.view, seen, screen)
+    if entered:
+        return False
+    if doing == "blocked":
+        raise refuse("agent_blocked", f"is blocked on {harness.dialog_on(screen) or 'a question'}", "answer")
+    if (shows(harness.draft, screen) or shows(harness.popup, screen)) and not own_draft:
+        raise refuse("draft_in_box", "has a draft in its box, which the message would be glued to", "attach")
+    if doing == "working" and not harness.queues:
+        raise refuse(
+            "agent_working", f"is in the middle of a turn, and {harness.name} queues nothing", "wait"
+        )
+    if not (known or task.force or own_draft):
+        raise refuse(
+            "screen_unknown", "shows a screen that is not recognised", "peek; if it is safe, add --force"
+        )
+    return doing == "working"
+
+
+def _begins(console: Console) -> bool:
+    """See the turn begin, so that a wait which follows does not take the last one's end for its own."""
+    task, harness, idleness, began = console.task, console.harness, Idleness(console.agent), False
+
+    def settled() -> bool:
+        nonlocal began
+        began = harness.activity(task.view.screen(console.pane) or "") in ("working", "blocked")
+        return began or idleness.lasted(0.5)
+
+    wait_for(settled, task.context.limits.settle_wait if harness.working else 0)
+    return began
+
+
+def _cut_short(task: Transaction, error: Exception) -> ControlError:
+    cause = error.message if isinstance(error, ControlError) else f"a dialog came up: {error}"
+    step = f"fm-control {task.task} peek; the same command goes on from here, and sends nothing twice"
+    if (task.journal.state["sending"] or {}).get("by_line"):
+        task.journal.put(sending=None)
+        step = f"fm-control {task.task} attach, and clear its box"
+    return ControlError("message_undelivered", cause, next_step=step, stage="send")

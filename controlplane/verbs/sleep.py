@@ -1,0 +1,82 @@
+"""`fm-control <task> sleep`, and the waking that `send` and `attach` do."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from controlplane.agents.activity import activity, harness_of
+from controlplane.context import Context
+from controlplane.endpoints.panes import require_known
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError, Refusal
+from controlplane.harnesses.conversation import NothingToResume
+from controlplane.harnesses.harness import shows
+from controlplane.outcome import Outcome, success_line
+from controlplane.store.journal import Journal
+from controlplane.store.record import instance_of, read_record
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.request import Done
+
+
+class Asleep(Done):
+    harness: str
+
+
+@dataclass(frozen=True)
+class Sleep(Change[Asleep]):
+    """Stop an idle agent to free its memory. `send` and `attach` wake it with its conversation."""
+
+    name, needs_agent, stops_agent = "sleep", True, True
+
+    def check(self, task: Transaction) -> Plan:
+        from controlplane.agents.plan import resumable_conversation
+        from controlplane.agents.stop import describe_stop, stop_processes
+
+        def refuse(code: str, cause: str, step: str) -> Refusal:
+            return Refusal(
+                code, f"task {task.task} cannot sleep: {cause}", next_step=f"fm-control {task.task} {step}"
+            )
+
+        seen, facts = task.observe(), {"harness": task.record.get("harness", "")}
+        require_known(task, seen)
+        began = task.journal.state["intent"] == "asleep"
+        if began and not seen.agents and task.journal.unfinished != self.name:
+            return Plan(list, lambda: success_line("already-asleep", task.task, facts))
+        if not (seen.agents or began):
+            raise refuse("no_agent", "it has no running agent", "relaunch --resume")
+        if seen.agents and not (began and task.journal.unfinished == self.name):
+            harness, screen = harness_of(task.context, task.view, seen), task.view.screen(seen.where.pane)
+            if harness and shows(harness.draft, screen or ""):
+                raise refuse("draft_in_box", "the draft in its box would be lost", "attach")
+            if (doing := activity(task.context, task.view, seen, screen)) != "idle" or not harness:
+                raise refuse("agent_working", f"it is {doing or 'not shown to be idle'}", "wait")
+            try:
+                if task.view.pin("fm_agent") != seen.agents[0].pin:
+                    raise NothingToResume("another program started its agent")
+                resumable_conversation(task, harness, seen.agents)
+            except NothingToResume as cause:
+                raise refuse("not_resumable", f"it could not be woken, since {cause}", "exit") from None
+
+        def apply() -> Outcome:
+            with task.journalled(seen, intent="asleep"):
+                stop_processes(task, seen, may_kill=False)
+                task.context.plugins.call("fm_stopped", call=task)
+            return success_line("asleep", task.task, facts)
+
+        return Plan(lambda: describe_stop(task, seen), apply)
+
+
+def wake(context: Context, task: str, *, dry: bool) -> Outcome | None:
+    """Relaunch the task with its conversation and no prompt, if it is asleep."""
+    intent = None
+    with suppress(ControlError, OSError):
+        intent = Journal(context.home.journal_path(task), instance_of(read_record(context.home, task))).state[
+            "intent"
+        ]
+    if intent != "asleep":
+        return None
+    from controlplane.verbs.relaunch import Wake
+
+    context.say(f"waking task {task}")
+    return Wake(dry_run=dry).run(context, task)

@@ -1,0 +1,114 @@
+"""`fm-control <task> wait` and `fm-fleet wait`. No wait holds a lock."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from controlplane.agents.activity import harness_of
+from controlplane.context import Context
+from controlplane.errors import ControlError
+from controlplane.outcome import Outcome, success_line
+from controlplane.store.record import read_record
+from controlplane.survey.watch import Watch
+from controlplane.text import parse_duration
+from controlplane.verbs.request import Done, TaskRequest, option
+
+NEEDS_YOU = ("idle", "blocked", "stopped")
+
+
+class Reached(Done):
+    """`result` is the state."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(TaskRequest[Reached]):
+    """Wait until the agent needs you: it is idle, blocked on a question, or stopped."""
+
+    name = "wait"
+    until: Sequence[str] = option(
+        "this state only; repeatable", "STATE", many=True, choices=NEEDS_YOU, spelling="--for"
+    )
+    timeout: float | str | None = option(
+        "give up after this long, such as 90 or 30m", "S", convert=parse_duration
+    )
+
+    @property
+    def may_take_long(self) -> bool:
+        return True
+
+    def run(self, context: Context, task: str) -> Outcome:
+        return success_line(self.on_all(context, [task], each=True)[task], task, {})
+
+    def on_all(
+        self, context: Context, tasks: Collection[str], *, each: bool, hold: float = 0
+    ) -> dict[str, str]:
+        """The first tasks to get there, or `each` of them. `idle` must last `hold` seconds."""
+        context.home.require()
+        for task in tasks:
+            read_record(context.home, task)
+        wanted, started, watch = self.until or NEEDS_YOU, time.monotonic(), Watch(context, tasks)
+        reached: dict[str, str] = {}
+        idle_since: dict[str, float] = {}
+        for turn, states in enumerate(watch.states()):
+            now, hopeless = time.monotonic(), []
+            for task in (each for each in tasks if each not in reached):
+                state = states.get(task, "stopped")
+                idle_since[task] = idle_since.get(task, now) if state == "idle" else now
+                if state in wanted and (state != "idle" or now - idle_since[task] >= hold):
+                    reached[task] = state
+                elif error := _cannot_come(context, watch, task, state, wanted):
+                    hopeless.append(error)
+            if len(reached) == len(tasks) or (reached and not each):
+                break
+            if hopeless and (each or len(hopeless) == len(tasks)):
+                raise hopeless[0]
+            if self.timeout is not None and now - started >= float(self.timeout):
+                raise _timed_out(
+                    {task: states[task] for task in states if task not in reached}, wanted, self.timeout
+                )
+            if turn % 100 == 99:
+                gc.collect()
+        return reached
+
+
+def _cannot_come(
+    context: Context, watch: Watch, task: str, state: str, wanted: Sequence[str]
+) -> ControlError | None:
+    entry = next((each for each in watch.survey.entries if each.task == task), None)
+    cause, step = None, f"fm-control {task} status"
+    if state == "stopped":
+        cause, step = (
+            "its agent has stopped" if entry else "it has been torn down",
+            f"fm-control {task} relaunch",
+        )
+    elif entry and (entry.damaged or entry.state == "remote"):
+        cause = "its record is damaged" if entry.damaged else "it runs on another host"
+    elif state == "unknown" and entry and entry.view and (seen := watch.survey.seen[task]).agents:
+        harness = harness_of(context, entry.view, seen)
+        if not (harness and harness.working and harness.ready) and "idle" in wanted:
+            blind = (
+                f"nothing shows when the agent of task {task} is idle: its harness lacks `ready` or `working`"
+            )
+            cause = blind if list(wanted) == ["idle"] else None
+            if not cause:
+                context.warn(blind)
+    if not cause:
+        return None
+    return ControlError(
+        "unreachable_state",
+        f"task {task} cannot become {' or '.join(wanted)}: {cause}",
+        next_step=step,
+        stage="wait",
+    )
+
+
+def _timed_out(states: Mapping[str, str], wanted: Sequence[str], timeout: Any) -> ControlError:
+    still = ", ".join(f"{task} is {state}" for task, state in states.items())
+    message = f"not {' or '.join(wanted)} within {timeout:g} s: {still}"
+    return ControlError(
+        "timeout", message, next_step="wait again, or look with fm-fleet status", stage="wait"
+    )
