@@ -1,4 +1,5 @@
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ RECORD = b"window=firstmate:fm-t\nworktree=/w\nproject=/p\nharness=claude\n"
 
 def soak(options):
     # In a process of its own, since it forks and patches the product.
-    argv = [sys.executable, "-c", CALL, *options.split()]
+    argv = [sys.executable, "-c", CALL, *shlex.split(options)]
     return subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
@@ -36,7 +37,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
 @pytest.mark.parametrize(
     ("sabotage", "invariants"),
     [
-        ("ownership", "decoy|rerun"),  # a decoy is hit, or a command takes it for the task's and gets stuck
+        ("ownership --only 'reuse label' --only 'strip binding' --only interrupt --only exit", "decoy"),
         ("lock --only race", "agents|records|rerun|work"),  # whichever the first bad race breaks
         ("rescue", "work"),
     ],
