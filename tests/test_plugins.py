@@ -66,6 +66,7 @@ def configure(sandbox, text):
     (sandbox.home / "config/controlplane.toml").write_text(text)
 
 
+@pytest.mark.slow
 def test_only_the_backend_in_use_is_imported(sandbox, tmux):
     for argv in (
         ["fm-spawn", "a1", "--backend=tmux", "--harness=claude", "--prompt=Go."],
@@ -197,6 +198,7 @@ def imports(root, pattern):
     return found
 
 
+@pytest.mark.quick
 def test_the_core_imports_no_backend_and_nothing_of_the_lab():
     forbidden = re.compile(r"(fm_backend_\w+|backends|lab|libtmux)\b")
     assert not [each for each in imports(CHECKOUT, "controlplane/**/*.py") if forbidden.match(each[1])]

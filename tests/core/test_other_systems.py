@@ -39,6 +39,7 @@ def main_job(sandbox, tmux):
     assert neighbour.untouched
 
 
+@pytest.mark.slow
 def test_with_ps_and_no_environ(sandbox, tmux):
     for command in ("spawn", "control", "teardown", "fleet"):
         script = f"#!{sys.executable}\n{LIKE_MACOS}\nfrom controlplane.cli.{command} import main\nmain()\n"
@@ -71,6 +72,7 @@ def as_nobody(sandbox, tmux):
     return hand_over
 
 
+@pytest.mark.slow
 def test_unprivileged_beside_another_users_agent(sandbox, tmux, as_nobody):
     with subprocess.Popen(["claude", "600"], executable=shutil.which("sleep"), cwd=sandbox.root) as roots:
         try:

@@ -64,6 +64,7 @@ def test_a_half_written_window_refuses_and_has_a_way_out(sandbox, tmux, window):
     assert decoy.untouched
 
 
+@pytest.mark.quick
 def test_another_homes_window_with_the_same_id_is_foreign(sandbox, tmux):
     pane, theirs = start_by_hand(tmux, "fleet", "fm-a1", sandbox.root)
     write_plain_record(sandbox, "a1", "fleet:fm-a1")

@@ -20,6 +20,7 @@ from tests.core.helpers import (
 
 
 @pytest.mark.real_commands
+@pytest.mark.slow
 def test_the_success_lines_are_firstmates(sandbox, tmux):
     spawned = sandbox.ok("fm-spawn", "a1", "--harness", "claude", "--prompt", "Go.", cwd=sandbox.project)
     worktree = sandbox.worktree("a1")

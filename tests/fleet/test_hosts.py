@@ -85,6 +85,7 @@ def spawn(sandbox, host, task, *options):
     return sandbox.agents()[-1]
 
 
+@pytest.mark.slow
 def test_a_tasks_whole_life_on_another_host_keeps_arguments_as_data(sandbox, tmux, sshd):
     (sandbox.root / "brief").write_text(HOSTILE, encoding="utf-16")
     first = spawn(sandbox, "one", "a", "--brief", "brief")

@@ -47,6 +47,7 @@ def test_an_untouched_worktree_from_a_remote_branch_needs_neither_remote_nor_res
 
 
 @pytest.mark.agent(started=True)
+@pytest.mark.quick
 def test_unpushed_commits_refuse_and_are_listed(working):
     said = working.refused()
     assert UNLANDED in said
