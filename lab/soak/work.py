@@ -85,6 +85,7 @@ class Work:
         return staged or any((self._worktrees / task).glob(f"{task}.*"))
 
     def check(self, *, afresh: bool = False) -> None:
+        """`afresh` is for when no teardown is left unfinished."""
         for path in self._said.iterdir():
             self._pieces.append(self._file(path.stem, path.name))
             path.unlink()
@@ -92,6 +93,8 @@ class Work:
             self._read_refs()
         # Worktrees first and refs second, which is the way that work moves.
         lost = [p for p in list(self._pieces) if p.object_id not in self._on_refs and not p.is_in_worktree()]
+        if not afresh:
+            lost = [piece for piece in lost if not self._is_set_aside(piece)]
         # git does not list refs in one instant, so it can miss a commit that passes from one to another.
         for _ in range(3):
             if lost:
@@ -100,6 +103,11 @@ class Work:
         if lost:
             names = ", ".join(f"{piece.name} ({piece.object_id[:12]})" for piece in lost)
             raise Breach("work", lost[0].task, f"in no worktree and on no ref: {names}")
+
+    def _is_set_aside(self, piece: Piece) -> bool:
+        """A teardown gives the worktree a hidden name before the rescue, and any verb may put it back."""
+        hidden = (piece._replace(holder=folder / piece.name) for folder in self._worktrees.glob(".*"))
+        return bool(piece.holder) and (any(map(Piece.is_in_worktree, hidden)) or piece.is_in_worktree())
 
     def _file(self, task: str, name: str) -> Piece:
         text = name.encode()
