@@ -24,7 +24,6 @@ def main() -> None:
 def _serve(descriptor: int) -> str | None:
     with Connection(os.dup(descriptor)) as requests, socket.socket(fileno=descriptor) as channel:
         while stdio := socket.recv_fds(channel, 1, 3)[1]:
-            source: str
             source, argv, cwd, env, umask = requests.recv()
             if not (pid := os.fork()):
                 become(argv, cwd, env, stdio)
@@ -33,7 +32,7 @@ def _serve(descriptor: int) -> str | None:
             for each in stdio:
                 os.close(each)
             if not pid:
-                return source
+                return str(source)
             requests.send(_wait_or_kill(pid))
     return None
 

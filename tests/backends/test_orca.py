@@ -15,6 +15,7 @@ def runtime(sandbox):
     return orca
 
 
+@pytest.mark.slow
 class TestOrca(Conformance):
     pass
 

@@ -20,6 +20,7 @@ def zellij(request, sandbox, need):
     return private_zellij(sandbox, request.param)
 
 
+@pytest.mark.slow
 class TestZellij(Conformance):
     @pytest.fixture
     def runtime(self, zellij):

@@ -26,6 +26,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("release", installed_releases())
 @pytest.mark.parametrize("name", [*OPTIONS, *LAYOUTS])
+@pytest.mark.slow
 def test_a_life(sandbox, release, name):
     zellij = private_zellij(sandbox, release)
     if name in OPTIONS:

@@ -108,6 +108,7 @@ def test_a_tasks_whole_life_on_another_host_keeps_arguments_as_data(sandbox, tmu
     assert not record.path.exists()
 
 
+@pytest.mark.slow
 def test_hosts_are_merged_and_a_lost_one_is_unknown_not_empty(sandbox, tmux, sshd):
     spawn(sandbox, "one", "a")
     spawn(sandbox, "two", "b")
@@ -128,6 +129,7 @@ def test_hosts_are_merged_and_a_lost_one_is_unknown_not_empty(sandbox, tmux, ssh
     assert "one: tmux" in sandbox.ok("fm-fleet", "plugins", "--host", "one").stdout
 
 
+@pytest.mark.slow
 def test_a_connection_lost_in_mid_verb_claims_nothing(sandbox, tmux, sshd, console):
     sandbox.behave(ignore_term=True)
     agent = spawn(sandbox, "one", "a")
@@ -139,6 +141,7 @@ def test_a_connection_lost_in_mid_verb_claims_nothing(sandbox, tmux, sshd, conso
     assert "Nothing was changed" not in exiting.output
 
 
+@pytest.mark.slow
 def test_a_teardown_over_hosts_asks_here_and_removes_only_what_it_showed(sandbox, tmux, sshd, console):
     for task in "ab":
         spawn(sandbox, "two", task)
@@ -174,6 +177,7 @@ def test_quoting_survives_each_login_shell(sandbox, need, shell):
     assert sandbox.ok(need(shell), "-c", line).stdout.split("\0")[:-1] == words
 
 
+@pytest.mark.slow
 def test_attach_and_a_fix_that_attaches_reach_a_pane_on_another_host(sandbox, tmux, sshd, console):
     agent = spawn(sandbox, "one", "a")
     console("fm-control", "a", "attach", "--host", "one").expect("stand-in agent ready")
