@@ -38,7 +38,7 @@ def _one_line(variable: str) -> str:
     return f"#{{s/[\x01-\x1f]/?/:{variable}}}"
 
 
-_ROW_FORMAT = ":".join(
+_ROW_FORMAT = "\t".join(
     [
         "#{pane_id}",
         "#{window_id}",
@@ -47,7 +47,7 @@ _ROW_FORMAT = ":".join(
         *map(_one_line, ("session_name", "window_name")),
     ]
 )
-_ROW = re.compile(r"(%\d+):(@\d+):(\d{0,10}):([01]):([^:]*):(.*)")
+_ROW = re.compile(r"(%\d+)\t(@\d+)\t(\d{0,10})\t([01])\t([^\t]*)\t([^\t]*)")
 
 
 class TmuxBackend(Backend):
@@ -70,7 +70,8 @@ class TmuxBackend(Backend):
 
     def validate(self, task: str, record: Record) -> Address:
         window = record["window"]
-        session, _, name = window.partition(":")
+        # From 3.7 a session's name may hold a colon. Without a pane id such a target is ambiguous.
+        session, _, name = window.rpartition(":") if "tmux_pane_id" in record else window.partition(":")
         if not session or name != f"fm-{task}":
             raise Malformed(f"tmux endpoint '{window}' is malformed or does not belong to task {task}")
 
@@ -139,7 +140,14 @@ class TmuxBackend(Backend):
             after = [";", "set-option", *([*option, *own_value] if own_value else ["-u", *option])]
         for start in range(0, len(data), _BYTES_PER_SEND):
             codes = data[start : start + _BYTES_PER_SEND].hex(" ").split()
-            self._run(server, *before, "send-keys", "-t", pane.id, "-H", *codes, *after)
+            keys = ["-t", pane.id, "-H", *codes, *after]
+            try:
+                self._run(server, *before, "send-keys", *keys)
+            except Failed as error:
+                if not error.message.endswith("client is read-only"):
+                    raise
+                # 3.7 takes the keys for those of the latest client, who may be a watcher. They are nobody's.
+                self._run(server, *before, "send-keys", "-c", "no client", *keys)
 
     def check_input(self, server: str, pane: Pane) -> None:
         self._input_state(server, pane)
@@ -205,9 +213,9 @@ class TmuxBackend(Backend):
         return in_mode, synchronized
 
     def _session_for(self, server: str, record: Record) -> str:
-        session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).partition(":")
+        session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).rpartition(":")
         if named := (colon and session) or self.settings.get("session"):
-            return re.sub("[.:]", "_", str(named))  # as tmux itself would spell it
+            return str(named)
         own_pane = os.environ.get("TMUX_PANE")
         if own_pane and self.surrounds_caller() and _callers_socket() == server:
             for pane in self.snapshot(server).panes:
@@ -218,8 +226,10 @@ class TmuxBackend(Backend):
     def _open_window(self, server: str, session: str, label: str, directory: Path) -> Pane:
         before = self.snapshot(server)
         window = ["-d", "-P", "-F", _ROW_FORMAT, "-n", label, "-c", literal(str(directory))]
+        if not any(pane.scope == session for pane in before.panes):
+            session = re.sub("[.:]", "_", session)  # as tmux itself spells it before 3.7
         if any(pane.scope == session for pane in before.panes):
-            command = ["new-window", "-t", f"={session}:", *window]
+            command = ["new-window", "-t", f"{self._session_target(server, session)}:", *window]
         else:
             # Nobody is attached to what we make, so these options would end it as our client leaves.
             command = ["new-session", "-s", literal(session), "-x", "160", "-y", "48", *window]
@@ -235,6 +245,16 @@ class TmuxBackend(Backend):
         pane = _pane(next(filter(_ROW.fullmatch, printed), "\n".join(printed)))
         self._undo_hooks(server, pane, before)
         return pane
+
+    def _session_target(self, server: str, name: str) -> str:
+        if ":" in name:  # which would end the name in a target
+            for row in self._run(
+                server, "list-sessions", "-F", f"#{{session_id}} {_one_line('session_name')}"
+            ):
+                if row.partition(" ")[2] == name:
+                    return row.partition(" ")[0]
+            raise Failed(f"tmux: can't find session: {name}", ())
+        return f"={name}"
 
     def _undo_hooks(self, server: str, pane: Pane, before: Snapshot) -> None:
         """Have a new window hold one pane and keep its label. Naming it turns `automatic-rename` off."""

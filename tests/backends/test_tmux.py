@@ -7,3 +7,26 @@ class TestTmux(Conformance):
     @pytest.fixture
     def runtime(self, tmux):
         return tmux
+
+
+@pytest.mark.parametrize("name", ["my.project", "work: api"])
+def test_a_task_joins_and_stays_in_a_session_whatever_its_name(sandbox, tmux, name):
+    # Before 3.7 tmux turns both characters into underscores.
+    own = tmux.tmux("new-session", "-d", "-P", "-F", "#{pane_id}", "-s", name)
+    inside = {"TMUX": f"{tmux.show(own, 'socket_path')},1,0", "TMUX_PANE": own}
+    sandbox.ok("fm-spawn", "a1", "app", "--harness=claude", env=inside)
+    first = sandbox.record("a1")
+    assert first["window"] == f"{tmux.show(own, 'session_name')}:fm-a1"
+    tmux.close(first)
+    sandbox.eventually(lambda: not sandbox.agents()[0].alive)
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert tmux.show(sandbox.record("a1")["tmux_pane_id"], "session_id") == tmux.show(own, "session_id")
+    sandbox.ok("fm-teardown", "a1")
+    assert tmux.panes() == [own]
+
+
+def test_a_person_who_only_watches_does_not_stop_a_relaunch(sandbox, tmux):
+    agent = sandbox.spawn("a1")
+    with tmux.client("tmux", "attach-session", "-r"):
+        sandbox.ok("fm-control", "a1", "relaunch")
+    assert sandbox.agent("a1").pid != agent.pid
