@@ -40,12 +40,15 @@ from fm_backend_cmux.app import (
     find_command,
     unreadable,
 )
-from fm_backend_cmux.tree import CACHE_LIFE, Processes, Surface, Workspace, read_workspaces
+from fm_backend_cmux.tree import CACHE_LIFE, Heads, Processes, Surface, Workspace, read_workspaces
 
 _START_WAIT = 30
 _CACHE_WAIT = 3  # beyond the call's own limit, for a cached listing to catch up
 _BLANK_ROWS = 200  # that may lie under the last line, and that cmux would count
 _KEYS = {"\r": "enter", "\x1b": "escape", "\x03": "ctrl-c", "\x15": "ctrl-u"}
+# cmux presses a navigation key for its whole sequence, and Escape for any other ESC.
+_KEY = re.compile(r"([\r\x03\x15]|\x1b(?![\[O][ABCDFH]|\[Z|\[[13-6]~))")
+_ASK_FOR_PID = " /bin/sh -c 'echo \"shell pid $PPID.\"'\r"
 
 
 class CmuxBackend(Backend):
@@ -127,22 +130,29 @@ class CmuxBackend(Backend):
             raise failure(f"it showed no workspace at {server} within {_START_WAIT} s")
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
-        app = self._app(server)
+        app, older = self._app(server), Processes(self.timeout)
         match reply := app.call("workspace.create", title=label, cwd=str(directory), focus=False):
             case {"workspace_id": str(workspace), "surface_id": str(surface)}:
-                woken = False
+                asked = False
             case _:
                 raise unreadable("workspace.create", reply)
 
         def started() -> Pane | None:
-            nonlocal woken
+            nonlocal asked
             ours = [listed for listed in read_workspaces(app) if listed.id == workspace]
             pane = next((pane for pane in self._panes(app, ours) if pane.id == surface), None)
-            if pane and not pane.pid and not woken:
-                # A background workspace may get its shell only with its first input.
-                app.act("surface.send_text", workspace, surface, text=" ")
-                woken = True
-            return pane if pane and pane.pid else None
+            if pane is None or pane.pid:
+                return pane
+            if not asked:
+                # cmux knows a shell by its environment, which macOS hides for its own shells. And a
+                # background workspace may get its shell only with its first input.
+                self.send(server, pane, _ASK_FOR_PID.encode())
+                asked = True
+            with contextlib.suppress(Declined):
+                said = re.search(r"shell pid (\d{1,9})\.", self.read(server, pane))
+                if said and (head := Processes(self.timeout).new_leader(int(said[1]), older)):
+                    return pane._replace(pid=self._heads.of(surface, head), dead=False)
+            return None
 
         if not (pane := wait_for(started, self.timeout + _CACHE_WAIT)):
             raise RuntimeUnknown(f"cmux made workspace {workspace}, but shows no shell in it")
@@ -150,7 +160,7 @@ class CmuxBackend(Backend):
 
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         app = self._app(server)
-        for piece in filter(None, re.split(f"([{''.join(_KEYS)}])", data.decode())):
+        for piece in filter(None, _KEY.split(data.decode())):
             if key := _KEYS.get(piece):
                 app.act("surface.send_key", pane.container, pane.id, key=key)
             else:
@@ -224,6 +234,10 @@ class CmuxBackend(Backend):
         return {}
 
     @cached_property
+    def _heads(self) -> Heads:
+        return Heads()
+
+    @cached_property
     def _apps(self) -> dict[str, App]:
         return {}
 
@@ -238,9 +252,9 @@ class CmuxBackend(Backend):
             for surface in workspace.surfaces:
                 if surface.is_terminal:
                     cold = workspace.title.startswith("fm-") and _never_started(app, workspace, surface)
-                    yield Pane(
-                        surface.id, workspace.id, workspace.title, pid=processes.head(surface), dead=cold
-                    )
+                    pid = processes.head(surface)
+                    pid = pid if cold else self._heads.of(surface.id, pid)
+                    yield Pane(surface.id, workspace.id, workspace.title, pid=pid, dead=cold)
 
 
 def _holder(workspaces: Sequence[Workspace], pane: Pane) -> Workspace | None:

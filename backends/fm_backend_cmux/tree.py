@@ -7,10 +7,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from controlplane.sdk import ATOM, RuntimeUnknown, run_runtime
 from fm_backend_cmux.app import App, Declined, unreadable
+
+if TYPE_CHECKING:
+    import psutil
 
 CACHE_LIFE = 0.5  # seconds for which cmux repeats its answer to `system.top`
 _LISTING = "the request for its workspaces"
@@ -104,6 +107,16 @@ class Processes:
         leaders &= self._on_a_terminal
         return leaders.pop() if len(leaders) == 1 else None
 
+    def new_leader(self, pid: int, older: Processes) -> int | None:
+        """The leader of a process's terminal session, unless that was there before.
+
+        A shell that an rc file sends to another machine reports a pid that means something else here.
+        """
+        with contextlib.suppress(OSError):
+            if (leader := os.getsid(pid)) in self._on_a_terminal and leader not in older._parents:
+                return leader
+        return None
+
     @cached_property
     def _heirs(self) -> dict[str | None, set[int]]:
         """By surface id, the processes that have it in their environment."""
@@ -111,7 +124,7 @@ class Processes:
 
         found: dict[str | None, set[int]] = {}
         for pid in self._on_a_terminal:
-            with contextlib.suppress(psutil.Error, OSError):
+            with contextlib.suppress(psutil.Error, OSError, SystemError):
                 found.setdefault(psutil.Process(pid).environ().get("CMUX_SURFACE_ID"), set()).add(pid)
         return found
 
@@ -120,3 +133,20 @@ class Processes:
         while (pid := self._parents.get(pid, 0)) and pid not in seen:
             seen.append(pid)
         return seen[1:]
+
+
+class Heads:
+    """The head last seen on each surface. Once its agent has stopped, cmux may see nothing there."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, psutil.Process] = {}
+
+    def of(self, surface: str, seen: int | None) -> int | None:
+        import psutil
+
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
+            if seen:
+                self._known[surface] = psutil.Process(seen)
+            elif (known := self._known.get(surface)) and known.is_running():
+                return known.pid
+        return seen

@@ -3,7 +3,9 @@
 As in cmux: a call with no ids acts on the focused surface, listings are cached and cover one window unless
 asked, a background workspace has no shell until it gets input, `tty` is not to be trusted, a window's last
 workspace does not close, and a restart keeps titles and surface ids but not workspace ids.
-Quirks: `cache` (seconds), `password`, `denied`, `busy` (calls to turn away), `blind` (it sees no process).
+Text that is sent is typed as keys. As on macOS, the environment of a system shell cannot be read.
+Quirks: `cache` (seconds), `password`, `denied`, `busy` (calls to turn away), `blind` (it sees no process),
+`own_shell` (the shell is not the system's, so cmux sees it).
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator
@@ -23,6 +26,8 @@ from lab.doubles.server import Fault, Json, Server, end_session
 from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
 
 _KEYS = {"enter": b"\r", "escape": b"\x1b", "tab": b"\t", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
+_ESCAPE_KEY = re.compile(rb"\x1b(?![\[O][ABCDFH]|\[Z|\[[13-6]~)")  # any ESC but a navigation key's
+_SYSTEM_SHELLS = ("sh", "bash", "dash", "zsh")
 
 
 def _new_id() -> str:
@@ -91,7 +96,7 @@ class Cmux(Server):
         made, reply = self._cache.get(all_windows, (0, {}))
         if time.monotonic() - made > self.quirks.get("cache", 0.1) or not reply:
             shown = self.workspaces if all_windows else [self._find(None, None)[0]]
-            heirs = {} if self.quirks.get("blind") else _heirs()
+            heirs = {} if self.quirks.get("blind") else _heirs(bool(self.quirks.get("own_shell")))
             reply = {"windows": [self._window(key, heirs) for key in dict.fromkeys(w.window for w in shown)]}
             self._cache[all_windows] = (time.monotonic(), reply)
         return reply
@@ -155,7 +160,7 @@ class Cmux(Server):
         return self._ids(workspace, surface)
 
     def on_surface_send_text(self, text: str, **ids: str) -> Json:
-        return self._type(text.replace("\r\n", "\r").replace("\n", "\r").replace("\b", "\x7f").encode(), ids)
+        return self._type(re.sub("\r?\n", "\r", text).replace("\b", "\x7f").encode(), ids)
 
     def on_surface_send_key(self, key: str, **ids: str) -> Json:
         if key not in _KEYS:
@@ -200,7 +205,10 @@ class Cmux(Server):
     def _type(self, data: bytes, ids: dict[str, str]) -> Json:
         workspace, surface = self._find(ids.get("workspace_id"), ids.get("surface_id"))
         queued = surface.terminal is None
-        self._wake(workspace, surface).write(data)
+        terminal = self._wake(workspace, surface)
+        if terminal.has_mode(b"\x1b[>1u", b"\x1b[<u"):  # the kitty keyboard protocol
+            data = _ESCAPE_KEY.sub(b"\x1b[27u", data)
+        terminal.write(data)
         return {**self._ids(workspace, surface), "queued": queued}
 
     def _wake(self, workspace: Workspace, surface: Surface) -> Terminal:
@@ -254,12 +262,13 @@ class Cmux(Server):
         return {"id": window, "workspace_count": len(workspaces), "workspaces": workspaces}
 
 
-def _heirs() -> dict[str | None, list[int]]:
+def _heirs(with_shells: bool) -> dict[str | None, list[int]]:
     """By surface id, the app's descendants that have it in their environment."""
     found: dict[str | None, list[int]] = {}
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):
-            found.setdefault(process.environ().get("CMUX_SURFACE_ID"), []).append(process.pid)
+            if with_shells or process.name() not in _SYSTEM_SHELLS:
+                found.setdefault(process.environ().get("CMUX_SURFACE_ID"), []).append(process.pid)
     return found
 
 

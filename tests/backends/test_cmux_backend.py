@@ -31,8 +31,9 @@ def app(cmux):
 
 
 @pytest.fixture
-def pane(backend, app, sandbox):
+def pane(backend, app, cmux, sandbox):
     backend.start(app, NO_RECORD)
+    cmux.call("double.set", own_shell=True)
     return backend.create(app, "fm-a1", sandbox.project, NO_RECORD)
 
 
@@ -82,7 +83,7 @@ def test_a_background_workspace_gets_a_shell_and_bytes_unchanged(backend, app, p
 
 def test_create_and_close_outwait_a_cached_listing(backend, app, cmux, sandbox):
     cmux.start()
-    cmux.call("double.set", cache=0.5)
+    cmux.call("double.set", cache=0.5, own_shell=True)
     backend.snapshot(app)
     pane = backend.create(app, "fm-a1", sandbox.project, NO_RECORD)
     assert listed(backend, app, pane) == pane
@@ -139,7 +140,7 @@ def test_input_that_fell_back_on_the_focused_surface_is_an_error(backend, app, p
 
 def test_a_shell_that_cmux_cannot_see_is_unknown_and_not_dead(backend, app, pane, cmux):
     cmux.change("double.set", blind=True)
-    assert listed(backend, app, pane) == pane._replace(pid=None, dead=False)
+    assert listed(CmuxBackend(backend.home, {}, 20), app, pane) == pane._replace(pid=None, dead=False)
 
 
 def test_a_restored_workspace_that_was_never_shown_has_no_process(backend, app, pane, record, cmux):
@@ -224,3 +225,20 @@ def test_a_command_that_does_not_say_that_the_app_is_down_leaves_it_unknown(
     with pytest.raises(RuntimeUnknown, match=cause):
         backend.snapshot(app)
     assert not backend.snapshot(str(sandbox.root / "named.sock")).running
+
+
+def test_a_shell_that_macos_hides_is_asked_for_its_pid(backend, app, cmux, sandbox):
+    cmux.start()
+    pane = backend.create(app, "fm-a1", sandbox.project, NO_RECORD)
+    assert psutil.Process(pane.pid).environ()["CMUX_SURFACE_ID"] == pane.id
+    assert os.getsid(pane.pid) == pane.pid
+    assert listed(backend, app, pane) == pane
+    assert listed(CmuxBackend(backend.home, {}, 20), app, pane) == pane._replace(pid=None)
+
+
+def test_an_arrow_stays_one_key_where_escape_has_a_code_of_its_own(backend, app, pane, sandbox):
+    sandbox.behave(screen="\x1b[>1ukitty")
+    backend.send(app, pane, b"claude\r")
+    sandbox.eventually(lambda: "kitty" in backend.read(app, pane))
+    backend.send(app, pane, b"\x1b[B\x1b")
+    sandbox.eventually(lambda: sandbox.agents()[0].received == b"\x1b[B\x1b[27u", 10)
