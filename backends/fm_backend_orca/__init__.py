@@ -38,6 +38,7 @@ from fm_backend_orca.cli import Declined, Orca, callers_data_folder, find_comman
 _START_WAIT = 60
 _STARTUP_TERMINAL_WAIT = 3
 _MOST_LINES = 2000  # that Orca reads back
+_PROMPTS = ("\u276f", "\u203a", "\u00bb")
 _SOCKET_IS_DEAD = ("not_running", "stale_bootstrap")
 
 
@@ -56,7 +57,7 @@ class OrcaBackend(Backend):
         super().__init__(home, settings, timeout)
         self._heads: dict[str, terminals.Heads] = {}
         self._names: dict[str, dict[str, str]] = {}  # by server, each worktree's at the last snapshot
-        self._fresh: dict[str, str | None] = {}  # the startup terminal of each worktree that we made
+        self._fresh: dict[str, str | None] = {}  # the terminal for each worktree that we made
         self._closed: dict[str, int | None] = {}  # by handle, the pid that each had
 
     def runtime_version(self) -> str | None:
@@ -134,7 +135,7 @@ class OrcaBackend(Backend):
             raise ControlError(
                 "unsupported", f"Orca opens terminals only in its own worktrees, not {directory}"
             )
-        handle = self._startup_terminal(server, worktree) or self._open_terminal(server, worktree, label)
+        handle = self._fresh.pop(worktree, None) or self._open_terminal(server, worktree, label)
 
         def started() -> Pane | None:
             return next(
@@ -148,8 +149,13 @@ class OrcaBackend(Backend):
         return pane
 
     def check_input(self, server: str, pane: Pane) -> None:
-        if self._orca(server).on_terminal("show", "terminal", pane.id).get("writable") is False:
+        orca = self._orca(server)
+        if orca.on_terminal("show", "terminal", pane.id).get("writable") is False:
             raise RuntimeUnknown(f"Orca terminal {pane.id} does not take input now")
+        # Only a send shows the lock of a phone. Orca checks that before it declines an empty one.
+        with contextlib.suppress(Declined):
+            if orca.on_terminal("send", "send", pane.id).get("accepted") is False:
+                raise RuntimeUnknown(f"Orca terminal {pane.id} does not take input while a phone drives it")
 
     def send(self, server: str, pane: Pane, data: bytes) -> None:
         orca = self._orca(server)
@@ -232,8 +238,8 @@ class OrcaBackend(Backend):
         return OwnedWorktree(found.path, _worktree_fields(server, found.id)) if found else None
 
     def create_worktree(self, server: str, label: str, base: str, record: Record) -> OwnedWorktree:
-        worktree, handle = worktrees.create(self._orca(server), record["project"], label, base)
-        self._fresh[worktree.id] = handle
+        worktree, default_tabs = worktrees.create(self._orca(server), record["project"], label, base)
+        self._fresh[worktree.id] = self._sole_terminal(server, worktree.id, label, default_tabs)
         return OwnedWorktree(worktree.path, _worktree_fields(server, worktree.id))
 
     def remove_worktree(self, server: str, record: Record) -> None:
@@ -244,19 +250,23 @@ class OrcaBackend(Backend):
     def _orca(self, server: str) -> Orca:
         return Orca(server, self.settings.get("command"), self.timeout)
 
-    def _startup_terminal(self, server: str, worktree: str) -> str | None:
-        """The terminal that came with a worktree that this command made. Any other may be a person's."""
-        if worktree not in self._fresh:
-            return None
-        if handle := self._fresh.pop(worktree):
-            return handle
+    def _sole_terminal(self, server: str, worktree: str, label: str, default_tabs: int) -> str | None:
+        """Leave one terminal in a worktree that was made just now. Another would later block the teardown."""
+        orca, expected = self._orca(server), max(default_tabs, 1)
 
-        def handles() -> list[str]:
-            return [row.handle for row in terminals.listed(self._orca(server)) if row.worktree == worktree]
+        def all_open() -> list[str]:
+            handles = [row.handle for row in terminals.listed(orca) if row.worktree == worktree]
+            return handles if len(handles) >= expected else []
 
-        # If we opened a second one, the first would later pass for a person's and block the teardown.
-        there = wait_for(handles, _STARTUP_TERMINAL_WAIT) or []
-        return there[0] if len(there) == 1 else None
+        there = wait_for(all_open, _STARTUP_TERMINAL_WAIT * expected) or []
+        if len(there) != expected:
+            return None  # one of them may be a person's
+        if not default_tabs:
+            return there[0]
+        own = self._open_terminal(server, worktree, label)  # a default tab may run a command
+        for handle in there:
+            self.close(server, Pane(handle, worktree, label))
+        return own
 
     def _open_terminal(self, server: str, worktree: str, label: str) -> str:
         flags = (f"--worktree=id:{worktree}", f"--title={label}")
@@ -269,7 +279,14 @@ class OrcaBackend(Backend):
 def _text(reply: Mapping[str, Any]) -> str:
     if not isinstance(lines := reply.get("tail"), list):
         raise unexpected("terminal read", reply)
-    return "\n".join(map(str, [*lines, reply["draft"]] if reply.get("draft") else lines))
+    lines = list(map(str, lines))
+    if draft := reply.get("draft"):
+        # Orca cuts the draft out of the agent's box, and leaves the prompt alone on its line.
+        if prompts := [number for number, line in enumerate(lines) if line in _PROMPTS]:
+            lines[prompts[-1]] += f" {draft}".replace("\n", "\n  ")
+        else:
+            lines.append(str(draft))
+    return "\n".join(lines)
 
 
 def _worktree_fields(server: str, worktree: str) -> dict[str, str]:

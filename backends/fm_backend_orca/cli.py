@@ -13,6 +13,12 @@ from typing import Any
 from controlplane.sdk import RuntimeUnknown, login_environment, run_runtime
 
 _LIST_LIMIT = 10000
+# Seconds that Orca itself may wait before it answers: 5 for any slow repository, 3 for its terminals.
+_ORCAS_OWN_WAIT = {
+    **dict.fromkeys(("worktree list", "worktree show", "worktree set", "terminal show"), 5),
+    "terminal list": 8,
+    "terminal close": 15,
+}
 # The first three send the command to another machine; the rest make the caller's terminal its default.
 _REDIRECTING = (
     *("ORCA_ENVIRONMENT", "ORCA_PAIRING_CODE", "ORCA_REMOTE_PAIRING"),
@@ -73,7 +79,8 @@ class Orca:
         given = login_environment("ORCA_") if verb == "open" else os.environ
         env = {name: value for name, value in given.items() if name not in _REDIRECTING}
         env["ORCA_USER_DATA_PATH"] = self.data_folder
-        done = run_runtime([self.command, *verb.split(), *flags, "--json"], max(timeout, self.timeout), env)
+        timeout = max(timeout, self.timeout + _ORCAS_OWN_WAIT.get(verb, 0))
+        done = run_runtime([self.command, *verb.split(), *flags, "--json"], timeout, env)
         with contextlib.suppress(ValueError, RecursionError):
             match json.loads(done.stdout):
                 case {"ok": True, "result": dict(result), "_meta": {"runtimeId": run}}:

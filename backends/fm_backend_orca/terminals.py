@@ -60,16 +60,23 @@ class Heads:
     def pids(self, orca: Orca, terminals: list[Terminal]) -> dict[Terminal, int]:
         import psutil
 
-        self._known = {terminal: head for terminal, head in self._known.items() if head.is_running()}
+        self._known = {terminal: head for terminal, head in self._known.items() if _runs(head)}
         missing = [terminal for terminal in terminals if terminal.is_local and terminal not in self._known]
         sessions = list(_sweep(orca)) if missing else []
         for terminal in missing:
             pids = [pid for pty, _, pid in sessions if pty == terminal.pty]
             pids = pids or [pid for _, pane_key, pid in sessions if pane_key == terminal.pane_key]
             if len(pids) == 1 and pids[0] > 1:  # 0 stands for unknown
-                with contextlib.suppress(psutil.Error, OverflowError):
+                with contextlib.suppress(psutil.Error, OverflowError, SystemError):
                     self._known[terminal] = psutil.Process(pids[0])
         return {terminal: head.pid for terminal, head in self._known.items()}
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        return process.is_running()
+    except SystemError:
+        return False  # so Orca is asked again
 
 
 def _sweep(orca: Orca) -> Iterator[tuple[object, object, int]]:
@@ -99,7 +106,7 @@ def _from_environments(timeout: float) -> set[tuple[str, int]]:
     listing = run_runtime(["ps", "-A", "-o", "pid=", "-o", "tty="], timeout).text
     found = set()
     for pid in map(int, re.findall(r"^ *(\d+) +[^?\s]", listing, re.MULTILINE)):
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             process = psutil.Process(pid)
             # A multiplexer that was started in the terminal hands the key on to shells of its own.
             if (key := _pane_key(process)) and key != _pane_key(process.parent()):
@@ -112,5 +119,5 @@ def _pane_key(process: psutil.Process | None) -> str | None:
 
     try:
         return process.environ().get("ORCA_PANE_KEY") if process else None
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, SystemError):
         return None

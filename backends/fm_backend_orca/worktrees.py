@@ -12,6 +12,7 @@ from controlplane.sdk import ATOM, Refusal, RuntimeUnknown
 from fm_backend_orca.cli import Declined, Orca, unexpected
 
 WORKTREE_ID = rf"{ATOM}(::/[^\0-\x1f]*)?"
+_NO_REPOSITORY = ("repo_not_found", "selector_not_found")
 _GIT_WAIT = 120  # a checkout takes longer than a question
 
 
@@ -32,9 +33,13 @@ def with_id(orca: Orca, wanted: str) -> Worktree | None:
             "worktree show", orca.call("worktree show", f"--worktree=id:{wanted}").get("worktree")
         )
     except Declined as error:
-        if error.reason == "selector_not_found":
-            return None
-        raise
+        if error.reason != "selector_not_found":
+            raise
+        # Orca says the same when its `git worktree list` has failed.
+        repository, _, path = wanted.partition("::")
+        if os.path.lexists(path) and any(each.id == wanted for each in _of_repository(orca, repository)):
+            raise
+        return None
     if worktree.id != wanted:
         raise unexpected("worktree show", worktree.id)
     if not worktree.name:
@@ -47,8 +52,8 @@ def with_name(orca: Orca, project: str, name: str) -> Worktree | None:
     return _named(orca, repository, name) if repository else None
 
 
-def create(orca: Orca, project: str, name: str, base: str) -> tuple[Worktree, str | None]:
-    """The new worktree, and the handle of the terminal that Orca says it opened there."""
+def create(orca: Orca, project: str, name: str, base: str) -> tuple[Worktree, int]:
+    """The new worktree, and the number of the project's default tabs, which Orca goes on to open."""
     repository = _repository(orca, project) or _register(orca, project)
     if taken := _named(orca, repository, name):
         raise Refusal("worktree_taken", f"Orca already has a worktree named {name}, at {taken.path}")
@@ -60,9 +65,9 @@ def create(orca: Orca, project: str, name: str, base: str) -> tuple[Worktree, st
     if re.fullmatch("[0-9a-f]{40,64}", base) and worktree.head not in ("", base):
         raise RuntimeUnknown(f"Orca made {worktree.path} at commit {worktree.head}, not at {base}")
     match reply:
-        case {"startupTerminal": {"handle": str(handle)}}:
-            return worktree, handle
-    return worktree, None
+        case {"defaultTabs": {"tabs": list(tabs)}}:
+            return worktree, len(tabs)
+    return worktree, 0
 
 
 def remove(orca: Orca, recorded_id: str, recorded_path: str) -> None:
@@ -92,8 +97,22 @@ def _rename_or_undo(orca: Orca, made: Worktree, name: str) -> Worktree:
     )
 
 
+def _of_repository(orca: Orca, repository: str) -> list[Worktree]:
+    try:
+        found = listed(orca, f"--repo=id:{repository}")
+    except Declined as error:
+        if error.reason in _NO_REPOSITORY:
+            return []
+        raise
+    if all(worktree.name for worktree in found):  # a whole list has the main worktree
+        raise RuntimeUnknown(
+            f"Orca cannot list the worktrees of its repository {repository}; repair it, or remove it in Orca"
+        )
+    return found
+
+
 def _named(orca: Orca, repository: str, name: str) -> Worktree | None:
-    found = [worktree for worktree in listed(orca, f"--repo=id:{repository}") if worktree.name == name]
+    found = [worktree for worktree in _of_repository(orca, repository) if worktree.name == name]
     if len(found) > 1:
         raise Refusal("worktree_foreign", f"Orca has {len(found)} worktrees named {name}; rename the others")
     return found[0] if found else None
@@ -103,7 +122,7 @@ def _repository(orca: Orca, project: str) -> str | None:
     try:
         return _repository_id(orca.call("repo show", f"--repo=path:{project}"))
     except Declined as error:
-        if error.reason in ("repo_not_found", "selector_not_found"):
+        if error.reason in _NO_REPOSITORY:
             return None
         raise
 

@@ -1,17 +1,22 @@
 """A double of the Orca app and its terminal daemon, on real ptys and real git worktrees.
 
 As in Orca: a call with no terminal acts on the active one, lists stop at 200 rows, a taken name gets a
-number, a new worktree comes with a terminal, programs overwrite titles, `worktree rm` deletes the branch, and
-terminals outlive the app but come back under new handles.
+number, a new worktree comes with a terminal that the reply does not name, programs overwrite titles, a screen
+lacks the agent's draft, `worktree rm` deletes the branch, and terminals outlive the app under new handles.
 Quirks: `cap` (most rows in a list), `state` (of the runtime), `blind` (the sweep finds nothing), `lingering`
-(closed rows stay listed), `old` (no `--screen`, no `startupTerminal`), `unwritable` (input is refused).
+(closed rows stay listed), `old` (no `--screen`), `unwritable` (input is refused), `phone` (so it is, but no
+row says so), `default_tabs` (terminals that follow a new worktree), `git_fails` (no worktree is found),
+`slow` (seconds, by method).
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
+import threading
+import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,11 +24,20 @@ from pathlib import Path
 
 from lab.doubles.orca_cli import socket_path
 from lab.doubles.server import Fault, Json, Server, end_session
-from lab.doubles.terminal import ROWS, Terminal
+from lab.doubles.terminal import Terminal
+
+_TAB_DELAY = 0.4
 
 
 def _new_id() -> str:
     return str(uuid.uuid4())
+
+
+def _without_draft(screen: str) -> Json:
+    """Only the prompt stays of an agent's box, and no blank line does."""
+    box = re.search(r"^❯ (.+(?:\n  .+)*)", screen, re.MULTILINE)  # noqa: RUF001
+    lines = (screen.replace(box[0], box[0][0]) if box else screen).split("\n")
+    return {"tail": list(filter(None, lines)), **({"draft": box[1].replace("\n  ", "\n")} if box else {})}
 
 
 def _git(directory: str, *arguments: str, check: bool = True) -> str:
@@ -63,6 +77,7 @@ class Orca(Server):
         request = json.loads(line)
         if not self.run and not request["method"].startswith(("open", "double.")):
             return {"away": True}
+        time.sleep(self.quirks.get("slow", {}).get(request["method"], 0))
         try:
             outcome = {"ok": True, "result": self.dispatch(request["method"], request["params"])}
         except Fault as fault:
@@ -106,13 +121,11 @@ class Orca(Server):
             name = f"{wanted}-{(number := number + 1)}"
         _git(owner["path"], "worktree", "add", "-b", f"me/{name}", str(folder / name), base_branch)
         worktree = self._register(owner["id"], str(folder / name), name)
-        startup = self.on_terminal_create(f"id:{worktree['id']}")["terminal"]
-        told = (
-            {}
-            if self.quirks.get("old")
-            else {"startupTerminal": {"spawned": True, "handle": startup["handle"]}}
-        )
-        return {"worktree": worktree, "warnings": [], **told}
+        if not (count := self.quirks.get("default_tabs")):
+            self.on_terminal_create(f"id:{worktree['id']}")
+            return {"worktree": worktree}
+        threading.Thread(target=self._open_default_tabs, args=(f"id:{worktree['id']}", count)).start()
+        return {"worktree": worktree, "defaultTabs": {"tabs": [{}] * count, "runCommands": False}}
 
     def on_worktree_show(self, worktree: str) -> Json:
         return {"worktree": self._worktree(worktree)}
@@ -122,7 +135,9 @@ class Orca(Server):
         return self.on_worktree_show(worktree)
 
     def on_worktree_list(self, repo: str | None = None, limit: str = "200") -> Json:
-        rows = [row for row in self.worktrees.values() if repo in (None, f"id:{row['repoId']}")]
+        if repo:
+            self.on_repo_show(repo)
+        rows = [row for row in self._scanned().values() if repo in (None, f"id:{row['repoId']}")]
         return self._page("worktrees", rows, limit)
 
     def on_worktree_rm(self, worktree: str, force: bool = False) -> Json:
@@ -169,8 +184,10 @@ class Orca(Server):
 
     def on_terminal_send(self, terminal: str | None = None, text: str = "", enter: bool = False) -> Json:
         tab = self._tab(terminal)
+        if self.quirks.get("phone"):
+            return {"send": {"handle": tab.handle, "accepted": False, "bytesWritten": 0}}
         if not text and not enter:
-            raise Fault("invalid_argument", "Missing terminal send payload")
+            raise Fault("runtime_error", "invalid_terminal_send")
         if text and enter:
             raise Fault("agent_prompt_blocked")
         if tab.terminal.status is not None:
@@ -184,10 +201,9 @@ class Orca(Server):
             raise Fault("invalid_argument", "Unknown flag --screen")
         tab = self._tab(terminal)
         status = "running" if tab.terminal.status is None else "exited"
-        read = {
-            "tail": tab.terminal.screen(ROWS if screen else min(int(limit), 2000)).split("\n"),
-            "source": "screen" if screen else "stream",
-        }
+        read = {"source": "screen", **_without_draft(tab.terminal.screen())}
+        if not screen:
+            read = {"source": "stream", "tail": tab.terminal.screen(min(int(limit), 2000)).split("\n")}
         return {"terminal": {"handle": tab.handle, "status": status, "truncated": False, **read}}
 
     def on_terminal_close(self, terminal: str | None = None) -> Json:
@@ -230,8 +246,17 @@ class Orca(Server):
         if not self.quirks.get("lingering"):
             self.tabs.remove(tab)
 
+    def _scanned(self) -> dict[str, Json]:
+        return {} if self.quirks.get("git_fails") else self.worktrees
+
+    def _open_default_tabs(self, worktree: str, count: int) -> None:
+        for _ in range(count):
+            time.sleep(_TAB_DELAY)
+            with self.lock:
+                self.on_terminal_create(worktree)
+
     def _worktree(self, selector: str) -> Json:
-        if not (row := self.worktrees.get(selector.removeprefix("id:"))):
+        if not (row := self._scanned().get(selector.removeprefix("id:"))):
             raise Fault("selector_not_found")
         return row
 

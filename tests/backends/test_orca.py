@@ -107,9 +107,10 @@ def test_a_failed_set_up_takes_the_worktree_away_with_its_startup_terminal(sandb
     assert (result.status, names(runtime), runtime.handles()) == (1, ["main"], []), result.stderr
 
 
-def test_an_agent_is_not_stopped_for_a_relaunch_that_orca_would_not_type(sandbox, runtime):
+@pytest.mark.parametrize("quirk", ["unwritable", "phone"])
+def test_an_agent_is_not_stopped_for_a_relaunch_that_orca_would_not_type(sandbox, runtime, quirk):
     agent = sandbox.spawn("a1", "--backend", "orca")
-    runtime.call("double.set", unwritable=True)
+    runtime.call("double.set", **{quirk: True})
     assert "does not take input" in sandbox.run("fm-control", "a1", "relaunch").stderr
     assert agent.untouched
 
@@ -163,3 +164,20 @@ def test_a_task_whose_orca_is_gone_has_a_way_on(sandbox, runtime, uninstalled):
     sandbox.ok("fm-teardown", "a1", "--force")
     assert not worktree.exists()
     assert [path.read_text() for path in sandbox.home.rglob("draft")] == ["mine"]
+
+
+def test_a_projects_default_tabs_do_not_block_the_teardown(sandbox, runtime):
+    runtime.call("double.set", default_tabs=3)
+    sandbox.spawn("a1", "--backend", "orca")
+    sandbox.ok("fm-teardown", "a1")
+    assert (names(runtime), runtime.handles()) == (["main"], [])
+
+
+def test_a_worktree_that_orcas_git_cannot_list_is_not_reported_removed(sandbox, runtime):
+    agent = sandbox.spawn("a1", "--backend", "orca")
+    runtime.call("double.set", git_fails=True)
+    result = sandbox.run("fm-teardown", "a1")
+    assert (result.status, "cannot list the worktrees" in result.stderr, agent.untouched) == (1, True, True)
+    runtime.call("double.set", git_fails=False)
+    sandbox.ok("fm-teardown", "a1")
+    assert names(runtime) == ["main"]

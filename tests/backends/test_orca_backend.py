@@ -231,7 +231,36 @@ def test_a_closed_row_that_lingers_is_gone_only_once_its_process_is(backend, app
 def test_a_startup_terminal_that_is_listed_late_is_not_doubled(spawn, orca):
     hidden = [{"terminals": [], "totalCount": 0}]
     orca.start()
-    orca.call("double.set", old=True)
     with orca.rewriting("terminal.list", lambda result: hidden and result.update(hidden.pop())):
         pane, _ = spawn()
     assert orca.handles() == [pane.id]
+
+
+def test_default_tabs_all_stay_if_one_of_the_terminals_may_be_a_persons(spawn, orca, sandbox):
+    def with_a_person(result):
+        sandbox.eventually(lambda: len(orca.handles()) == 2)
+        orca.call("terminal.create", worktree=f"id:{result['worktree']['id']}")
+
+    orca.start()
+    orca.call("double.set", default_tabs=2)
+    with orca.rewriting("worktree.create", with_a_person):
+        pane, _ = spawn()
+    assert orca.handles()[3:] == [pane.id]
+
+
+def test_orcas_own_waits_do_not_count_against_the_timeout(backend, app, spawn, orca):
+    pane, _ = spawn()
+    orca.call("double.set", slow=dict.fromkeys(["worktree.list", "terminal.close"], 3))
+    backend.timeout = 3
+    assert backend.snapshot(app).panes == [pane]
+    backend.close(app, pane)
+    assert orca.handles() == []
+
+
+def test_a_draft_is_read_where_the_agent_shows_it(backend, app, spawn, sandbox):
+    box = ["───", "\u276f half a", "  thought", "───", "? for shortcuts"]
+    sandbox.behave(screen="\r\n".join(box))
+    pane, _ = spawn()
+    backend.send(app, pane, b"claude\r")
+    sandbox.eventually(lambda: "shortcuts" in backend.read(app, pane))
+    assert "\n".join(box) in backend.read(app, pane)
