@@ -164,13 +164,12 @@ class ZellijBackend(Backend):
             self._drivers.popitem()[1].release()
 
     def _start(self, server: str) -> None:
-        place = self._server(server)
+        place, limit = self._server(server), self.timeout * START_PATIENCE
         # This resurrects a session that has ended. Its panes come back with other ids, and with
         # their commands held, not run.
-        started = place.run("attach", "--create-background", "--", place.session, patience=START_PATIENCE)
+        started = place.run("attach", "--create-background", "--", place.session, timeout=limit)
         if (driver := self._driver(server, starting=True)) is None:
             raise RuntimeUnknown(f"cannot start {place}: {started.complaint}")
-        limit = self.timeout * START_PATIENCE
         if not wait_for(driver.restored, limit):
             driver.rows()  # whose error may name the cause
             raise RuntimeUnknown(f"{place} has not opened its tabs within {limit:g} s")

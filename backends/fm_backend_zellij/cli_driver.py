@@ -6,6 +6,7 @@ import contextlib
 import json
 import socket
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,14 @@ from fm_backend_zellij.driver import (
     unmarked,
     with_pids,
 )
-from fm_backend_zellij.processes import pane_roots
+from fm_backend_zellij.processes import UNREADABLE, pane_roots
 from fm_backend_zellij.server import Server, peer_pid
 
 # What `zellij list-sessions` asks each socket: a length, then an empty protobuf field, ConnStatus.
 _ARE_YOU_THERE = b"\x02\x00\x00\x00\x6a\x00"
+# TerminalResize, to 160 columns and 48 rows.
+_MY_SIZE = b"\x09\x00\x00\x00\x32\x07\x0a\x05\x08\xa0\x01\x10\x30"
+_SECONDS_PER_PANE = 0.2  # that a listing may wait for the pane's command and directory
 _NOT_DELIVERED = ("There is no active session", "not found. The following sessions")
 _BYTES_PER_WRITE = 4096
 _PANE = {
@@ -63,7 +67,7 @@ class CliDriver(Driver):
         try:
             alive = self.pid > 0 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
             return alive and self._socket_identity() == self._identity
-        except (psutil.Error, OSError):
+        except UNREADABLE:
             return False
 
     def tab_names(self) -> list[str]:
@@ -144,7 +148,25 @@ class CliDriver(Driver):
 
     def _open_tab(self, title: str, directory: Path, plain: bool) -> None:
         layout = ["--layout-string=layout { pane; }"] if plain else []
-        self._act("new-tab", f"--name={title}", f"--cwd={directory}", *layout)
+        with self._lending_a_size():
+            self._act("new-tab", f"--name={title}", f"--cwd={directory}", *layout)
+            wait_for(lambda: title in self.tab_names(), self.timeout)  # a slow server answers before that
+
+    @contextlib.contextmanager
+    def _lending_a_size(self) -> Iterator[None]:
+        """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing."""
+        if (connection := self.server.connect(self.socket_path)) is None:
+            raise RuntimeUnknown(f"{self.server} has ended")
+        with connection:
+            try:
+                connection.sendall(_MY_SIZE)
+                connection.recv(1 << 12)
+            except OSError as error:
+                raise RuntimeUnknown(f"{self.socket_path}: {error.strerror or error}") from None
+            yield
+            with contextlib.suppress(OSError):
+                connection.sendall(_ARE_YOU_THERE)
+                connection.recv(1 << 12)
 
     def _close_empty_tabs(self, title: str) -> None:
         with self.server.turn():
@@ -183,6 +205,10 @@ class CliDriver(Driver):
         facts = self.socket_path.stat()
         return facts.st_ino, facts.st_mtime_ns
 
+    @cached_property
+    def _pane_count(self) -> int:
+        return len(self._root_pids())
+
     def _panes(self) -> list[dict[str, Any]]:
         return self._list(_PANE, "list-panes", "--json", "--all")
 
@@ -206,10 +232,12 @@ class CliDriver(Driver):
     def _act(self, *action: str) -> str:
         """Exit status 0 does not show that an action had any effect."""
         attempts: list[Finished] = []
+        argv = (f"--session={self.server.session}", "action", *action)
+        limit = self.timeout + (_SECONDS_PER_PANE * self._pane_count if action[0] == "list-panes" else 0)
 
         def settled() -> bool:
             with self.server.turn():
-                attempts.append(self.server.run(f"--session={self.server.session}", "action", *action))
+                attempts.append(self.server.run(*argv, timeout=limit))
             missed = attempts[-1].status and any(sign in attempts[-1].complaint for sign in _NOT_DELIVERED)
             return not (missed and self.usable)
 

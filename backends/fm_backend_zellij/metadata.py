@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ckdl
-
 from controlplane.sdk import Pane
+from fm_backend_zellij import kdl
 from fm_backend_zellij.driver import Row, has_shape, unmarked
 
 _TAB = {"position": int, "name": str, "is_sync_panes_active": bool}
@@ -46,12 +45,12 @@ def read_metadata(path: Path) -> Metadata | None:
         with path.open("rb") as file:
             written = os.fstat(file.fileno()).st_mtime_ns
             text = file.read().decode()
-        return _interpret(written, {node.name: node for node in ckdl.parse(text, version=1).nodes})
-    except (OSError, ValueError, LookupError, TypeError, ckdl.ParseError):
+        return _interpret(written, {node.words[0]: node for node in kdl.parse(text)})
+    except (OSError, ValueError, LookupError, TypeError):
         return None
 
 
-def _interpret(written: int, sections: Mapping[str, Any]) -> Metadata | None:
+def _interpret(written: int, sections: Mapping[str, kdl.Node]) -> Metadata | None:
     if "connected_clients" not in sections:  # it follows the tabs and the panes
         return None
     tabs = {tab["position"]: tab for tab in _entries(sections["tabs"])}
@@ -90,5 +89,5 @@ def _interpret(written: int, sections: Mapping[str, Any]) -> Metadata | None:
     )
 
 
-def _entries(section: Any) -> list[dict[str, Any]]:
-    return [{field.name: field.args[0] for field in node.children if field.args} for node in section.children]
+def _entries(section: kdl.Node) -> list[dict[str, Any]]:
+    return [{field.words[0]: field.value for field in node.children} for node in section.children]

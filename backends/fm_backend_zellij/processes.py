@@ -11,6 +11,9 @@ from pathlib import Path
 
 import psutil
 
+#: On macOS psutil may raise SystemError for a process that it cannot read.
+UNREADABLE = (psutil.Error, OSError, SystemError)
+
 
 def pane_roots(server: int) -> dict[int, str | None] | None:
     """The pid of each pane's first process, oldest first, with the pane's id where that can be read.
@@ -19,16 +22,20 @@ def pane_roots(server: int) -> dict[int, str | None] | None:
     """
     try:
         children = psutil.Process(server).children() if server else None
-    except (psutil.Error, OSError):
+    except UNREADABLE:
         return None
     if children is None:
         return None
     roots = []
     for child in children:
-        with contextlib.suppress(psutil.Error, OSError):
+        try:
             # The server's other children, such as `ps`, lead no session.
             if os.getsid(child.pid) == child.pid and child.status() != psutil.STATUS_ZOMBIE:
                 roots.append((child.create_time(), child.pid))
+        except (psutil.Error, OSError):
+            continue
+        except SystemError:
+            return None  # without this one the list would say that its pane has closed
     return {pid: environment_of(pid).get("ZELLIJ_PANE_ID") for _, pid in sorted(roots)}
 
 
@@ -39,7 +46,7 @@ def is_root(pid: int | None, server: int) -> bool:
     try:
         process = psutil.Process(pid)
         return process.ppid() == server and process.status() != psutil.STATUS_ZOMBIE
-    except (psutil.Error, OSError):
+    except UNREADABLE:
         return False
 
 
@@ -47,7 +54,7 @@ def works_elsewhere(pid: int, directory: Path) -> bool:
     """Whether it is seen to work in some other directory that still exists."""
     try:
         return not os.path.samefile(psutil.Process(pid).cwd(), directory)
-    except (psutil.Error, OSError):
+    except UNREADABLE:
         return False
 
 
@@ -55,7 +62,7 @@ def has_children(pid: int) -> bool:
     """True also if that cannot be told."""
     try:
         return bool(psutil.Process(pid).children())
-    except (psutil.Error, OSError) as error:
+    except UNREADABLE as error:
         return not isinstance(error, psutil.NoSuchProcess)
 
 
@@ -63,7 +70,7 @@ def started_at(pid: int) -> float:
     """Infinite once the process has gone."""
     try:
         return psutil.Process(pid).create_time()
-    except (psutil.Error, OSError):
+    except UNREADABLE:
         return math.inf
 
 
@@ -78,5 +85,5 @@ def environment_of(pid: int) -> Mapping[str, str]:
     """Empty if it is denied, as it often is on macOS."""
     try:
         return psutil.Process(pid).environ() if pid else {}
-    except (psutil.Error, OSError):
+    except UNREADABLE:
         return {}

@@ -67,13 +67,13 @@ class Server:
             raise RuntimeUnknown(f"{path}: {error.strerror or error}") from None
         return connection
 
-    def run(self, *arguments: str, patience: int = 1) -> Finished:
+    def run(self, *arguments: str, timeout: float) -> Finished:
         if not (program := shutil.which("zellij")):
             raise RuntimeUnknown("zellij is not installed, or not on PATH")
         login = login_environment("ZELLIJ_")
         environment = {name: value for name, value in login.items() if name not in _INSIDE_A_PANE}
         environment["ZELLIJ_SOCKET_DIR"] = str(self.folder)
-        return run_runtime([os.path.abspath(program), *arguments], self.timeout * patience, environment)
+        return run_runtime([os.path.abspath(program), *arguments], timeout, environment)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

@@ -2,7 +2,8 @@
 
 It keeps the habits of zellij 0.44.3 that a backend can trip over. Tab ids are reused. An action on a
 missing pane succeeds. A new tab takes the person's focus. An emptied tab stays while nobody is attached.
-A resurrected session numbers its panes afresh and holds their commands.
+A resurrected session numbers its panes afresh and holds their commands. Listing panes takes longer
+with each. With `ZELLIJ_DOUBLE_LINE=0.45`, a tab that opens while no connection has given a size is empty.
 """
 
 from __future__ import annotations
@@ -14,11 +15,16 @@ import json
 import os
 import socketserver
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
+
+_NEEDS_A_SIZE = os.environ.get("ZELLIJ_DOUBLE_LINE") == "0.45"
+_PANE_DELAY = float(os.environ.get("ZELLIJ_DOUBLE_PANE_DELAY", 0))  # up to 0.2 s in zellij
+_TERMINAL_RESIZE = b"\x32"
 
 
 @dataclass(eq=False)
@@ -47,6 +53,7 @@ class Session:
         self.lock = threading.RLock()
         self.tabs: list[Tab] = []
         self.attached: Tab | None = None
+        self.sized: set[object] = set()  # the connections that have given a terminal's size
         self._pane_ids = itertools.count()
         config = Path(os.environ["ZELLIJ_CONFIG_DIR"], "config.kdl").read_text()
         self._saves = "session_serialization true" in config
@@ -69,6 +76,7 @@ class Session:
         named = next((each for each in self.tabs if [str(each.id)] == given.words[:1]), None)
         match given.action:
             case "list-panes":
+                time.sleep(_PANE_DELAY * sum(len(tab.panes) for tab in self.tabs))
                 return json.dumps([self._describe(tab, pane) for tab in self.tabs for pane in tab.panes])
             case "list-tabs":
                 return json.dumps(
@@ -85,6 +93,8 @@ class Session:
             case "new-tab":
                 tab = self._add_tab(given.name)
                 self._add_pane(tab, given.cwd, given.words)
+                if _NEEDS_A_SIZE and not (here or self.sized):
+                    tab.panes.clear()  # its shell runs on
                 self.attached = here and tab
                 return str(tab.id)
             case "new-pane" if here:
@@ -207,7 +217,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("action")
     parser.add_argument("words", nargs="*")
-    for option in ("--pane-id", "--name", "--cwd"):
+    for option in ("--pane-id", "--name", "--cwd", "--layout-string"):
         parser.add_argument(option)
     for flag in ("--json", "--all", "--close-on-exit", "--full", "--ansi"):
         parser.add_argument(flag, action="store_true")
@@ -221,7 +231,14 @@ def serve(path: str) -> int:
         def handle(self) -> None:
             body = self.rfile.read(int.from_bytes(self.rfile.read(4), "little"))
             with contextlib.suppress(OSError):
-                if not body.startswith(b"["):  # zellij's own ConnStatus, answered with Connected
+                if body.startswith(_TERMINAL_RESIZE):
+                    session.sized.add(self)
+                    try:
+                        self.wfile.write(b"\x02\x00\x00\x00\x12\x00")  # UnblockInputThread
+                        self.rfile.read(1)
+                    finally:
+                        session.sized.remove(self)
+                elif not body.startswith(b"["):  # zellij's own ConnStatus, answered with Connected
                     self.wfile.write(b"\x02\x00\x00\x00\x22\x00")
                 elif (request := json.loads(body)) == ["attach"]:
                     self.stay()

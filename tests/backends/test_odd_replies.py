@@ -84,7 +84,7 @@ def look_at_orca(replies):
 
 def look_at_zellij(replies):
     server = Server("/firstmate", 0.01)
-    server.run = lambda *arguments: Finished(0, encoded(replies.get(arguments[2], b"")), b"")
+    server.run = lambda *arguments, timeout: Finished(0, encoded(replies.get(arguments[2], b"")), b"")
     server.turn = contextlib.nullcontext
     ours, theirs = socket.socketpair()
     with theirs, mock.patch("fm_backend_zellij.cli_driver.peer_pid", return_value=0):
@@ -194,6 +194,12 @@ def test_any_one_value_in_zellijs_metadata_may_be_of_another_kind(metadata_file)
     for position in range(len(WORDS)):
         for word in (b"", b"null", b"7", b"0.5", b'"x"', b"(t)1", b"true"):
             read_with(metadata_file, position, word)
+
+
+def test_zellijs_metadata_counts_only_whole(metadata_file):
+    for end in range(METADATA.index("connected_clients")):
+        metadata_file.write_text(METADATA[:end])
+        assert read_metadata(metadata_file) is None
 
 
 @quick

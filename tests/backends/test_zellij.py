@@ -196,3 +196,20 @@ def test_a_killed_spawn_is_finished_and_leaves_no_tab_but_a_strangers(sandbox, z
     sandbox.ok("fm-teardown", "a1")
     sandbox.eventually(lambda: zellij.tab_names() == ["Tab #1", scoped(sandbox)])
     assert stranger in zellij.shells()
+
+
+def test_a_spawn_with_nobody_attached_gets_its_pane_on_0_45(sandbox):
+    zellij = private_zellij(sandbox, "double")
+    sandbox.env["ZELLIJ_DOUBLE_LINE"] = "0.45"
+    spawn(sandbox)
+    assert (zellij.tab_names(), len(zellij.shells())) == (["Tab #1", scoped(sandbox)], 2)
+
+
+def test_a_large_session_has_time_to_list_its_panes(sandbox):
+    zellij = private_zellij(sandbox, "double")
+    sandbox.env["ZELLIJ_DOUBLE_PANE_DELAY"] = "0.2"
+    spawn(sandbox)
+    for number in range(14):
+        zellij.add_decoy(sandbox.record("a1"), str(number))
+    sandbox.env["FM_CONTROL_RUNTIME_WAIT"] = "3"
+    assert endpoint(sandbox) == "present"

@@ -523,3 +523,11 @@ def test_such_a_tab_is_named_and_stays_once_a_person_works_in_it(bench, environm
     with pytest.raises(Unproven, match=f"tab {bench.zellij.tab_names()[1]} .* is in use"):
         bench.create(timeout=3)
     assert theirs.untouched
+
+
+def test_a_strangers_title_cannot_forge_a_listing(bench):
+    title = 'é "}; tab { name "fm-a1" \\ // \t\\"'
+    pane = bench.create()
+    bench.zellij.add_decoy(NO_RECORD, title)
+    bench.sandbox.eventually(lambda: [each.label for each in bench.panes()] == ["Tab #1", "fm-a1", title])
+    assert pane in bench.panes()

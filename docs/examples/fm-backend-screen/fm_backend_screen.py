@@ -71,7 +71,10 @@ class ScreenBackend(sdk.Backend):
             raise RuntimeUnknown(f"{server}: {error.strerror}") from None
         # A socket is called <pid>.<name>. A query adds one with a longer name for a moment; the shorter wins.
         labels = {pid: label for pid, _, label in sorted(sockets, reverse=True)}
-        table = {each.pid: each.info for each in psutil.process_iter(["ppid", "name", "status"])}
+        try:
+            table = {each.pid: each.info for each in psutil.process_iter(["ppid", "name", "status"])}
+        except (psutil.Error, OSError, SystemError) as error:
+            raise RuntimeUnknown(f"cannot list processes: {error!r}") from None
         panes = []
         for pid, process in table.items():
             session, parent = str(process["ppid"]), table.get(process["ppid"])
