@@ -53,7 +53,7 @@ class Console:
         if not at_once and "\n" in text and b"\x1b" in backend.unsendable:
             raise ControlError(
                 "unsupported",
-                f"{backend.name} cannot give several lines to this agent without the risk that a shell runs them",
+                f"{backend.name} cannot give this agent several lines that no shell could come to run",
                 next_step=f"send one line, or first fm-control {self.task.task} relaunch --resume",
             )
 
@@ -98,7 +98,7 @@ class Console:
             elif "\n" not in text:
                 self._press(text.expandtabs(4).encode())
             else:
-                # Each piece begins with its line break and ends with none, so a shell that gets one runs nothing.
+                # A piece begins with its line break and ends with none, so a shell that gets one runs nothing.
                 keys = f"\x1b[200~{text.expandtabs(4)}\x1b[201~".replace("\n", "\r")
                 for piece in [keys] if at_once else re.split("(?=\r)", keys):
                     if not self._press(piece.encode(), task.context.limits.settle_wait):
@@ -138,7 +138,7 @@ class Console:
         return self.harness.activity(screen) == "blocked" or not shows(self.harness.draft, screen)
 
     def _settles(self, wanted: Callable[[str], bool], timeout: float | None = None) -> bool:
-        """Wait for such a screen, and for the agent to have read all its input and, unless it works, to rest."""
+        """Wait for such a screen, and for the agent to read all its input and, unless it works, rest."""
         limits = self.task.context.limits
         timeout = min(limits.settle_wait * 6, limits.launch_wait) if timeout is None else timeout
         if not wait_for(lambda: wanted(self._unblocked()), timeout, longest_pause=limits.poll * 4):

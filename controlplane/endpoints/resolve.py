@@ -46,7 +46,7 @@ def resolve(context: Context, task: str, record: Record, journal: Journal) -> tu
 
 
 def read_view(context: Context, task: str, *, proven: bool = True) -> TaskView:
-    """For a reader, which takes no lock and writes nothing. One that needs no pane needs no `proven` label."""
+    """For a reader: it takes no lock and writes nothing. One that needs no pane needs no `proven` label."""
     context.home.require()
     record = read_record(context.home, task)
     journal = Journal(context.home.journal_path(task), instance_of(record))

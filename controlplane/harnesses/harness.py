@@ -75,7 +75,7 @@ class Harness(NamedTuple):
     blocked: Sequence[str] = ()
     #: Patterns, by name, of dialogs that no key may reach unless the user asks for an answer.
     dialogs: Mapping[str, str] = _NOTHING
-    #: The keys for `yes`, this once, and for `no`, while the pattern `when` shows. The first that fits counts.
+    #: The keys for `yes`, this once, and for `no`, while the pattern `when` shows. The first fit counts.
     answers: Sequence[Mapping[str, Any]] = ()
 
     @property

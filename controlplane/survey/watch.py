@@ -1,4 +1,4 @@
-"""Following tasks' states cheaply: a full survey only when something has changed, and no screen of a sleeper."""
+"""Following tasks' states cheaply: a survey only when files change, and screens only when agents run."""
 
 from __future__ import annotations
 
@@ -22,10 +22,12 @@ class Watch:
 
     def __init__(self, context: Context, tasks: Collection[str] | None = None) -> None:
         self._context, self._tasks = context, tasks
+        self._changing: bool
+        self._last_wakeups: list[object]
         self._survey_anew()
 
     def states(self) -> Iterator[dict[str, str]]:
-        """The states of the tasks that exist, at once and then every moment. A change counts when seen twice."""
+        """The tasks' states, at once and then every moment. A change counts when it is seen twice."""
         believed: dict[str, str] | None = None
         last = self._look()
         while True:

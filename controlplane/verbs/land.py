@@ -38,7 +38,7 @@ class Landed(Done):
 
 @dataclass(frozen=True, kw_only=True)
 class Land(Change[Landed]):
-    """Bring the task's commits into its base. A conflict, or anything in the way, refuses with nothing changed."""
+    """Bring the task's commits into its base. Anything in the way refuses, with nothing changed."""
 
     name = "land"
     merge: bool = option("merge, or fast-forward if that is enough (the default)")
@@ -178,7 +178,7 @@ class Updated(Done):
 
 @dataclass(frozen=True)
 class Update(Change[Updated]):
-    """Fetch the task's base, and merge its new commits into the task. A conflict refuses with nothing changed."""
+    """Fetch the task's base, and merge it into the task. A conflict refuses, with nothing changed."""
 
     name = "update"
 

@@ -1,4 +1,4 @@
-"""Joining a task's work and a branch. The result is worked out away from every checkout, and then swapped in."""
+"""Joining a task's work and a branch: the result is made away from every checkout, then swapped in."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Checkout(NamedTuple):
 
 
 def foresee(git: Git, target: str, source: str) -> list[str] | None:
-    """The files that joining `source` would change in `target`, or raise `Conflict`. None if git is too old to say."""
+    """The files of `target` that `source` would change, or raise `Conflict`. None if git is too old."""
     if not commits.beyond(git, [target], [source], "-1"):
         result = source
     elif (
@@ -103,7 +103,7 @@ def foresee(git: Git, target: str, source: str) -> list[str] | None:
 
 
 def require_clear_way(branch: str, common: Path, changing: Sequence[str]) -> Path | None:
-    """Refuse if the branch's checkout cannot take a change to these files. Return that checkout, if it has one."""
+    """Refuse if the branch's checkout cannot take a change to these files. Return that checkout."""
     if (place := branches.user_of(branch, common, but=None)) is None or layout.git_dir(place) is None:
         return None
     git_dir = layout.git_dir(place) or common
@@ -168,7 +168,7 @@ def join(
 
 
 def move(branch: str, old: str | None, new: str, task: Checkout) -> bool:
-    """Move a branch, with the files of its checkout. False if it is no longer at `old`; nothing has changed then."""
+    """Move a branch, with its checkout's files. If it has left `old`, change nothing and return False."""
     with sole_writer(task.root):
         if task.refs().branch(branch) != old:
             return False
