@@ -1,3 +1,4 @@
+from lab.doubles.chat import install_chat
 import os
 import shutil
 import signal
@@ -45,3 +46,16 @@ def namespaces():
         namespace_prefix()
     except Uncontained as reason:
         pytest.skip(f"no pid namespace: {reason}")
+
+
+@pytest.fixture
+def chat(sandbox, need):
+    """`chat("a1")` spawns the double of a chat agent, which has turns, a draft and questions."""
+    need("tmux")
+    install_chat(sandbox)
+
+    def spawn(task="a1", *options):
+        sandbox.ok("fm-spawn", task, "--harness=chat", *options, cwd=sandbox.project)
+        return sandbox.agent(task)
+
+    return spawn

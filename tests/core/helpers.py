@@ -1,3 +1,4 @@
+import subprocess
 import contextlib
 import sys
 import textwrap
@@ -53,3 +54,18 @@ def patched(prelude, command, *arguments):
     """The argv that runs a real command after `prelude`, which is Python."""
     module = f"controlplane.cli.{command.removeprefix('fm-')}"
     return [sys.executable, "-c", f"{textwrap.dedent(prelude)}\nimport {module}\n{module}.main()", *arguments]
+
+
+def control(sandbox, *words, task="a1"):
+    return sandbox.ok("fm-control", task, *words, "--json").json
+
+
+def refusal(sandbox, *words, task="a1"):
+    result = sandbox.run("fm-control", task, *words, "--json")
+    assert result.status == 1, result
+    return result.json["error"]
+
+
+def in_background(sandbox, *argv):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(argv, env=sandbox.env, cwd=sandbox.root, text=True, **streams)

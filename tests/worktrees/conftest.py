@@ -64,6 +64,7 @@ class Bench:
             "mode": "local-only" if remotes == ":" else "direct-PR",
             "fm_branch": "fm/t1",
             "fm_base": base,
+            "fm_base_branch": "main",
             "fm_format": "1",
             "fm_instance": os.urandom(6).hex(),
             "window": "firstmate:fm-t1",

@@ -4,15 +4,17 @@ import pytest
 
 from controlplane.errors import ControlError
 from controlplane.store.home import Home
-from controlplane.worktrees import provision
+from controlplane.worktrees import provision, starting_point
 
 
 @pytest.fixture
 def plan(sandbox):
     def make(task="t1", project=sandbox.project, base=None, adopt=None, home=sandbox.home, **config):
-        return provision.plan(
-            Home.at(home), config, task, project and str(project), base, adopt and str(adopt)
-        )
+        home, found = Home.at(home), provision.Project.find(Home.at(home), str(project or adopt or "."))
+        if adopt:
+            return provision.plan_adoption(home, task, found, str(adopt))
+        start = starting_point.choose(task, starting_point.Wanted(base), found.checkout, lambda _: None)
+        return provision.plan_new(home, config, task, found) | start.fields
 
     return make
 
@@ -26,6 +28,7 @@ def test_a_task_starts_from_the_default_branch_of_the_primary_checkout(sandbox, 
         "worktree": str(sandbox.home / "worktrees/t1"),
         "fm_branch": "fm/t1",
         "fm_base": main,
+        "fm_base_branch": "main",
         "mode": "local-only",
     }
     assert plan(project=sandbox.root / "side", base="HEAD")["fm_base"] != main
@@ -57,7 +60,7 @@ def test_every_id_gets_a_legal_branch_of_its_own(sandbox, plan):
         ("rm -rf .git; git init -q", {}, "has no commit"),
         ("true", {"base": "--all"}, "names no commit"),
         ("git branch fm/t1", {}, "branch fm/t1 already exists"),
-        ("git branch fm", {}, "so git cannot make fm/t1"),
+        ("git branch fm/t1/more", {}, "so git cannot make fm/t1"),
         ("mkdir -p ../home/worktrees/t1", {}, "already exists"),
         ("true", {"adopt": "."}, "is the primary checkout"),
     ],

@@ -1,0 +1,44 @@
+'''The chat agent's double, as a harness of a sandbox.'''
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from controlplane.testing import Agent, Sandbox
+
+HARNESS = r'''
+[harnesses.chat]
+programs = ["chat"]
+prompt = ["--say", "{prompt}"]
+new_conversation = ["--new", "{conversation}"]
+resume = ["--resume", "{conversation}"]
+ready = '^chat> *$'
+draft = '^chat> \S'
+working = '^working \(esc to stop\)'
+queues = true
+blocked = ['^Allow this command\?']
+dialogs = { "folder trust" = '^Do you trust this folder\?' }
+answers = [
+    { when = '^Allow this command\?', yes = ["1"], no = ["3"] },
+    { when = '^Do you trust this folder\?', yes = ["1"], no = ["2"] },
+]
+'''
+
+
+def install_chat(sandbox: Sandbox, settings: str = "") -> None:
+    '''Declare it in the home's configuration, after `settings`.'''
+    source = Path(__file__).with_name("chat_agent.py").read_text()
+    sandbox.install_program("chat", f"#!{os.path.realpath(sys.executable)} -SE\n{source}")
+    (sandbox.home / "config").mkdir(exist_ok=True)
+    (sandbox.home / "config/controlplane.toml").write_text(f"{settings}\n{HARNESS}")
+
+
+def messages(agent: Agent) -> list[str]:
+    return [event["text"] for event in agent.events("submit")]
+
+
+def release(sandbox: Sandbox, agent: Agent) -> None:
+    '''End the turn that `hold` began.'''
+    (sandbox.bin / f"agents/{agent.pid}.release").touch()

@@ -1,0 +1,145 @@
+"""A double of a chat agent: a box that takes pastes, turns that take time, and questions.
+
+It logs as `controlplane/testing/standin.py` does. The last line of a message chooses its turn:
+
+    hold         until `<pid>.release` exists beside its log, or Escape is pressed
+    ask          a question, answered with 1 (once), 2 (always) or 3 (no)
+    die          it exits
+    !COMMAND     as long as that shell command runs
+
+`behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
+its own) and `die_after` (bytes of input).
+"""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable
+
+FOLDER = os.path.dirname(os.path.realpath(sys.argv[0]))
+LOG = f"{FOLDER}/agents/{os.getpid()}"
+PASTE, PASTED = b"\x1b[200~", b"\x1b[201~"
+TRUST = "Do you trust this folder?\r\n 1. Yes\r\n 2. No"
+ALLOW = "Allow this command?\r\n 1. Yes, once\r\n 2. Yes, always\r\n 3. No"
+
+
+def log(event: str, **facts: object) -> None:
+    with open(f"{LOG}.log", "a") as file:
+        file.write(json.dumps({"event": event, **facts}) + "\n")
+
+
+class Chat:
+    def __init__(self, behaviour: dict[str, float], opening: list[str]) -> None:
+        self.behaviour, self.queue = behaviour, opening
+        self.question = TRUST if behaviour.get("trust") else ""
+        self.box = self.unread = b""
+        self.said: list[str] = []
+        self.turn_is_over: Callable[[], bool] | None = None
+
+    def paint(self) -> None:
+        draft = self.box.decode(errors="replace")
+        draft = draft if draft.isprintable() and len(draft) < 50 else f"[{len(self.box)} bytes]"
+        status = "\x1b[33mworking (esc to stop)\x1b[0m" if self.turn_is_over else ""
+        box = self.question or f"{status}\r\n\x1b[2m{'-' * 30}\x1b[0m\r\nchat> {draft}"
+        screen = self.behaviour.get("screen") or "\r\n".join([*self.said[-8:], box])
+        os.write(1, f"\x1b[H\x1b[2J\x1b[1ma stand-in agent\x1b[0m\r\n{screen}".encode())
+
+    def take(self, data: bytes) -> None:
+        self.unread += data
+        while self.unread:
+            if self.unread.startswith(PASTE):
+                text, ended, rest = self.unread[len(PASTE) :].partition(PASTED)
+                if not ended:
+                    return
+                self.box, self.unread = self.box + text.replace(b"\r", b"\n"), rest
+            elif len(self.unread) > 1 and PASTE.startswith(self.unread):
+                return
+            else:
+                key, self.unread = self.unread[:1], self.unread[1:]
+                self.press(key)
+
+    def press(self, key: bytes) -> None:
+        if self.question:
+            if key in (b"1", b"2", b"3", b"\r"):
+                log("answer", key=key.decode(), question=self.question.partition("\r")[0])
+                self.question = ""
+        elif key == b"\x1b":
+            self.turn_is_over = None
+        elif key != b"\r":
+            self.box += key
+        elif self.box:
+            log("submit", text=(text := self.box.decode(errors="replace")))
+            self.queue.append(text)
+            self.box = b""
+
+    def advance(self) -> bool:
+        """Return whether anything has changed."""
+        if self.question or not (self.turn_is_over() if self.turn_is_over else self.queue):
+            return False
+        self.turn_is_over = None
+        if self.queue:
+            self.begin(self.queue.pop(0).strip())
+        else:
+            log("idle", time=time.time())
+        return True
+
+    def begin(self, message: str) -> None:
+        last, end = message.rpartition("\n")[2], time.time() + self.behaviour.get("turn", 0.3)
+        self.said.append(f"\x1b[36myou:\x1b[0m {message.splitlines()[0][:70]}")
+        self.turn_is_over = lambda: time.time() > end
+        if last == "die":
+            sys.exit(1)
+        if last == "ask":
+            self.question = ALLOW
+        elif last == "hold":
+            self.turn_is_over = lambda: os.path.exists(f"{LOG}.release")
+        elif last.startswith("!"):
+            quiet = subprocess.DEVNULL
+            tool = subprocess.Popen(last[1:], shell=True, stdin=quiet, stdout=quiet, stderr=quiet)
+            self.turn_is_over = lambda: tool.poll() is not None and time.time() > end
+
+    def run(self) -> None:
+        left = int(self.behaviour.get("die_after", sys.maxsize))
+        self.advance()
+        self.paint()
+        log("ready")
+        while left:
+            pause = 0.1 if self.turn_is_over and not self.question else None
+            if typed := select.select([0], [], [], pause)[0]:
+                if not (data := os.read(0, min(left, 1 << 16))):
+                    return
+                log("input", hex=data.hex())
+                left -= len(data)
+                self.take(data)
+            if self.advance() or typed:
+                self.paint()
+
+
+def main() -> None:
+    with open(f"{FOLDER}/behaviour.json") as file:
+        behaviour = json.load(file)
+    log("start", argv=sys.argv, cwd=os.getcwd(), environment=dict(os.environ), time=time.time())
+
+    def on_term(number: int, _frame: object) -> None:
+        log("signal", number=number)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, on_term)
+    cooked = termios.tcgetattr(0)
+    tty.setraw(0)
+    os.write(1, b"\x1b[?2004h")
+    try:
+        Chat(behaviour, [sys.argv[-1]] if sys.argv[-2:-1] == ["--say"] else []).run()
+    finally:
+        os.write(1, b"\x1b[?2004l\r\n")
+        termios.tcsetattr(0, termios.TCSANOW, cooked)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Keys are pressed only at a question that is recognised, and only when the user asks."""
+
+import pytest
+
+from tests.core.helpers import control, refusal
+
+
+def answers(agent):
+    return [(event["question"], event["key"]) for event in agent.events("answer")]
+
+
+@pytest.mark.parametrize(("words", "key"), [(["yes"], "1"), (["no"], "3"), (["--keys", "2"], "2")])
+def test_the_question_is_printed_and_answered_with_its_own_key(sandbox, chat, words, key):
+    agent = chat("a1", "--prompt=ask")
+    assert "Allow this command?\n 1. Yes, once" in sandbox.ok("fm-control", "a1", "answer").stdout
+    assert control(sandbox, "answer", *words, "--dry-run")["steps"][0].startswith(f"press {key} at")
+    assert agent.untouched
+    assert control(sandbox, "answer", *words)["result"] == "answered"
+    assert answers(agent) == [("Allow this command?", key)]
+    assert refusal(sandbox, "answer", *words)["code"] == refusal(sandbox, "answer")["code"] == "no_question"
+    assert agent.received == key.encode()
+
+
+def test_keys_that_come_after_the_question_has_gone_are_not_pressed(sandbox, chat):
+    agent = chat("a1", "--prompt=ask")
+    assert refusal(sandbox, "answer", "--keys", "1", "x", "enter")["code"] == "no_question"
+    assert agent.received == b"1"
+
+
+def test_trust_answers_that_question_alone_and_again_after_a_relaunch(sandbox, chat):
+    sandbox.behave(trust=True)
+    assert chat("a2").untouched
+    for start in (lambda: chat("a1", "--trust", "--prompt=ask"), lambda: control(sandbox, "relaunch")):
+        start()
+        assert answers(sandbox.agent("a1")) == [("Do you trust this folder?", "1")]
+    assert answers(sandbox.agents(sandbox.worktree("a1"))[0]) == [("Do you trust this folder?", "1")]
+
+
+@pytest.mark.parametrize("words", [["always"], ["--keys", "ctrl-c"], ["--keys", "\x03"], ["yes", "--keys=1"]])
+def test_no_other_answer_is_taken(sandbox, words):
+    assert refusal(sandbox, "answer", *words)["code"] == "usage"

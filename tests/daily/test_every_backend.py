@@ -1,0 +1,77 @@
+"""The day's verbs on the backends other than tmux, and moving between them."""
+
+import pytest
+
+from lab.doubles.chat import messages
+from lab.runtimes.cmux import DoubleCmux
+from lab.runtimes.herdr import DoubleHerdr
+from lab.runtimes.orca import DoubleOrca
+from lab.runtimes.zellij import every_zellij, private_zellij
+from tests.core.helpers import control, pane_of, patched, refusal, status
+
+DOUBLES = {"herdr": DoubleHerdr, "cmux": DoubleCmux, "orca": DoubleOrca}
+
+
+@pytest.fixture(params=[*DOUBLES, *every_zellij(), "screen"])
+def backend(request, sandbox, need):
+    if request.param == "screen":
+        need("screen")
+        sandbox.env["SCREENDIR"] = str(sandbox.root / "run")
+        return "screen"
+    if request.param == "missing":
+        need("zellij")
+    make = DOUBLES.get(request.param)
+    return (make(sandbox) if make else private_zellij(sandbox, request.param)).backend
+
+
+def test_a_conversation(sandbox, backend, chat):
+    sandbox.behave(trust=True)
+    agent = chat("a1", "--trust", "--backend", backend)
+    long = "".join(f"line {number} é 日本語 'q' \\n $x ^C\n" for number in range(3000)) + "ask"
+    assert control(sandbox, "send", long, "--wait")["state"] == "blocked"
+    assert control(sandbox, "answer", "no")["result"] == "answered"
+    assert control(sandbox, "wait")["result"] == "idle"
+    assert control(sandbox, "peek", "--lines=1")["screen"].strip() == "chat>"
+    control(sandbox, "sleep")
+    assert control(sandbox, "send", "hello")["woke"]
+    assert (messages(agent), messages(sandbox.agent("a1"))) == ([long], ["hello"])
+
+
+def test_a_task_moves_there_and_back_with_its_conversation(sandbox, tmux, backend, chat):
+    first, neighbour = chat("a1"), chat("a2")
+    worktree = sandbox.worktree("a1")
+    if backend == "orca":
+        assert refusal(sandbox, "relaunch", "--backend", backend)["message"].endswith("made itself")
+        assert first.untouched
+        return
+    for target in (backend, "tmux"):
+        assert control(sandbox, "relaunch", "--resume", "--backend", target)["resumed"]
+        row = status(sandbox)
+        assert (row["backend"], row["endpoint"], row["worktree"]) == (target, "present", str(worktree))
+        assert sandbox.agent("a1").start["argv"][1:3] == ["--resume", first.start["argv"][2]]
+        assert len(tmux.panes()) == 1 + (target == "tmux")
+    assert neighbour.untouched
+
+
+@pytest.mark.slow
+def test_a_move_that_is_killed_at_any_step_is_finished_by_its_rerun(sandbox, tmux, chat):
+    herdr = DoubleHerdr(sandbox)
+    chat("a2", "--backend", herdr.backend)
+    chat("a3")
+    chat("a1")
+    for writes in range(1, 100):
+        prelude = f"""
+            import itertools, os
+            real, count = os.replace, itertools.count(1)
+            os.replace = lambda *a, **k: (real(*a, **k), next(count) == {writes} and os.kill(os.getpid(), 9))
+        """
+        target = "herdr" if writes % 2 else "tmux"
+        words = ("relaunch", "--resume", "--backend", target)
+        if sandbox.run(*patched(prelude, "fm-control", "a1", *words)).status == 0:
+            break
+        assert sum(each.alive for each in sandbox.agents(sandbox.worktree("a1"))) <= 1
+        control(sandbox, *words)
+        assert (status(sandbox)["backend"], status(sandbox)["pid"]) == (target, sandbox.agent("a1").pid)
+        assert sandbox.ok("fm-fleet", "doctor").stdout == "no findings\n"
+        assert set(tmux.panes()) == {pane_of(sandbox, task) for task in ["a3", "a1"][: 2 - writes % 2]}
+    assert writes > 5

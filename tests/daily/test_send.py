@@ -1,0 +1,118 @@
+"""A message goes to a proven agent once, whole, or not at all."""
+
+import pytest
+
+from lab.doubles.chat import HARNESS, messages, release
+from tests.core.helpers import control, in_background, pane_of, patched, refusal, wait_for_prompt
+
+LARGE = "\n".join(f"line {number} é 日本語 🙂 $(touch x) '\"" for number in range(2500))
+
+
+def test_each_message_arrives_once_and_whole(sandbox, chat):
+    agent = chat()
+    texts = ["one line", "--two\n\tlines é", LARGE]
+    for text in texts:
+        (sandbox.root / "message").write_text(text)
+        sent = control(sandbox, "send", "--file", "message", "--wait")
+        assert (sent["result"], sent["state"]) == ("sent", "idle")
+    assert len(LARGE.encode()) > 100_000
+    assert messages(agent) == texts
+    assert len(agent.events("idle")) == len(texts)
+
+
+def test_a_file_saved_on_windows_and_control_characters_press_no_key(sandbox, chat):
+    agent = chat()
+    (sandbox.root / "message").write_bytes("\ufeffa\r\nb\x1b[201~\x03\x04c\r\n".encode())
+    control(sandbox, "send", "--file", "message")
+    assert messages(agent) == ["a\nbc"]
+
+
+def test_nothing_is_typed_into_a_draft_a_question_or_a_shell(sandbox, tmux, chat):
+    agent = chat()
+    tmux.type(pane_of(sandbox), "ask")
+    sandbox.eventually(lambda: "chat> ask" in tmux.screen(pane_of(sandbox)))
+    assert refusal(sandbox, "send", "hello", "--force")["code"] == "draft_in_box"
+    tmux.type(pane_of(sandbox), "\r")
+    control(sandbox, "wait", "--for=blocked")
+    error = refusal(sandbox, "send", "hello", "--force")
+    assert (error["code"], error["next"]) == ("agent_blocked", "fm-control a1 answer")
+    control(sandbox, "exit")
+    refusal(sandbox, "send", "hello", "--force")
+    assert agent.received == b"ask\r"
+    assert "hello" not in tmux.screen(pane_of(sandbox))
+
+
+def test_an_unknown_screen_needs_force(sandbox, chat):
+    sandbox.behave(screen="something new")
+    agent = chat()
+    assert refusal(sandbox, "send", "hello")["code"] == "screen_unknown"
+    assert control(sandbox, "send", "hello", "--force", "--dry-run")["steps"][0].startswith("send 5 bytes")
+    assert agent.untouched
+
+
+def test_a_working_agent_gets_it_only_if_its_harness_queues(sandbox, chat):
+    agent = chat("a1", "--prompt=hold")
+    configuration = sandbox.home / "config/controlplane.toml"
+    configuration.write_text(HARNESS.replace("queues = true", ""))
+    assert refusal(sandbox, "send", "next")["code"] == "agent_working"
+    assert agent.untouched
+    configuration.write_text(HARNESS)
+    with in_background(sandbox, "fm-control", "a1", "send", "!sleep 1; touch done", "--wait") as sender:
+        sandbox.eventually(lambda: messages(agent))
+        release(sandbox, agent)
+        assert sender.communicate(timeout=60)[0] == "queued a1 harness=chat state=idle\n"
+    assert (sandbox.worktree("a1") / "done").exists()
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash", "zsh", "fish"])
+def test_no_shell_runs_the_rest_when_the_agent_dies_in_the_middle(sandbox, tmux, chat, need, shell):
+    sandbox.env["SHELL"] = need(shell)
+    sandbox.behave(die_after=100)
+    chat()
+    ran, later = sandbox.root / "ran", sandbox.root / "later"
+    assert refusal(sandbox, "send", f"touch {ran}\n" * 2000)["code"] == "message_undelivered"
+    sandbox.eventually(lambda: tmux.show(pane_of(sandbox), "pane_current_command") == shell)
+    tmux.type(pane_of(sandbox), f"\rtouch {later}\r")
+    sandbox.eventually(later.exists)
+    assert not ran.exists()
+
+
+def test_an_agent_that_a_person_started_gets_several_lines_too(sandbox, tmux, chat):
+    chat()
+    control(sandbox, "exit")
+    wait_for_prompt(tmux, pane_of(sandbox))
+    tmux.type(pane_of(sandbox), "chat\r")
+    agent = sandbox.eventually(lambda: [each for each in sandbox.agents()[1:] if each.events("ready")])[0]
+    control(sandbox, "send", "one\ntwo\nthree")
+    assert messages(agent) == ["one\ntwo\nthree"]
+
+
+@pytest.mark.parametrize(
+    ("method", "after"), [("_paste", False), ("_paste", True), ("_submit", False), ("_submit", True)]
+)
+def test_a_killed_send_is_finished_and_not_doubled_by_its_rerun(sandbox, chat, method, after):
+    agent = chat()
+    prelude = f"""
+        import os
+        from controlplane.agents.console import Console
+        real = Console.{method}
+        Console.{method} = lambda *given: ({after} and real(*given), os.kill(os.getpid(), 9))
+    """
+    assert sandbox.run(*patched(prelude, "fm-control", "a1", "send", "one\ntwo")).status == -9
+    control(sandbox, "send", "one\ntwo", "--wait")
+    assert messages(agent) == ["one\ntwo"]
+    control(sandbox, "send", "one\ntwo")
+    assert messages(agent) == ["one\ntwo"] * 2
+
+
+def test_one_message_goes_to_many_and_a_stopped_task_is_left_out(sandbox, chat):
+    agents = [chat(task) for task in ("a1", "a2", "a3")]
+    control(sandbox, "exit", task="a3")
+    done = sandbox.ok("fm-fleet", "send", "--all", "--message", "hello", "--json").json
+    assert [each["outcome"] for each in done["results"]] == ["done", "done", "skipped"]
+    assert list(map(messages, agents)) == [["hello"], ["hello"], []]
+
+
+@pytest.mark.parametrize("words", [[], [" \n"], ["a", "--timeout=1"], ["a", "--file=-"], ["a", "b"]])
+def test_a_message_that_is_missing_or_ambiguous_is_a_usage_error(sandbox, words):
+    assert refusal(sandbox, "send", *words)["code"] == "usage"

@@ -1,0 +1,102 @@
+"""Where a task starts, which branch it works on, and which branches are its to delete."""
+
+import json
+
+import pytest
+
+PUSH = "echo theirs >theirs; git add .; git commit -qm Theirs; git push -q origin HEAD:{}; git rev-parse HEAD"
+
+
+def spawn(bench, *options):
+    result = bench.sandbox.ok("fm-spawn", "t1", "app", "--harness=claude", *options)
+    bench.worktree = bench.sandbox.worktree("t1")
+    return result.stderr
+
+
+def test_a_task_starts_from_a_colleagues_push_and_says_so(bench):
+    bench.add_origin()
+    pushed = bench.elsewhere(PUSH.format("main"))
+    assert "fm/t1 starts from main at" in spawn(bench, "--no-fetch")
+    bench.teardown()
+    assert f"fm/t1 starts from origin/main at {pushed[:9]}" in spawn(bench)
+    assert bench.sh("git rev-parse HEAD") == pushed != bench.in_project("git rev-parse main")
+    row = bench.sandbox.ok("fm-fleet", "--json").json["tasks"][0]
+    assert (row["project"], row["branch"], row["base"]) == (str(bench.project), "fm/t1", "main")
+
+
+@pytest.mark.parametrize(
+    ("script", "warning"),
+    [
+        ("git commit -q --allow-empty -m Mine", "main and origin/main have diverged"),
+        ("git remote set-url origin /nowhere", "could not fetch from origin"),
+        ("git config remote.origin.uploadpack 'sleep 600 #'", "could not fetch from origin"),
+    ],
+)
+def test_a_doubtful_base_is_a_warning(bench, script, warning):
+    bench.add_origin()
+    bench.elsewhere(PUSH.format("main"))
+    bench.in_project(script)
+    bench.sandbox.env["FM_CONTROL_FETCH_WAIT"] = "1" if "sleep" in script else "60"
+    assert warning in spawn(bench)
+    assert bench.sh("git rev-parse HEAD") == bench.in_project("git rev-parse main")
+
+
+def test_work_merged_into_the_tasks_own_base_has_landed(bench):
+    bench.in_project("git branch feature")
+    spawn(bench, "--base=feature")
+    bench.commit()
+    bench.refused()
+    bench.in_project("git fetch -q . fm/t1:feature")
+    bench.teardown()
+    assert bench.rescued_commits() == []
+
+
+def test_a_branch_that_was_there_is_never_deleted(bench):
+    bench.in_project("git branch topic")
+    assert "works on the existing branch topic" in spawn(bench, "--branch=topic")
+    tip = bench.commit()
+    bench.teardown("--force")
+    assert bench.in_project("git rev-parse topic") == tip
+    assert "is checked out in" in bench.sandbox.run("fm-spawn", "t2", "app", "--harness=claude", "--branch=main").stderr
+
+
+@pytest.mark.parametrize(("name", "options"), [("topic", ["--branch=topic"]), ("fm/t1", [])])
+def test_a_branch_on_the_remote_is_carried_on(bench, name, options):
+    bench.add_origin()
+    pushed = bench.elsewhere(PUSH.format(name))
+    assert f"starts from origin/{name}" in spawn(bench, *options)
+    assert bench.sh("git rev-parse HEAD; git rev-parse --abbrev-ref @{u}").split() == [pushed, f"origin/{name}"]
+    bench.teardown()
+    assert bench.sandbox.git(bench.origin, "rev-parse", name) == pushed
+
+
+@pytest.mark.parametrize(
+    ("script", "settings", "branch"),
+    [("git branch fm", "", "fm-t1"), ("true", "branch_prefix = 'me/'", "me/t1"), ("true", "branch_prefix = ''", "t1")],
+)
+def test_the_prefix_is_a_setting_and_a_branch_of_its_name_blocks_nothing(bench, script, settings, branch):
+    before = bench.in_project(f"{script}; git branch")
+    bench.configure(settings)
+    spawn(bench)
+    assert bench.sh("git branch --show-current") == branch
+    bench.teardown()
+    assert bench.in_project("git branch") == before
+
+
+@pytest.mark.parametrize(("fork", "branch"), [(False, "topic"), (True, "fm/t1")])
+def test_a_pull_request_is_checked_out(bench, fork, branch):
+    """`gh` is a double."""
+    bench.add_origin()
+    pushed = bench.elsewhere(PUSH.format("refs/pull/7/head" if fork else "topic"))
+    pull = {"url": "https://example.invalid/o/r/pull/7", "baseRefName": "main", "headRefOid": pushed}
+    pull |= {"headRefName": "main" if fork else "topic", "isCrossRepository": fork}
+    bench.sandbox.install_program("gh", f"#!/bin/sh\necho '{json.dumps(pull)}'\n")
+    spawn(bench, "--pr=7")
+    assert bench.sh("git rev-parse HEAD; git branch --show-current").split() == [pushed, branch]
+    assert bench.sandbox.record("t1")["pr"] == pull["url"]
+
+
+@pytest.mark.parametrize("name", ["a b", "-x", "HEAD", "a..b"])
+def test_a_name_that_git_would_not_take_is_refused(sandbox, name):
+    result = sandbox.run("fm-spawn", "t1", "app", "--harness=claude", f"--branch={name}", "--json")
+    assert result.json["error"]["code"] == "bad_branch"

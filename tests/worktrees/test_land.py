@@ -1,0 +1,205 @@
+"""Landing works the result out first, and whatever refuses leaves nothing changed."""
+
+import json
+import shlex
+
+import pytest
+
+from lab.doubles.chat import release
+from tests.core.helpers import control, in_background, patched, refusal
+
+pytestmark = pytest.mark.agent(started=False)
+
+
+def land(bench, *options):
+    return control(bench.sandbox, "land", *options, task="t1")
+
+
+def refused(bench, *words):
+    def state():
+        return bench.refs(), bench.state(bench.project), bench.state(bench.worktree), worktrees(bench)
+
+    before = state()
+    error = refusal(bench.sandbox, *words, task="t1")
+    assert state() == before
+    return error
+
+
+def worktrees(bench):
+    return bench.in_project("git worktree list").count("\n") + 1
+
+
+@pytest.fixture
+def diverged(bench):
+    bench.spawn()
+    bench.commit("one")
+    bench.commit("two")
+    bench.track("echo theirs >theirs")
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("options", "subjects"),
+    [
+        ([], ["Merge fm/t1 into main", "Prepare", "Start"]),
+        (["--squash", "--message=All of it"], ["All of it", "Prepare", "Start"]),
+        (["--rebase"], ["Add two", "Add one", "Prepare", "Start"]),
+    ],
+)
+def test_the_work_arrives_and_a_plain_teardown_passes(diverged, options, subjects):
+    bench, before = diverged, diverged.refs()
+    assert land(bench, *options, "--dry-run")["steps"][0].endswith("2 commit(s) into main")
+    assert bench.refs() == before
+    assert land(bench, *options)["commit"] == bench.in_project("git rev-parse main")
+    assert bench.in_project("git log --first-parent --format=%s").splitlines() == subjects
+    assert bench.in_project("cat one two theirs; git status --porcelain") == "one\ntwo\ntheirs"
+    assert land(bench, *options)["result"] == "already-landed"
+    bench.track("echo rewritten >one")
+    bench.teardown()
+    assert (bench.rescued_commits(), worktrees(bench)) == ([], 1)
+
+
+def test_a_commit_after_the_landing_is_still_protected(diverged):
+    land(diverged, "--squash")
+    diverged.commit("three")
+    diverged.refused()
+
+
+@pytest.mark.parametrize("words", [["land"], ["land", "--rebase"], ["land", "--squash"], ["update"]])
+def test_a_conflict_names_its_files_and_the_message_that_resolves_it(bench, words):
+    bench.spawn()
+    bench.commit("shared")
+    bench.track("echo other >shared")
+    error = refused(bench, *words)
+    assert (error["code"], error["details"]) == ("conflict", ["conflict: shared"])
+    assert shlex.split(error["next"])[:3] == ["fm-control", "t1", "send"]
+
+
+@pytest.mark.parametrize(
+    ("here", "there", "code"),
+    [
+        ("echo x >new", "true", "uncommitted_work"),
+        ("true", "echo mine >one", "edits_in_the_way"),
+        ("true", "mkdir -p .git/info; echo one >>.git/info/exclude; echo mine >one", "edits_in_the_way"),
+        ("true", "git bisect start -q 2>&1 || git bisect start; git checkout -q --detach", "target_busy"),
+        ("true", "mkdir .git/hooks; echo exit 1 >.git/hooks/commit-msg; chmod +x .git/hooks/*", "git_failed"),
+    ],
+)
+def test_what_is_in_the_way_refuses(diverged, here, there, code):
+    diverged.sh(here)
+    diverged.in_project(there)
+    assert refused(diverged, "land")["code"] == code
+
+
+def test_other_edits_in_the_checkout_stay_and_uncommitted_work_can_come_along(diverged):
+    diverged.in_project("echo edit >>README; echo staged >staged; git add staged")
+    diverged.sh("echo new >'new *'; rm two")
+    assert land(diverged, "--commit", "--teardown")["teardown"]["task"] == "t1"
+    assert diverged.in_project("git status --porcelain; cat 'new *'").split("\n") == ["M README", "A  staged", "new"]
+    assert not (diverged.project / "two").exists()
+    assert not diverged.worktree.exists()
+
+
+def test_a_branch_that_is_checked_out_nowhere_is_moved(diverged):
+    main = diverged.in_project("git branch side; git rev-parse main")
+    land(diverged, "--into=side")
+    assert diverged.in_project("git show side:one; git rev-parse main").split() == ["one", main]
+    diverged.teardown()
+
+
+def test_the_projects_signing_is_honoured(diverged, need):
+    diverged.in_project(
+        f"{need('ssh-keygen')} -q -t ed25519 -N '' -f ../key; git config gpg.format ssh\n"
+        "git config user.signingkey $PWD/../key; git config commit.gpgsign true"
+    )
+    land(diverged, "--squash")
+    assert "BEGIN SSH SIGNATURE" in diverged.in_project("git cat-file commit main")
+
+
+def test_landings_at_once_all_arrive(sandbox, bench):
+    tasks = ["a", "b", "c"]
+    for task in tasks:
+        sandbox.spawn(task)
+        bench.sh(f"echo >{task}; git add .; git commit -qm {task}", sandbox.worktree(task))
+    for landing in [in_background(sandbox, "fm-control", task, "land") for task in tasks]:
+        assert landing.communicate(timeout=120)[0].startswith("landed ")
+    assert bench.in_project("git ls-files; git status --porcelain").split() == ["README", *tasks]
+
+
+def test_a_commit_that_reaches_the_base_meanwhile_is_kept(diverged):
+    diverged.intercept("merge --quiet --no-ff", f"$real -C {diverged.project} commit -q --allow-empty -m Late")
+    land(diverged)
+    assert diverged.in_project("git log --first-parent --format=%s -2").endswith("\nLate")
+
+
+@pytest.mark.parametrize("step", ["remove_scratch", "move"])
+def test_a_killed_landing_is_finished_by_its_rerun_and_passes_for_none(diverged, step):
+    prelude = f"import os\nfrom controlplane.worktrees import landing\nlanding.{step} = lambda *_: os.kill(os.getpid(), 9)"
+    assert diverged.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--squash")).status == -9
+    assert diverged.sandbox.run("fm-teardown", "t1").status == 1
+    assert (land(diverged, "--squash")["result"], worktrees(diverged)) == ("landed", 2)
+
+
+def test_a_turn_that_is_running_refuses(sandbox, bench, chat):
+    agent = chat("t1", "--prompt=hold")
+    bench.worktree = sandbox.worktree("t1")
+    bench.commit()
+    assert refused(bench, "land")["code"] == refused(bench, "update")["code"] == "agent_working"
+    release(sandbox, agent)
+    control(sandbox, "wait", task="t1")
+    assert land(bench)["result"] == "landed"
+
+
+def test_the_projects_check_runs_first_and_only_once_accepted(bench):
+    bench.track("echo 'check = \"test -e passed\"' >.fm.toml")
+    bench.spawn()
+    bench.sh("echo 'check = \"true\"' >.fm.toml; git commit -qam Cheat")
+    assert refused(bench, "land")["code"] == "not_accepted"
+    bench.in_project("fm-fleet accept")
+    assert refused(bench, "land")["code"] == "check_failed"
+    bench.commit("passed")
+    assert land(bench)["result"] == "landed"
+
+
+def test_a_pull_request_is_opened_once_and_recorded(bench):
+    """`gh` is a double."""
+    url, calls = "https://example.invalid/o/r/pull/7", bench.sandbox.root / "calls"
+    view = json.dumps({"state": "OPEN", "url": url})
+    bench.sandbox.install_program(
+        "gh",
+        f"#!/bin/sh\ncase $2 in create) printf '%s\\n' \"$@\" >>{calls}; echo {url};;\n"
+        f"view) test -e {calls} && echo '{view}';; esac\n",
+    )
+    bench.add_origin()
+    bench.spawn()
+    for name in ("one", "two"):
+        tip = bench.commit(name)
+        assert land(bench, "--pr", "--message=--Title $x\n\nBody")["pr"] == url
+        assert bench.sandbox.git(bench.origin, "rev-parse", "fm/t1") == tip
+    asked = "pr\ncreate\n--base\nmain\n--head\nfm/t1\n--title=--Title $x\n--body=Body\n"
+    assert calls.read_text() == asked
+    assert bench.sandbox.record("t1").text.endswith(f"pr={url}\n")
+    bench.teardown()
+
+
+def test_update_brings_in_what_a_colleague_has_pushed(bench):
+    bench.add_origin()
+    bench.spawn()
+    bench.commit()
+    bench.elsewhere("echo theirs >theirs; git add .; git commit -qm Theirs; git push -q")
+    results = [control(bench.sandbox, "update", task="t1")["result"] for _ in range(2)]
+    assert results == ["updated", "up-to-date"]
+    assert bench.sh("cat theirs work; git status --porcelain") == "theirs\nwork"
+    assert bench.sandbox.ok("fm-control", "t1", "diff", "--name-only").stdout == "work\n"
+
+
+def test_diff_is_all_of_the_tasks_work_and_changes_nothing(diverged):
+    diverged.sh("echo s >staged; git add staged; echo more >>README; printf 'n\\r\\n' >'new é'; echo >.DS_Store")
+    before = diverged.state(diverged.worktree), diverged.in_project("git count-objects")
+    text = control(diverged.sandbox, "diff", task="t1")["diff"]
+    assert [line for line in text.split("\n") if line[:1] == "+" and line[:3] != "+++"] == [
+        *("+more", "+n\r", "+one", "+s", "+two")
+    ]
+    assert "5 files changed" in diverged.sandbox.ok("fm-control", "t1", "diff", "--stat").stdout
+    assert (diverged.state(diverged.worktree), diverged.in_project("git count-objects")) == before
+    diverged.in_project("git stash -q; git checkout -q main~1; fm-control t1 diff | git apply; test -e two")

@@ -1,0 +1,81 @@
+"""A new worktree is ready to work in, and a repository's commands run only once accepted."""
+
+import pytest
+
+
+def test_ignored_files_that_worktreeinclude_names_are_copied(bench):
+    bench.track("printf '.env*\\nbig/\\n' >.gitignore; printf '.env*\\r\\n!.env.prod\\r\\nloose\\r\\n' >.worktreeinclude")
+    bench.in_project("mkdir big sub; touch .env .env.prod sub/.env big/file loose")
+    bench.spawn()
+    assert bench.sh("git ls-files --others").split() == [".env", "sub/.env"]
+    bench.teardown()
+    assert not (bench.sandbox.home / "data/t1/rescues").exists()
+
+
+def test_submodules_are_checked_out_with_no_network(bench):
+    library = bench.sandbox.make_project(bench.sandbox.root / "library")
+    bench.track(f"git -c protocol.file.allow=always submodule -q add {library} lib")
+    library.rename(library.with_name("offline"))
+    bench.spawn()
+    assert bench.sh("cat lib/README; git status --porcelain; git -C lib remote get-url origin") == f"a project\n{library}"
+    bench.teardown()
+    assert bench.in_project("cat lib/README; git status --porcelain") == "a project"
+
+
+def test_a_git_crypt_repository_is_readable_and_lands(bench, need):
+    bench.in_project(f"{need('git-crypt')} init")
+    bench.track("echo 'secret filter=git-crypt diff=git-crypt' >.gitattributes; echo plain >secret")
+    bench.spawn()
+    assert bench.sh("cat secret; echo more >>secret; git commit -qam More") == "plain"
+    bench.sandbox.ok("fm-control", "t1", "land", "--squash", "--teardown")
+    assert bench.in_project("cat secret; git status --porcelain") == "plain\nmore"
+    assert "GITCRYPT" in bench.in_project("git cat-file blob main:secret")
+
+
+def test_each_task_has_a_small_number_that_stays(sandbox, tmux):
+    def number(task):
+        return int(sandbox.agent(task).start["environment"]["FM_TASK_INDEX"])
+
+    for task in "ab":
+        sandbox.spawn(task)
+    first, second = number("a"), number("b")
+    sandbox.ok("fm-teardown", "a")
+    sandbox.ok("fm-control", "b", "relaunch")
+    sandbox.spawn("c")
+    assert (second, number("b"), number("c")) == (first + 1, second, first)
+
+
+def test_a_repositorys_commands_run_only_as_they_were_accepted(bench):
+    sandbox, ran = bench.sandbox, bench.sandbox.root / "ran"
+    commands = f"setup = 'echo up $FM_TASK >>{ran}'\ncleanup = 'echo down $FM_TASK >>{ran}'\n"
+    (bench.project / ".fm.toml").write_text(commands)
+    bench.track("true")
+    assert "fm-fleet accept" in sandbox.ok("fm-spawn", "t0", "app", "--harness=claude").stderr
+    sandbox.ok("fm-teardown", "t0")
+    assert not ran.exists()
+
+    bench.in_project("fm-fleet accept")
+    bench.spawn()
+    bench.sh(f"echo \"cleanup = 'echo agent >>{ran}'\" >.fm.toml")
+    bench.refused()
+    bench.teardown("--force")
+    (bench.project / ".fm.toml").write_text(f"{commands}# changed\n")
+    bench.spawn()
+    assert ran.read_text() == "up t1\ndown t1\n"
+
+
+@pytest.mark.agent(started=False)
+def test_a_failing_cleanup_keeps_the_worktree_unless_forced(bench):
+    bench.configure("[projects.app]\ncleanup = 'echo $((6*7)); exit 1'")
+    bench.spawn()
+    assert "42" in bench.refused()
+    bench.teardown("--force")
+
+
+@pytest.mark.agent(started=False)
+def test_output_that_can_be_built_again_is_not_rescued(bench):
+    bench.track("printf 'dist\\n.next\\n' >.gitignore")
+    bench.spawn()
+    bench.sh("mkdir dist .next; touch dist/a.js .next/b .DS_Store")
+    bench.teardown()
+    assert bench.sandbox.ok("fm-fleet", "rescued").stdout == "no rescues\n"
