@@ -10,9 +10,12 @@ _NAMES_SHOWN = 3
 
 
 class Event(NamedTuple):
-    """`waiting` is passing progress, which the next one replaces; `result` ends one task of several."""
+    """`waiting` is passing progress, which the next one replaces; `result` ends one task of several.
 
-    kind: Literal["progress", "waiting", "effect", "warning", "result"]
+    `history` has an entry of the history in `data`, and `alert` asks for a person's attention.
+    """
+
+    kind: Literal["progress", "waiting", "effect", "warning", "result", "history", "alert"]
     message: str
     data: Mapping[str, Any] | None = None
 

@@ -1,4 +1,3 @@
-from lab.doubles.chat import install_chat
 import os
 import shutil
 import signal
@@ -7,6 +6,7 @@ import pytest
 
 from controlplane.testing import Sandbox
 from lab.containment import Uncontained, namespace_prefix
+from lab.doubles.chat import install_chat
 from lab.runtimes.tmux import RealTmux
 
 # A run in the background or under nohup ignores these, and so would every command that it starts.

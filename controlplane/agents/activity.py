@@ -9,6 +9,7 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import as_control_error
 from controlplane.harnesses.harness import Activity, Harness
+from controlplane.store import looks
 
 
 def harness_of(context: Context, view: TaskView, seen: Observation) -> Harness | None:
@@ -34,6 +35,12 @@ def activity(context: Context, view: TaskView, seen: Observation, screen: str | 
 
 def activity_now(context: Context, view: TaskView, seen: Observation) -> Activity | None:
     return activity(context, view, seen, view.screen(seen.where.pane) if seen.agents else None)
+
+
+def mark_seen(context: Context, view: TaskView, seen: Observation, screen: str | None) -> None:
+    """A person has looked. If a turn is under way, its end is still news."""
+    if seen.agents:
+        looks.mark(view.home, view.task, idle=activity(context, view, seen, screen) == "idle")
 
 
 def _busy_state(context: Context, view: TaskView) -> Activity | None:

@@ -98,7 +98,7 @@ class Console:
             elif "\n" not in text:
                 self._press(text.expandtabs(4).encode())
             else:
-                # A piece begins with its line break and ends with none, so a shell that gets one runs nothing.
+                # A piece has its line break first, not last, so a shell that gets one runs nothing.
                 keys = f"\x1b[200~{text.expandtabs(4)}\x1b[201~".replace("\n", "\r")
                 for piece in [keys] if at_once else re.split("(?=\r)", keys):
                     if not self._press(piece.encode(), task.context.limits.settle_wait):

@@ -104,7 +104,9 @@ class Bulk(HomeRequest[Results]):
 class Recover(HomeRequest[Results]):
     """After a reboot, relaunch the tasks that were running, each with its conversation."""
 
-    project: Pathlike | None = option("filter: tasks of this project, by its name or a path in it", "PROJECT")
+    project: Pathlike | None = option(
+        "filter: tasks of this project, by its name or a path in it", "PROJECT", short="-p"
+    )
     backend: str | None = option("filter: tasks on this backend", "B")
     harness: str | None = option("filter: tasks with this harness", "H")
     jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)

@@ -11,6 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, final, overload
 
 from controlplane.api import hosts
 from controlplane.api.bulk import AllReached, Bulk, Recover, Results, WaitForMany, succeeded
+from controlplane.api.events import Events
+from controlplane.api.next import Next
 from controlplane.api.selection import Filter
 from controlplane.context import Context
 from controlplane.errors import ControlError, as_control_error, misuse
@@ -146,6 +148,8 @@ class Fleet:
     teardown = _on_task(teardown.Teardown)
 
     select = _selecting(Filter)
+    next = _on_home("next", Next)
+    events = _on_home("events", Events)
     recover = _on_home("recover", Recover)
     doctor = _on_home("doctor", doctor.Doctor)
     rescued = _on_home("rescued", rescues.Rescued)

@@ -14,6 +14,7 @@ from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.outcome import Event, Outcome
 from controlplane.programs import Finished
+from controlplane.survey.attention import ORDER, ranked, state_of
 from controlplane.survey.entries import Diagnostic
 from controlplane.survey.survey import in_parallel
 from controlplane.verbs.doctor import Doctor
@@ -75,6 +76,8 @@ def on_hosts(
 ) -> Outcome:
     """The same `fm-fleet` command on each host at once, and one report of them all."""
     hosts = [Host(name, context.trusted_setting("hosts", {})) for name in dict.fromkeys(names)]
+    if own := request.across(context, [host.name for host in hosts]):
+        return own
     if not is_merged(request):
         return _side_by_side(context, hosts, command, request, as_json)
     if isinstance(request, bulk.Bulk) and request.needs_consent:
@@ -83,6 +86,9 @@ def on_hosts(
         replies = _on_each(hosts, lambda host: _ask(host, command, request))
     keys = _MERGED[type(request)]
     data = _merge(replies, keys)
+    for row in data.get("tasks", ()):
+        if row.get("state") not in ORDER:  # an older release's
+            row |= ranked(state_of(row))
     for name, reply in replies.items():
         for warning in () if isinstance(reply, ControlError) else reply.get("warnings") or ():
             context.warn(f"{name}: {warning}")

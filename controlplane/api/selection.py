@@ -11,7 +11,8 @@ from controlplane.context import Context
 from controlplane.errors import ControlError, misuse
 from controlplane.store.home import check_task_id
 from controlplane.store.record import named_task, read_record
-from controlplane.survey.activity import activities, quiet_for
+from controlplane.survey.activity import activities
+from controlplane.survey.attention import Traffic
 from controlplane.survey.call import ReadingCall
 from controlplane.survey.entries import Diagnostic, Entry
 from controlplane.survey.rows import intent_of
@@ -32,7 +33,9 @@ class Filter(Request[Any]):
     tasks: Sequence[str] = option("task ids", "task", positional=True, many=True)
     _: KW_ONLY
     all: bool = option("every task")
-    project: Pathlike | None = option("filter: tasks of this project, by its name or a path in it", "PROJECT")
+    project: Pathlike | None = option(
+        "filter: tasks of this project, by its name or a path in it", "PROJECT", short="-p"
+    )
     backend: str | None = option("filter: tasks on this backend", "B")
     harness: str | None = option("filter: tasks with this harness", "H")
     stopped: bool = option("filter: tasks whose agent has stopped")
@@ -136,10 +139,10 @@ def _mismatch(
         return f"its agent is {agent}"
     if wanted.gone and survey.seen[entry.task].endpoint not in ("gone", "foreign"):
         return "its pane is still there"
-    if wanted.idle_for is not None and (
-        doing != "idle" or (quiet_for(survey.agents_of(entry)[0]) or 0) < float(wanted.idle_for)
-    ):
-        return "it has not been idle that long"
+    if wanted.idle_for is not None:
+        traffic = Traffic.of(survey.agents_of(entry)[0]) if doing == "idle" else None
+        if not traffic or traffic.quiet_for < float(wanted.idle_for):
+            return "it has not been idle that long"
     if wanted.landed and not (
         entry.view and has_landed(entry.record, ReadingCall(survey.context, entry.view).wired_files())
     ):

@@ -17,7 +17,9 @@ def build_parser(verb: str | None = None) -> Parser:
         return parser_for(load(CONTROL[verb][0]), "fm-control", f"fm-control <task> {verb}")
     verbs = "\n".join(f"  {verb:<11}{summary}" for verb, (_, summary) in CONTROL.items())
     return Parser(
-        "fm-control", "fm-control <task> <verb> [options]", f"verbs, each with its --help:\n{verbs}"
+        "fm-control",
+        "fm-control <task> [<verb>] [options]",
+        f"verbs, each with its --help (default: status):\n{verbs}",
     )
 
 
@@ -57,11 +59,12 @@ def _verb_in(argv: Sequence[str], dashed: int) -> str:
     except ControlError as error:
         error.exit_code = 1
         raise
-    if len(words) < 2:
+    if not words or (len(words) == 1 and words[0] in CONTROL):
         raise misuse("a task and a verb are needed: fm-control <task> <verb>", *_ALLOWED)
-    if words[1] not in CONTROL:
+    verb = {"stop": "exit"}.get(named := [*words, "status"][1], named)
+    if verb not in CONTROL:
         raise misuse(_not_a_verb(*words[:2]), *_ALLOWED)
-    return str(words[1])
+    return str(verb)
 
 
 def _not_a_verb(task: str, verb: str) -> str:
@@ -70,7 +73,7 @@ def _not_a_verb(task: str, verb: str) -> str:
     message = f"'{verb}' is not a control verb"
     if verb == "resume":
         return f"{message}: resuming is not deterministic across the verified adapters; use relaunch --resume"
-    if task in CONTROL:
+    if task in (*CONTROL, "stop"):
         return f"{message}; the task comes first: fm-control {verb} {task}"
     return message + suggestion(verb, CONTROL)
 

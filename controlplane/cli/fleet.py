@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from controlplane.cli import terminal
 from controlplane.cli.parsing import Parser, build, parser_for
-from controlplane.cli.running import Work, run_command
+from controlplane.cli.running import Ended, Work, run_command, speaks_plainly
 from controlplane.errors import ControlError, misuse
 from controlplane.verbs import load
 
 if TYPE_CHECKING:
     from controlplane.context import Context
-    from controlplane.outcome import Outcome
+    from controlplane.outcome import Event, Outcome
     from controlplane.verbs.request import HomeRequest
 
 #: Where each command's request is, and what it does. A verb on one task stands for its bulk form.
 COMMANDS = {
     "status": ("verbs.status:Overview", "say what is true of every task (the default)"),
+    "next": ("api.next:Next", "go to the first task that needs you"),
+    "events": ("api.events:Events", "print the fleet's history, follow it, or be notified"),
     "doctor": ("verbs.doctor:Doctor", "find what is wrong, and say how to put it right"),
     "recover": ("api.bulk:Recover", "after a reboot, bring back the tasks that were running"),
     "send": ("verbs.send:Send", "give several agents one message"),
@@ -34,6 +40,7 @@ COMMANDS = {
     "shims": ("firstmate.shims:Shims", "have a firstmate checkout call these commands"),
     "completion": ("cli.scripts:Completion", "print the completion script for bash, zsh or fish"),
 }
+_ALIASES = {"ls": "status", "list": "status", "stop": "exit"}
 _HOSTS = "run on that host through ssh instead of here; repeatable, and '.' is this machine"
 
 
@@ -45,6 +52,7 @@ def build_parser(command: str) -> Parser:
         parser = parser_for(kind, prog, prog, _HOSTS)
         if command == "status":
             parser.add_argument("--watch", action="store_true", help="look again every two seconds")
+            parser.add_argument("--short", action="store_true", help="one line, for a status bar or a prompt")
         return parser
     from controlplane.api.selection import Filter
     from controlplane.verbs.change import Change
@@ -62,10 +70,10 @@ def build_parser(command: str) -> Parser:
 
 
 def split_command(argv: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The first word that is neither an option nor a host's name, and all the others."""
+    """The first word that is neither an option nor its value, and all the others."""
     for at, word in enumerate(argv):
-        if not word.startswith("-") and (at == 0 or argv[at - 1] != "--host"):
-            return word, [*argv[:at], *argv[at + 1 :]]
+        if not word.startswith("-") and (at == 0 or argv[at - 1] not in ("--host", "--project", "-p")):
+            return _ALIASES.get(word, word), [*argv[:at], *argv[at + 1 :]]
     return None, list(argv)
 
 
@@ -85,6 +93,8 @@ def interpret(argv: Sequence[str]) -> Work:
         given = parser.parse(argv)
         options = {name for name, value in parser.bind(given, given["words"]).items() if value}
         request = _request(command, given)
+        if options >= {"short", "json"}:
+            raise misuse("argument --short: not allowed with argument --json")
         if options >= {"watch", "json"}:
             raise misuse("--json prints one object, so it cannot go with --watch")
     except ControlError as error:
@@ -92,24 +102,41 @@ def interpret(argv: Sequence[str]) -> Work:
         raise
 
     def once(context: Context, as_json: bool) -> Outcome:
+        plain = not as_json and speaks_plainly(context.home)
+        wants_work = command == "status" and plain and not options & {"watch", "short"}
+        asked = replace(request, unlanded=True) if wants_work else request  # type: ignore[call-arg]
         if given["host"]:
             from controlplane.api.hosts import on_hosts
 
-            outcome = on_hosts(context, given["host"], command, request, as_json=as_json)
+            outcome = on_hosts(context, given["host"], command, asked, as_json=as_json)
         else:
-            outcome = request.run(context)
+            outcome = asked.run(context)
         if as_json or outcome.lines or "diagnostics" not in outcome.data:
             return outcome
         from controlplane.cli import reports
 
-        return outcome._replace(lines=reports.lines(command, outcome.data, options))
+        return outcome._replace(lines=reports.lines(command, outcome.data, options, plain=plain))
+
+    def streaming(context: Context, as_json: bool) -> Outcome:
+        gc.enable()
+        tell, status = context.listener, 0
+
+        def tell_while_read(event: Event) -> None:
+            tell(event)
+            if terminal.reader_has_left():
+                raise KeyboardInterrupt
+
+        context.listener = tell_while_read
+        with contextlib.suppress(KeyboardInterrupt):
+            status = once(context, as_json).exit_code
+        raise Ended(status)
 
     def watching(context: Context, as_json: bool) -> Outcome:
         from controlplane.cli.reports import watch
 
         return watch(context, lambda: once(context, as_json))
 
-    return watching if "watch" in options else once
+    return streaming if request.streams else watching if "watch" in options else once
 
 
 def _request(command: str, given: dict[str, Any]) -> HomeRequest[Any]:

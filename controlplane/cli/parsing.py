@@ -36,14 +36,16 @@ class Parser(argparse.ArgumentParser):
             if about.help is None or name in without or flag in self.options:
                 continue
             settings: dict[str, Any] = {"dest": name, "help": shown, "default": argparse.SUPPRESS}
+            short = "-f" if name == "force" else about.short
+            flags = [short, flag] if short and short not in self.shorts else [flag]
             if about.positional and not as_options:
                 self.positionals.append((name, about))
             elif about.metavar:
                 settings |= {"action": "extend", "nargs": "+"} if about.greedy else {}
                 settings.setdefault("action", "append" if about.many else "store")
-                vars(self.add_argument(flag, metavar=about.metavar, **settings))["about"] = about
+                vars(self.add_argument(*flags, metavar=about.metavar, **settings))["about"] = about
             else:
-                self.add_argument(flag, action="store_true", **settings)
+                self.add_argument(*flags, action="store_true", **settings)
             if about.from_file:
                 settings |= {"dest": f"{name} file", "help": "the text from a file (- for stdin)"}
                 self.add_argument(about.from_file[0], metavar="FILE", **settings)
@@ -74,6 +76,20 @@ class Parser(argparse.ArgumentParser):
         """Each long option, by its spelling."""
         return {name: action for action in self._actions for name in action.option_strings if name[1] == "-"}
 
+    @property
+    def shorts(self) -> dict[str, str]:
+        """The long spelling of each short option."""
+        return {
+            name: action.option_strings[-1] for action in self._actions for name in action.option_strings[:-1]
+        }
+
+    def task_first(self, argv: Sequence[str]) -> tuple[list[str], Sequence[str]]:
+        """As `split_dashed_task`, unless the line makes sense only with that word as a short option."""
+        task, rest = split_dashed_task(argv)
+        if task and argv[0] in self.shorts and len(self.parse(rest)["words"]) > len(self.positionals):
+            return [], argv
+        return task, rest
+
     def print_help(self, file: object = None) -> NoReturn:
         arguments = [f"  {about.metavar:<26}{about.help}\n" for _, about in self.positionals]
         raise HelpWanted("".join([self.format_help(), *["\narguments:\n"] * bool(arguments), *arguments]))
@@ -85,7 +101,7 @@ class Parser(argparse.ArgumentParser):
         """Let a value, such as a note that is a list item, begin with one dash."""
         valued = {name: vars(action) for name, action in self.options.items() if action.nargs is None}
         words, joined = iter(argv), []
-        for word in words:
+        for word in (self.shorts.get(each, each) for each in words):
             if word in valued:
                 value, about = next(words, None), valued[word].get("about")
                 if value is None or (value.startswith("--") and not (about and about.verbatim)):

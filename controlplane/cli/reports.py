@@ -5,37 +5,56 @@ from __future__ import annotations
 import gc
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from controlplane.cli import terminal
+from controlplane.cli.sentences import state_word, trouble
 from controlplane.cli.table import clipped, table
 from controlplane.cli.terminal import paint
 from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.outcome import Outcome, incomplete_lines, name_of, some_of
+from controlplane.survey.attention import NEEDS_YOU, by_urgency
 from controlplane.survey.rows import has_died
 from controlplane.text import printable
 
 _WATCH_EVERY = 2
 
 
-def lines(command: str, data: Mapping[str, Any], options: Collection[str]) -> list[str]:
+def lines(command: str, data: Mapping[str, Any], options: Collection[str], *, plain: bool) -> list[str]:
     if "results" in data:
         return _after_results(command, data, "dry_run" in options)
-    return _findings(data, "dry_run" in options) if "findings" in data else _tasks(data, "waiting" in options)
+    if "findings" in data:
+        return _findings(data, "dry_run" in options)
+    return [_in_one_line(data)] if "short" in options else _tasks(data, "waiting" in options, plain)
 
 
-def _tasks(data: Mapping[str, Any], waiting: bool) -> list[str]:
+def _in_one_line(data: Mapping[str, Any]) -> str:
+    counts = Counter(row["state"] for row in sorted(data["tasks"], key=by_urgency))
+    parts = [f"{count} {state_word(state)}" for state, count in counts.items()]
+    return ", ".join([*parts, *["not all seen"] * (not data["complete"])])
+
+
+def _tasks(data: Mapping[str, Any], waiting: bool, plain: bool) -> list[str]:
     rows, size = data["tasks"], terminal.size_of(sys.stdout)
-    notes = [f"{name_of(row)}: {note}" for row in rows if (note := _note(row))]
+    rows = sorted(rows, key=by_urgency) if plain else rows
+    notes = [f"{name_of(row)}: {note}" for row in rows if (note := _note(row) or (plain and trouble(row)))]
     if rows:
-        body = table(rows, size.columns - 1 if size else None)
+        body = table(rows, size.columns - 1 if size else None, plain=plain)
     elif not data["complete"]:
         body = ["no task that could be seen is waiting" if waiting else "no task could be seen"]
     else:
         body = ["no task is waiting" if waiting else "no tasks; start one with fm-spawn <task>"]
-    return [*body, *notes, *_fallen(rows), *incomplete_lines(data["diagnostics"])]
+    needed = plain and any(row["state"] in NEEDS_YOU and row["endpoint"] == "present" for row in rows)
+    return [
+        *body,
+        *notes,
+        *_fallen(rows),
+        *incomplete_lines(data["diagnostics"]),
+        *["Next: fm-fleet next"] * needed,
+    ]
 
 
 def _fallen(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -17,11 +17,16 @@ from controlplane.outcome import SCHEMA, Event, Outcome, name_of
 
 if TYPE_CHECKING:
     from controlplane.context import Context
+    from controlplane.store.home import Home
     from controlplane.verbs.request import TaskRequest
 
 #: What the arguments ask for. Its second argument says whether JSON is wanted.
 Work = Callable[["Context", bool], "Outcome"]
 Interpreter = Callable[[Sequence[str]], Work]
+
+
+class Ended(Exception):
+    """The command has printed all that it has to. The argument is its exit status."""
 
 
 def run_command(name: str, interpret: Interpreter) -> NoReturn:
@@ -38,22 +43,30 @@ def run_command(name: str, interpret: Interpreter) -> NoReturn:
 def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
     options = argv[: argv.index("--", 1)] if "--" in argv[1:] else argv
     options = [word for before, word in zip(["", *options], options, strict=False) if before != "--agent-arg"]
-    as_json, context = "--json" in options, None
+    as_json = "--json" in options
+    context: Context | None = None
     try:
         if "--version" in options:
             return _print([f"{name} {__version__}"], {"version": __version__}, 0, as_json)
         work = interpret(argv)
-        context = own_context(lambda event: _show(event, as_json), as_json)
+        context = own_context(lambda event: _show(event, as_json, context), as_json)
         _keep_ignored_signals_to_ourselves()
         try:
             outcome = work(context, as_json)
         finally:
             context.release()
+            terminal.show_progress("")
+        if not as_json and speaks_plainly(context.home):
+            from controlplane.cli.sentences import reworded
+
+            outcome = outcome._replace(lines=reworded(outcome.lines, outcome.data))
         if outcome.then and not as_json and os.isatty(0) and os.isatty(1):
             _hand_over(outcome)
         return _print(
             outcome.lines, {"warnings": context.warnings, **outcome.data}, outcome.exit_code, as_json
         )
+    except Ended as end:
+        return int(end.args[0])
     except HelpWanted as request:
         return _print(str(request).splitlines(), {"help": str(request)}, 0, as_json)
     except BaseException as error:
@@ -62,6 +75,11 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         if failure.code == "usage":
             failure.next_step = failure.next_step or f"{name} --help"
         return _report(failure, context.changes if context else [], as_json)
+
+
+def speaks_plainly(home: Home) -> bool:
+    """Scripts, and people who know firstmate, get firstmate's lines."""
+    return os.isatty(1) and not home.is_firstmates
 
 
 def own_context(listener: Callable[[Event], None], as_json: bool = False) -> Context:
@@ -110,14 +128,25 @@ def task_work(command: Sequence[str], task: str, request: TaskRequest[Any], host
     return work
 
 
-def _show(event: Event, as_json: bool) -> None:
+def _show(event: Event, as_json: bool, context: Context | None) -> None:
     if event.kind != "effect":
         terminal.show_progress(event.message if event.kind == "waiting" else "")
     if event.line:
         terminal.write_lines(sys.stderr, [event.line])
+    elif event.kind == "alert":
+        terminal.alert(event.message)
+    elif event.kind == "history":
+        import json
+
+        terminal.write_lines(
+            sys.stdout, [json.dumps({"schema": SCHEMA, **(event.data or {})}) if as_json else event.message]
+        )
     elif (result := event.data) and not as_json:
         from controlplane.api.bulk import told
+        from controlplane.cli.sentences import reworded
 
+        if context and speaks_plainly(context.home) and isinstance(result.get("data"), dict):
+            result = {**result, "lines": reworded(result.get("lines") or (), result["data"], advice=False)}
         terminal.write_lines(sys.stderr if result.get("error") else sys.stdout, told(result))
         terminal.write_lines(
             sys.stderr, [f"{name_of(result)}: {line}" for line in result.get("messages") or ()]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from controlplane.cli.parsing import Parser, build, parser_for, split_dashed_task
+from controlplane.cli.parsing import Parser, build, parser_for
 from controlplane.cli.running import Work, run_command, task_work
 from controlplane.errors import misuse
 from controlplane.store.home import check_task_id
@@ -25,7 +25,8 @@ def build_parser() -> Parser:
 
 
 def interpret(argv: Sequence[str]) -> Work:
-    parser, (words, argv) = build_parser(), split_dashed_task(argv)
+    parser = build_parser()
+    words, argv = parser.task_first(argv)
     given = parser.parse(argv)
     if not (words := [*words, *given["words"]]):
         raise misuse("a task id is needed: fm-spawn <task> [<project>]")

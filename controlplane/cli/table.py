@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from controlplane.cli.sentences import state_word, time_in_state
 from controlplane.cli.terminal import paint
 from controlplane.text import duration, printable, size
 
 _COLUMNS = ("task", "backend", "harness", "record", "endpoint", "agent", "activity", "age", "memory")
-_FIRST_TO_GO = ("memory", "age", "backend", "harness", "record", "endpoint", "unlanded", "activity")
+_PLAIN_COLUMNS = ("task", "state", "for", "project", "branch", "unlanded", "harness", "memory")
+_FIRST_TO_GO = (
+    *("memory", "age", "backend", "harness", "record", "endpoint"),
+    *("branch", "project", "unlanded", "activity", "for"),
+)
 #: Columns whose text is somebody else's, and the width to which each may be cut before any column goes.
-_SHORTEST = {"host": 10, "task": 20, "backend": 8, "harness": 8}
+_SHORTEST = {"host": 10, "task": 20, "backend": 8, "harness": 8, "project": 12, "branch": 14}
 _GAP = "  "
 _COLOURS = {
     **dict.fromkeys(("alive", "working"), "green"),
-    **dict.fromkeys(("idle", "unbound", "gone", "unknown"), "yellow"),
-    **dict.fromkeys(("blocked", "invalid", "unreadable", "foreign"), "red"),
-    **dict.fromkeys(("stopped", "remote"), "dim"),
+    **dict.fromkeys(("idle", "finished", "unbound", "gone", "unknown"), "yellow"),
+    **dict.fromkeys(("died", "asking", "blocked", "invalid", "unreadable", "foreign"), "red"),
+    **dict.fromkeys(("asleep", "stopped", "remote"), "dim"),
 }
-_STATE_COLUMNS = ("record", "endpoint", "agent", "activity")
+_STATE_COLUMNS = ("state", "record", "endpoint", "agent", "activity")
 
 
-def table(rows: Sequence[Mapping[str, Any]], width: int | None) -> list[str]:
-    columns = [*["host"] * ("host" in rows[0]), *_COLUMNS, *["unlanded"] * ("unlanded" in rows[0])]
+def table(rows: Sequence[Mapping[str, Any]], width: int | None, *, plain: bool = False) -> list[str]:
+    wanted = ["host", *(_PLAIN_COLUMNS if plain else [*_COLUMNS, "unlanded"])]
+    columns = [each for each in wanted if each in rows[0] or each not in ("host", "unlanded")]
     cells = [{column: printable(cell(row, column)) for column in columns} for row in rows]
-    heading = {column: column.upper() for column in columns}
+    heading = {column: "TO LAND" if plain and column == "unlanded" else column.upper() for column in columns}
     widths = {column: max(_width(each[column]) for each in (heading, *cells)) for column in columns}
     if width is not None:
         widths = _fitted(widths, width)
@@ -38,14 +45,19 @@ def table(rows: Sequence[Mapping[str, Any]], width: int | None) -> list[str]:
             pieces += [(text, colours.get(column)), (" " * (room - _width(text)) + _GAP, None)]
         return paint(pieces[:-1])
 
-    body = [line(each, {column: _COLOURS.get(each[column]) for column in _STATE_COLUMNS}) for each in cells]
+    def colour(texts: Mapping[str, str], column: str) -> str | None:
+        return None if texts.get("state") == "idle" else _COLOURS.get(texts.get(column, ""))
+
+    body = [line(each, {column: colour(each, column) for column in _STATE_COLUMNS}) for each in cells]
     return [line(heading, dict.fromkeys(columns, "bold")), *body]
 
 
 def cell(row: Mapping[str, Any], column: str) -> str:
-    value = row.get(column)
+    value = time_in_state(row) or None if column == "for" else row.get(column)
     if value is None or (column == "activity" and row.get("agent") != "alive"):
         return "?" if column == "unlanded" else "-"
+    if column in ("state", "project"):
+        return state_word(value) if column == "state" else os.path.basename(str(value))
     if column == "age" and isinstance(value, int):
         return duration(value)
     if column == "memory" and isinstance(value, int):
@@ -77,7 +89,7 @@ def _fitted(natural: Mapping[str, int], width: int) -> dict[str, int]:
     for column in _FIRST_TO_GO:
         if spare() < 0:
             widths.pop(column, None)
-    for column in ("task", "host", "harness", "backend"):
+    for column in ("task", "host", "project", "branch", "harness", "backend"):
         if column in widths:
             widths[column] = max(min(widths[column] + spare(), natural[column]), 2)
     return widths

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from controlplane.cli.parsing import Parser, build, parser_for, split_dashed_task
+from controlplane.cli.parsing import Parser, build, parser_for
 from controlplane.cli.running import Work, run_command, task_work
 from controlplane.errors import ControlError, misuse
 from controlplane.store.home import check_task_id
@@ -16,8 +16,9 @@ def build_parser() -> Parser:
 
 
 def interpret(argv: Sequence[str]) -> Work:
-    parser, (words, argv) = build_parser(), split_dashed_task(argv)
+    parser = build_parser()
     try:
+        words, argv = parser.task_first(argv)
         given = parser.parse(argv)
         if not (words := [*words, *given["words"]]):
             raise misuse("a task id is needed: fm-teardown <task>")

@@ -61,10 +61,25 @@ def show_progress(text: str) -> None:
         _send(sys.stderr, _ERASE_LINE + printable(text)[: size.columns - 1])
 
 
+def alert(text: str) -> None:
+    """The bell, and the sequence that most terminals turn into a notification."""
+    if is_screen(sys.stderr):
+        _send(sys.stderr, f"\x1b]9;fm {printable(text)}\x1b\\\a")
+
+
+def reader_has_left() -> bool:
+    import select
+
+    poller = select.poll()
+    poller.register(1, 0)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
 def confirm(plan: Sequence[str], question: str) -> bool | None:
     """Show `plan` and ask. None if there is nobody to ask."""
     if not (os.isatty(0) and os.isatty(2)):
         return None
+    show_progress("")
     write_lines(sys.stderr, plan)
     _send(sys.stderr, f"{printable(question)} [y/N] ")
     answer = b""

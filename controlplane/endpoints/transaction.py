@@ -16,10 +16,23 @@ from controlplane.endpoints.view import ProvenPane, TaskView
 from controlplane.errors import ControlError, as_control_error
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Backend, Capability
+from controlplane.outcome import Event
 from controlplane.paths import canonical
 from controlplane.store import history, locks
 from controlplane.store.journal import NO_RUN, Journal, State
 from controlplane.store.record import NO_TASK, Record, instance_of, read_record
+
+_SLOW_STAGES = {
+    "worktree": "making its worktree",
+    "setup": "setting its worktree up",
+    "runtime": "starting its multiplexer",
+    "endpoint": "opening its pane",
+    "launch": "starting its agent",
+    "confirm": "waiting for its agent to come up",
+    "stop": "waiting for its agent to stop",
+    "rescue": "saving its work",
+    "release": "removing its worktree",
+}
 
 
 class Transaction:
@@ -216,6 +229,8 @@ class Transaction:
         """Journal the step that comes next."""
         self._stage = entries["stage"] = name
         self.journal.put(**entries)
+        if name in _SLOW_STAGES:
+            self.context.listener(Event("waiting", f"{self.task}: {_SLOW_STAGES[name]}"))
 
     def note_failure(self, error: BaseException) -> ControlError:
         failure = as_control_error(error)

@@ -28,7 +28,7 @@ def script(home: Home, name: str) -> Path | None:
 
 
 def is_firstmate_home(home: Home) -> bool:
-    return bool(script(home, "fm-spawn.sh")) or os.path.lexists(home.path / MARKER)
+    return home.is_firstmates
 
 
 def is_supervised(call: Call) -> bool:

@@ -59,8 +59,15 @@ class Terminal:
             termios.tcflush(descriptor, termios.TCIFLUSH)
 
     def reset_screen(self) -> None:
+        self._write(_PLAIN_SCREEN)
+
+    def ring(self) -> None:
+        """A multiplexer marks the window of a bell until somebody goes there."""
+        self._write(b"\a")
+
+    def _write(self, output: bytes) -> None:
         with contextlib.suppress(OSError), self._opened() as descriptor:
-            os.write(descriptor, _PLAIN_SCREEN)
+            os.write(descriptor, output)
 
     def _modes(self) -> list[Any] | None:
         with contextlib.suppress(OSError, termios.error), self._opened() as descriptor:

@@ -67,6 +67,12 @@ class Home(NamedTuple):
         path = Path(named) if named else _enclosing_home() or _tagged_home() or default_home()
         return cls.at(path, os.environ)
 
+    @property
+    def is_firstmates(self) -> bool:
+        """Whether firstmate's scripts are here, or it is a secondmate's home."""
+        marks = (self.root / "bin/fm-spawn.sh", self.path / "bin/fm-spawn.sh", self.path / _SECONDMATE_MARKER)
+        return any(map(os.path.lexists, marks))
+
     def require(self) -> None:
         """Raise unless the home exists. The user's own home may be missing: it then has no tasks."""
         if self.path == default_home() and not self.path.exists():

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import time
 from collections.abc import Mapping
 
 from controlplane.agents.activity import activity
 from controlplane.hookspecs import Activity, Pane
-from controlplane.processes.table import Process
 from controlplane.survey.entries import Entry
 from controlplane.survey.survey import Server, Survey, in_parallel
 
@@ -53,11 +49,3 @@ def _screens(survey: Survey, entries: list[Entry]) -> dict[str, str]:
         for task, pane in wanted[server].items()
         if pane.id in screens
     }
-
-
-def quiet_for(agent: Process) -> float | None:
-    """Seconds since its terminal last had output or input. Linux stamps those only every eight seconds."""
-    with contextlib.suppress(OSError):
-        stamps = os.stat(agent.tty or "")
-        return max(time.time() - max(stamps.st_mtime, stamps.st_atime, agent.started_at), 0)
-    return None

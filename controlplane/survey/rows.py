@@ -11,7 +11,9 @@ from typing import Any
 
 from controlplane.agents import leftovers
 from controlplane.processes.table import Process, read_process
+from controlplane.store import history
 from controlplane.survey.activity import WAITING, activities
+from controlplane.survey.attention import judge
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.survey import Survey, in_parallel
 from controlplane.worktrees.branches import current_branch
@@ -22,6 +24,7 @@ _GIT_AT_ONCE = 4
 
 def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
     doing, diagnostics, rows = activities(survey), survey.diagnostics, []
+    home, logged = survey.context.home, history.latest_states(survey.context.home)
     for entry in survey.entries:
         row, agents = _row(survey, entry), survey.agents_of(entry)
         if agents:
@@ -30,7 +33,7 @@ def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
                 diagnostics.append(lost)
                 row |= {"agent": "unknown", "activity": "unknown", "pid": None, "memory": None}
                 row["diagnostic"] = row["diagnostic"] or lost._asdict()
-        rows.append(row)
+        rows.append(row | judge(home, row, next(iter(agents), None), logged.get(entry.task, {})))
     if unlanded:
         risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
         rows = [{**row, "unlanded": risk} for row, risk in zip(rows, risks.values(), strict=True)]
@@ -87,6 +90,7 @@ def _row(survey: Survey, entry: Entry) -> Row:
         "project": entry.record.get("project"),
         "branch": None if entry.state == "remote" else current_branch(entry.record),
         "base": entry.record.get("fm_base_branch"),
+        "pr": entry.record.get("pr"),
         "reason": (seen.where.why or None) if seen else _placement(entry),
         "other_agents": [process.pid for process in seen.others] if seen else [],
         "busy": bool(journal and journal.unfinished and survey.is_busy(entry.task)),

@@ -12,6 +12,7 @@ from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal, misuse
 from controlplane.harnesses.harness import ANSWER_KEYS, is_answer_key
 from controlplane.outcome import Outcome, success_line
+from controlplane.store import looks
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.request import Done, option
 from controlplane.verbs.send import open_console
@@ -75,6 +76,7 @@ class Answer(Change[Answered]):
             )
 
         def apply() -> Outcome:
+            looks.mark(task.home, task.task, idle=False)
             if console.answer(keys):
                 return success_line("answered", task.task, {"keys": ",".join(keys)})
             task.context.say(f"a question shows now; read it with fm-control {task.task} answer")

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from controlplane.agents.activity import mark_seen
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError
@@ -42,5 +43,7 @@ class Attach(TaskRequest[Attachment]):
             step = "status" if seen.endpoint == "unknown" else "relaunch --resume"
             raise ControlError("no_endpoint", message, next_step=f"fm-control {task} {step}", stage="observe")
         command = list(view.backend.attach_command(view.server, seen.where.pane))
+        if not self.dry_run:
+            mark_seen(context, view, seen, view.screen(seen.where.pane))
         then = () if self.dry_run else command
         return Outcome([shlex.join(command)], {"task": task, "command": command}, then=then)

@@ -14,13 +14,14 @@ from controlplane.verbs.request import Fields, Result, TaskRequest
 
 
 class Happening(Fields):
-    """`event` is a verb's result word, `failed`, or `effect` for a step on the way."""
+    """`event` is a verb's result word, a new state, `failed`, or `effect` for a step on the way."""
 
     task: str
     event: str
     at: float
     verb: str
     message: str
+    host: str | None
 
 
 class History(Result):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+from controlplane.agents.activity import mark_seen
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError, misuse
@@ -27,6 +28,7 @@ class Peek(TaskRequest[Screen]):
     """The task's screen, or the one saved when its agent stopped."""
 
     lines: int | None = option("the last N lines, reaching into the scrollback", "N", convert=int)
+    unseen: bool = option("do not count this as having looked at the task")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,8 +40,10 @@ class Peek(TaskRequest[Screen]):
         screen, why = None, "its screen cannot be read"
         try:
             view = read_view(context, task)
-            where = look(context, view).where
+            where = (seen := look(context, view)).where
             screen, why = view.screen(where.pane), where.why or why
+            if not self.unseen:
+                mark_seen(context, view, seen, screen)
             if self.lines and where.pane and Capability.HISTORY in view.backend.capabilities:
                 screen = view.backend.history(view.server, where.pane, self.lines)
         except ControlError as error:

@@ -44,6 +44,7 @@ class Option(NamedTuple):
     #: False if it makes no sense for several tasks at once.
     in_bulk: bool = True
     spelling: str | None = None
+    short: str | None = None
     #: Its value may itself look like an option.
     verbatim: bool = False
     #: It takes all the words that follow it.
@@ -195,8 +196,15 @@ class TaskRequest(Request[R]):
 class HomeRequest(Request[R]):
     """A command on a whole home."""
 
+    #: Its events are all of its output, which under `--json` is one object for each.
+    streams: ClassVar[bool] = False
+
     def run(self, context: Context) -> Outcome:
         raise NotImplementedError
+
+    def across(self, context: Context, hosts: Sequence[str]) -> Outcome | None:
+        """For one that runs here and asks those hosts. Any other is run on each of them."""
+        return None
 
 
 class Done(Result):

@@ -16,6 +16,7 @@ from controlplane.errors import ControlError, Refusal, misuse
 from controlplane.harnesses.harness import shows
 from controlplane.hookspecs import Capability
 from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.store import looks
 from controlplane.store.journal import Typing
 from controlplane.text import parse_duration
 from controlplane.verbs.change import Change, Plan
@@ -95,6 +96,7 @@ class Send(Change[Sent]):
                 each for each in task.context.changes if not each.startswith("began to")
             ]
             task.changed("sent the message")
+            looks.mark(task.home, task.task, idle=False)
             facts = {"harness": console.harness.name}
             return success_line(
                 "queued" if queued else "sent", task.task, facts, began=queued or _begins(console)

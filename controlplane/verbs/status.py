@@ -25,6 +25,9 @@ class TaskRow(Fields):
     endpoint: Literal["present", "gone", "foreign", "unknown"]
     agent: Literal["alive", "stopped", "unknown"]
     activity: Literal["working", "idle", "blocked", "unknown"]
+    state: Literal["died", "blocked", "finished", "working", "busy", "unknown", "idle", "asleep", "stopped"]
+    attention: int  #: The state's place in that order.
+    since: float | None  #: When the state began, if anything shows that.
     intent: str | None
     pid: int | None
     age: int | None
@@ -34,6 +37,7 @@ class TaskRow(Fields):
     project: str | None
     branch: str | None
     base: str | None
+    pr: str | None
     reason: str | None
     other_agents: Sequence[int]
     busy: bool
@@ -73,7 +77,9 @@ class FleetStatus(Report):
 class Overview(HomeRequest[FleetStatus]):
     """What is true of every task now."""
 
-    project: Pathlike | None = option("only the tasks of this project: its name, or a path in it", "PROJECT")
+    project: Pathlike | None = option(
+        "only the tasks of this project: its name, or a path in it", "PROJECT", short="-p"
+    )
     waiting: bool = option("only agents that are idle, blocked or have died")
     unlanded: bool = option("add a column for work that has not landed")
 

@@ -11,7 +11,7 @@ from typing import Any
 from controlplane.agents.activity import harness_of
 from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.outcome import Outcome, success_line
+from controlplane.outcome import Event, Outcome, success_line
 from controlplane.store.record import read_record
 from controlplane.survey.watch import Watch
 from controlplane.text import parse_duration
@@ -70,6 +70,8 @@ class Wait(TaskRequest[Reached]):
                 raise _timed_out(
                     {task: states[task] for task in states if task not in reached}, wanted, self.timeout
                 )
+            left = (f"{task} ({states.get(task)})" for task in tasks if task not in reached)
+            context.listener(Event("waiting", f"waiting for {', '.join(left)}"))
             if turn % 100 == 99:
                 gc.collect()
         return reached

@@ -1,4 +1,4 @@
-'''The chat agent's double, as a harness of a sandbox.'''
+"""The chat agent's double, as a harness of a sandbox."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from controlplane.testing import Agent, Sandbox
 
-HARNESS = r'''
+HARNESS = r"""
 [harnesses.chat]
 programs = ["chat"]
 prompt = ["--say", "{prompt}"]
@@ -24,11 +24,11 @@ answers = [
     { when = '^Allow this command\?', yes = ["1"], no = ["3"] },
     { when = '^Do you trust this folder\?', yes = ["1"], no = ["2"] },
 ]
-'''
+"""
 
 
 def install_chat(sandbox: Sandbox, settings: str = "") -> None:
-    '''Declare it in the home's configuration, after `settings`.'''
+    """Declare it in the home's configuration, after `settings`."""
     source = Path(__file__).with_name("chat_agent.py").read_text()
     sandbox.install_program("chat", f"#!{os.path.realpath(sys.executable)} -SE\n{source}")
     (sandbox.home / "config").mkdir(exist_ok=True)
@@ -40,5 +40,5 @@ def messages(agent: Agent) -> list[str]:
 
 
 def release(sandbox: Sandbox, agent: Agent) -> None:
-    '''End the turn that `hold` began.'''
+    """End the turn that `hold` began."""
     (sandbox.bin / f"agents/{agent.pid}.release").touch()

@@ -1,5 +1,5 @@
-import subprocess
 import contextlib
+import subprocess
 import sys
 import textwrap
 

@@ -41,6 +41,7 @@ def test_a_task_moves_there_and_back_with_its_conversation(sandbox, tmux, backen
     first, neighbour = chat("a1"), chat("a2")
     worktree = sandbox.worktree("a1")
     if backend == "orca":
+        chat("a3", "--backend", backend)
         assert refusal(sandbox, "relaunch", "--backend", backend)["message"].endswith("made itself")
         assert first.untouched
         return

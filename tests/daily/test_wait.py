@@ -35,7 +35,10 @@ def test_a_fleet_waits_for_the_first_or_for_each(sandbox, chat):
     late = sandbox.run("fm-fleet", "wait", "a1", "a2", "--each", "--timeout=0.5", "--json")
     assert (late.status, late.json["error"]["code"]) == (1, "timeout")
     release(sandbox, first)
-    assert sorted(sandbox.ok("fm-fleet", "wait", "--all", "--each").stdout.splitlines()) == ["idle a1", "idle a2"]
+    assert sorted(sandbox.ok("fm-fleet", "wait", "--all", "--each").stdout.splitlines()) == [
+        "idle a1",
+        "idle a2",
+    ]
 
 
 def test_a_harness_that_never_shows_idleness_is_not_waited_for(sandbox, tmux):

@@ -66,6 +66,7 @@ class Bench:
             "fm_base": base,
             "fm_base_branch": "main",
             "fm_format": "1",
+            "fm_unattended": "no",
             "fm_instance": os.urandom(6).hex(),
             "window": "firstmate:fm-t1",
             "tmux_socket": self.sandbox.root / "run/gone",

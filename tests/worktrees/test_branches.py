@@ -57,7 +57,10 @@ def test_a_branch_that_was_there_is_never_deleted(bench):
     tip = bench.commit()
     bench.teardown("--force")
     assert bench.in_project("git rev-parse topic") == tip
-    assert "is checked out in" in bench.sandbox.run("fm-spawn", "t2", "app", "--harness=claude", "--branch=main").stderr
+    assert (
+        "is checked out in"
+        in bench.sandbox.run("fm-spawn", "t2", "app", "--harness=claude", "--branch=main").stderr
+    )
 
 
 @pytest.mark.parametrize(("name", "options"), [("topic", ["--branch=topic"]), ("fm/t1", [])])
@@ -65,14 +68,21 @@ def test_a_branch_on_the_remote_is_carried_on(bench, name, options):
     bench.add_origin()
     pushed = bench.elsewhere(PUSH.format(name))
     assert f"starts from origin/{name}" in spawn(bench, *options)
-    assert bench.sh("git rev-parse HEAD; git rev-parse --abbrev-ref @{u}").split() == [pushed, f"origin/{name}"]
+    assert bench.sh("git rev-parse HEAD; git rev-parse --abbrev-ref @{u}").split() == [
+        pushed,
+        f"origin/{name}",
+    ]
     bench.teardown()
     assert bench.sandbox.git(bench.origin, "rev-parse", name) == pushed
 
 
 @pytest.mark.parametrize(
     ("script", "settings", "branch"),
-    [("git branch fm", "", "fm-t1"), ("true", "branch_prefix = 'me/'", "me/t1"), ("true", "branch_prefix = ''", "t1")],
+    [
+        ("git branch fm", "", "fm-t1"),
+        ("true", "branch_prefix = 'me/'", "me/t1"),
+        ("true", "branch_prefix = ''", "t1"),
+    ],
 )
 def test_the_prefix_is_a_setting_and_a_branch_of_its_name_blocks_nothing(bench, script, settings, branch):
     before = bench.in_project(f"{script}; git branch")

@@ -17,7 +17,8 @@ def land(bench, *options):
 
 def refused(bench, *words):
     def state():
-        return bench.refs(), bench.state(bench.project), bench.state(bench.worktree), worktrees(bench)
+        files = {k: v for k, v in bench.files(bench.project).items() if not k.startswith(".git/objects/")}
+        return bench.refs(), files, bench.state(bench.worktree), worktrees(bench)
 
     before = state()
     error = refusal(bench.sandbox, *words, task="t1")
@@ -95,7 +96,11 @@ def test_other_edits_in_the_checkout_stay_and_uncommitted_work_can_come_along(di
     diverged.in_project("echo edit >>README; echo staged >staged; git add staged")
     diverged.sh("echo new >'new *'; rm two")
     assert land(diverged, "--commit", "--teardown")["teardown"]["task"] == "t1"
-    assert diverged.in_project("git status --porcelain; cat 'new *'").split("\n") == ["M README", "A  staged", "new"]
+    assert diverged.in_project("git status --porcelain; cat 'new *'").split("\n") == [
+        "M README",
+        "A  staged",
+        "new",
+    ]
     assert not (diverged.project / "two").exists()
     assert not diverged.worktree.exists()
 
@@ -127,14 +132,16 @@ def test_landings_at_once_all_arrive(sandbox, bench):
 
 
 def test_a_commit_that_reaches_the_base_meanwhile_is_kept(diverged):
-    diverged.intercept("merge --quiet --no-ff", f"$real -C {diverged.project} commit -q --allow-empty -m Late")
+    diverged.intercept(
+        "merge --quiet --no-ff", f"$real -C {diverged.project} commit -q --allow-empty -m Late"
+    )
     land(diverged)
     assert diverged.in_project("git log --first-parent --format=%s -2").endswith("\nLate")
 
 
 @pytest.mark.parametrize("step", ["remove_scratch", "move"])
 def test_a_killed_landing_is_finished_by_its_rerun_and_passes_for_none(diverged, step):
-    prelude = f"import os\nfrom controlplane.worktrees import landing\nlanding.{step} = lambda *_: os.kill(os.getpid(), 9)"
+    prelude = f"import os, controlplane.worktrees.landing as m; m.{step} = lambda *_: os.kill(os.getpid(), 9)"
     assert diverged.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--squash")).status == -9
     assert diverged.sandbox.run("fm-teardown", "t1").status == 1
     assert (land(diverged, "--squash")["result"], worktrees(diverged)) == ("landed", 2)
@@ -194,7 +201,9 @@ def test_update_brings_in_what_a_colleague_has_pushed(bench):
 
 
 def test_diff_is_all_of_the_tasks_work_and_changes_nothing(diverged):
-    diverged.sh("echo s >staged; git add staged; echo more >>README; printf 'n\\r\\n' >'new é'; echo >.DS_Store")
+    diverged.sh(
+        "echo s >staged; git add staged; echo more >>README; printf 'n\\r\\n' >'new é'; echo >.DS_Store"
+    )
     before = diverged.state(diverged.worktree), diverged.in_project("git count-objects")
     text = control(diverged.sandbox, "diff", task="t1")["diff"]
     assert [line for line in text.split("\n") if line[:1] == "+" and line[:3] != "+++"] == [

@@ -4,7 +4,8 @@ import pytest
 
 
 def test_ignored_files_that_worktreeinclude_names_are_copied(bench):
-    bench.track("printf '.env*\\nbig/\\n' >.gitignore; printf '.env*\\r\\n!.env.prod\\r\\nloose\\r\\n' >.worktreeinclude")
+    bench.track("printf '.env*\\nbig/\\n' >.gitignore")
+    bench.track("printf '.env*\\r\\n!.env.prod\\r\\nloose\\r\\n' >.worktreeinclude")
     bench.in_project("mkdir big sub; touch .env .env.prod sub/.env big/file loose")
     bench.spawn()
     assert bench.sh("git ls-files --others").split() == [".env", "sub/.env"]
@@ -17,7 +18,10 @@ def test_submodules_are_checked_out_with_no_network(bench):
     bench.track(f"git -c protocol.file.allow=always submodule -q add {library} lib")
     library.rename(library.with_name("offline"))
     bench.spawn()
-    assert bench.sh("cat lib/README; git status --porcelain; git -C lib remote get-url origin") == f"a project\n{library}"
+    assert (
+        bench.sh("cat lib/README; git status --porcelain; git -C lib remote get-url origin")
+        == f"a project\n{library}"
+    )
     bench.teardown()
     assert bench.in_project("cat lib/README; git status --porcelain") == "a project"
 

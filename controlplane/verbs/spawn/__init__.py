@@ -37,7 +37,9 @@ class Spawn(Change[Spawned]):
         "a git repository (default: the current one)", "project", positional=True
     )
     _: KW_ONLY
-    prompt: str | None = option("the agent's instructions", "TEXT", from_file=("--brief", 16 << 20))
+    prompt: str | None = option(
+        "the agent's instructions", "TEXT", from_file=("--brief", 16 << 20), short="-p"
+    )
     base: str | None = option("the branch to start from and land in (default: the default branch)", "REF")
     branch: str | None = option("work on this local or remote branch, or make it", "NAME")
     pr: int | None = option("work on this pull request", "N", convert=int, excludes=["branch"])

@@ -1,0 +1,71 @@
+"""The history as it grows. Whoever follows it also writes down the changes of state that it sees."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from controlplane.context import Context
+from controlplane.processes.terminal import Terminal
+from controlplane.store import history, locks
+from controlplane.survey.rows import intent_of
+from controlplane.survey.watch import Watch
+
+WATCH = "watch"  #: The `verb` of these entries.
+#: A state that lasts less long is a flicker.
+_MUST_LAST = 0.4
+_WORDS = {
+    "working": "its agent is working",
+    "idle": "its agent is idle",
+    "blocked": "its agent asks a question",
+    "stopped": "its agent has died",
+}
+
+
+class Follower:
+    def __init__(self, context: Context) -> None:
+        self._home, self._watch = context.home, Watch(context)
+        self._settled: dict[str, str] = {}
+        self._logged: dict[str, str] = {}
+
+    def batches(self) -> Iterator[list[dict[str, Any]]]:
+        """What there is already, and then every moment whatever is new, which may be nothing."""
+        with contextlib.closing(history.Tail(self._home, back=0)) as tail:
+            past = list(history.read(self._home))
+            began: dict[tuple[str, str], float] = {}
+            # Whatever came between the two reads is in both.
+            yield past + [entry for entry in tail.read() if entry not in past[-100:]]
+            for turn, states in enumerate(self._watch.states()):
+                now, found = time.monotonic(), self._noted(tail.read())
+                began = {pair: began.get(pair, now) for pair in states.items()}
+                self._settled = {
+                    task: self._settled.get(task, "") if turn else states[task] for task in states
+                }
+                for (task, state), since in began.items():
+                    if state in _WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
+                        found += self._write(tail, task, state)
+                yield found
+
+    def ring(self, task: str) -> None:
+        seen = self._watch.survey.seen.get(task)
+        if seen and seen.where.pane and seen.where.root and seen.where.root.again():
+            Terminal(seen.where.root.tty).ring()
+
+    def _write(self, tail: history.Tail, task: str, state: str) -> list[dict[str, Any]]:
+        self._settled[task] = state
+        entry = next(each for each in self._watch.survey.entries if each.task == task)
+        if state == "stopped" and intent_of(entry) != "running":
+            return []  # the verb has said so itself
+        with locks.folder_held(self._home.data, "another follower holds the history", wait=5):
+            found = self._noted(tail.read())
+            if self._logged.get(task) != state:  # or another follower was first
+                history.append(self._home, task, WATCH, state, _WORDS[state])
+        return found + self._noted(tail.read())
+
+    def _noted(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for entry in entries:
+            if entry["verb"] == WATCH or entry["event"] in ("spawned", "relaunched"):
+                self._logged[entry["task"]] = entry["event"]
+        return entries
