@@ -18,9 +18,15 @@ def test_one_round_fills_in_every_row(need, capsys):
     assert main(["--rounds", "1", "--fleet", "1", "--large-repo", "20", *crowd]) == 0
     printed = capsys.readouterr().out
     judged = ["interrupt", "exit", "exit when already stopped", "relaunch", "fm-teardown", "--help"]
-    for row in (*judged, "completing a task id"):
+    for row in (*judged, "send", "completing a task id"):
         assert re.search(rf"^\| {row} +\| \d+ +\| \d+ .* at most [\d.]+: (met|missed)", printed, re.MULTILINE)
-    for line in ("status of 10 records", "relaunch --all of 1 tasks", "Peak memory", "git's own status"):
+    for line in (
+        "status of 10 records",
+        "relaunch --all of 1 tasks",
+        "Peak memory",
+        "wait sees",
+        "git's own status",
+    ):
         assert line in printed
     assert printed.count("at most one pass each") == (5 if crowd else 0)
 

@@ -40,6 +40,8 @@ def test_a_seeded_run_breaks_no_invariant(need):
         ("ownership --only 'reuse label' --only 'strip binding' --only interrupt --only exit", "decoy"),
         ("lock --only race", "agents|records|rerun|work"),  # whichever the first bad race breaks
         ("rescue", "work"),
+        ("box --only send", "messages"),
+        ("swap --only land --only 'work: commit'", "landings"),
     ],
 )
 @pytest.mark.slow

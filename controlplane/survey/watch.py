@@ -11,7 +11,7 @@ from controlplane.context import Context
 from controlplane.survey.activity import activities
 from controlplane.survey.survey import Survey
 
-_PAUSE = 0.22
+_PAUSE = 0.18
 _SECOND_LOOK = 0.04
 _SURVEY_EVERY = 15
 _UNSETTLED_EVERY = 1

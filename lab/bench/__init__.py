@@ -10,7 +10,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from lab.bench import report, scenarios
+from lab.bench import report, scenarios, talk
 from lab.bench.timing import Failed, Timings
 from lab.bench.tools import Firstmate, Ours, Tool, why_firstmate_may_not_run
 
@@ -29,6 +29,7 @@ def main(argv: list[str]) -> int:
             tools: list[Tool] = [stack.enter_context(Ours())]
             tools += [stack.enter_context(Firstmate(options.peer))] if options.peer else []
             scenarios.lifecycle(timings, tools, options.rounds)
+        notes += talk.conversation(timings, options.rounds)
         if options.fleet:
             notes += scenarios.fleet(timings, options.fleet, options.rounds)
         if options.crowd:

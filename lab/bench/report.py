@@ -5,7 +5,7 @@ from __future__ import annotations
 from lab.bench.timing import FLOOR, OURS, PEER, Timings
 from lab.bench.tools import EXIT, EXIT_AGAIN, INTERRUPT, RELAUNCH, TEARDOWN
 
-HELP, COMPLETION = "--help", "completing a task id"
+SEND, HELP, COMPLETION = "send", "--help", "completing a task id"
 #: The most that each may take, in floors.
 OVER_THE_FLOOR = {
     EXIT: 1.5,
@@ -13,6 +13,7 @@ OVER_THE_FLOOR = {
     TEARDOWN: 2.0,
     INTERRUPT: 1.3,
     EXIT_AGAIN: 1.3,
+    SEND: 2.0,
     HELP: 0.4,
     COMPLETION: 0.4,
     "status of 500 records, 50 running": 3,

@@ -8,7 +8,7 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
     !COMMAND     as long as that shell command runs
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
-its own) and `die_after` (bytes of input).
+its own), `die_after` (bytes of input), `inbox` (a file that gets every message) and `on_term`.
 """
 
 import json
@@ -21,6 +21,7 @@ import termios
 import time
 import tty
 from collections.abc import Callable
+from typing import Any
 
 FOLDER = os.path.dirname(os.path.realpath(sys.argv[0]))
 LOG = f"{FOLDER}/agents/{os.getpid()}"
@@ -35,7 +36,7 @@ def log(event: str, **facts: object) -> None:
 
 
 class Chat:
-    def __init__(self, behaviour: dict[str, float], opening: list[str]) -> None:
+    def __init__(self, behaviour: dict[str, Any], opening: list[str]) -> None:
         self.behaviour, self.queue = behaviour, opening
         self.question = TRUST if behaviour.get("trust") else ""
         self.box = self.unread = b""
@@ -75,6 +76,8 @@ class Chat:
             self.box += key
         elif self.box:
             log("submit", text=(text := self.box.decode(errors="replace")))
+            with open(self.behaviour.get("inbox", os.devnull), "a") as inbox:
+                inbox.write(json.dumps([os.getpid(), os.getcwd(), text]) + "\n")
             self.queue.append(text)
             self.box = b""
 
@@ -128,6 +131,7 @@ def main() -> None:
 
     def on_term(number: int, _frame: object) -> None:
         log("signal", number=number)
+        os.system(behaviour.get("on_term", ""))
         sys.exit(128 + number)
 
     signal.signal(signal.SIGTERM, on_term)

@@ -1,4 +1,4 @@
-"""The soak: random verbs and faults on real runtimes, with five invariants checked after every step."""
+"""The soak: random verbs and faults on real runtimes, with invariants checked after every step."""
 
 from __future__ import annotations
 

@@ -33,7 +33,11 @@ def start_namesake(world: World, runner: Runner, stage: Stage, verb: str) -> Non
     command = Command(slot.task, verb)
     if verb == "spawn":
         command = command._replace(
-            arguments=[str(world.decoys.project), *world.command(slot, verb).arguments[1:]]
+            arguments=[
+                str(world.decoys.project),
+                *world.command(slot, verb).arguments[1:],
+                "--harness=claude",
+            ]
         )
     # The first try may meet a server that one of our tasks has started and is just ending with its pane.
     for _ in range(3):
@@ -119,6 +123,11 @@ def _write(kind: str, scene: Scene) -> bool:
         return slot.record is not None and scene.world.work.write(slot.task, kind)
 
 
+def _move_base(scene: Scene) -> bool:
+    sandbox = scene.world.sandbox
+    return not sandbox.run("git", "commit", "--allow-empty", "-qm", "Move on", cwd=sandbox.project).status
+
+
 def _start_stranger(scene: Scene) -> bool:
     return scene.world.decoys.start_stranger(scene.slot.task)
 
@@ -163,5 +172,6 @@ FAULTS: dict[str, tuple[Callable[[Scene], bool], float]] = {
     "reuse label": (_reuse_label, 4),
     "strip binding": (_strip_binding, 4),
     "stranger in worktree": (_start_stranger, 1.5),
+    "move base": (_move_base, 1),
     **{f"work: {kind}": (partial(_write, kind), 3) for kind in KINDS},
 }

@@ -6,12 +6,13 @@ import contextlib
 
 import psutil
 
+from lab.soak import day
 from lab.soak.commands import Command, Ending, Runner
 from lab.soak.invariants import Breach, is_alive
 from lab.soak.world import Slot, World
 
 #: Answers that leave nothing to finish. After any other, the command is run again.
-SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive")
+SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive", "no_question", "timeout")
 
 
 def finish(world: World, runner: Runner, slot: Slot, command: Command) -> None:
@@ -19,12 +20,11 @@ def finish(world: World, runner: Runner, slot: Slot, command: Command) -> None:
     command = command._replace(delay=0, kill_after=None, kill_at=None)
     with slot.turn.alone():
         while True:
-            with slot.stage.steady:
-                kills = slot.stage.server_kills
+            kills = world.server_kills
             fault = _attempt(world, runner, slot, command)
             if fault is None:
                 return
-            if kills == slot.stage.server_kills:
+            if kills == world.server_kills:
                 raise Breach("rerun", slot.task, f"{command.verb}, run again, {fault}\n{_files(world, slot)}")
 
 
@@ -32,6 +32,8 @@ def _attempt(world: World, runner: Runner, slot: Slot, command: Command) -> str 
     def run(command: Command, role: str) -> Ending:
         return world.run(runner, [command], role)[0]
 
+    if world.day.had_finished(command):
+        return None
     ending = run(command, "rerun")
     if _needs_a_person(slot, ending):
         # The way out that these refusals name.
@@ -69,19 +71,23 @@ def _is_done(slot: Slot, command: Command) -> bool:
         return False
     if command.verb == "rebind --abandon":
         return not agents and "window" not in record
-    if command.name in ("spawn", "relaunch", "interrupt"):
+    if command.verb == "relaunch --backend" and record.get("backend", "tmux") != command.arguments[0]:
+        return False
+    if command.name in ("spawn", "relaunch", "interrupt", "send", "answer"):
         return agents == 1
     if command.name == "rebind":
         # A tmux record names its task in its window, and needs no binding.
-        return "endpoint_task_id" in record or "window" not in record or slot.stage.backend == "tmux"
-    return command.name == "status" or not agents
+        return "endpoint_task_id" in record or "window" not in record or "backend" not in record
+    return command.name not in ("exit", "sleep") or not agents
 
 
 def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
     exists, verb = slot.record is not None, command.verb
+    if exists and command.name in day.VERBS and code in day.REFUSALS:
+        return True
     # A spawn that fails takes its worktree away as a teardown does.
     undoing = any(each.name == "spawn" for each in slot.unfinished)
-    half_removed = exists and verb == "relaunch" and (slot.teardown_was_cut_short or undoing)
+    half_removed = exists and command.name == "relaunch" and (slot.teardown_was_cut_short or undoing)
     return {
         # Only a spawn or a teardown has to deal with the worktree of a spawn that never wrote its record.
         "no_task": not exists

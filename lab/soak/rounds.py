@@ -32,7 +32,15 @@ VERBS = {
     "teardown --force": Verb(7, 150, 0.6),
     "rebind": Verb(5, 28, 0.2),
     "rebind --abandon": Verb(4, 40, 0.3),
-    "status": Verb(7, 10, 0.1),
+    "status": Verb(5, 10, 0.1),
+    "send": Verb(12, 70, 0.4),
+    "answer": Verb(3, 40, 0.3),
+    "wait": Verb(1, 10, 0.1),
+    "sleep": Verb(4, 60, 0.3),
+    "diff": Verb(1, 15, 0.1),
+    "land": Verb(5, 80, 0.4),
+    "update": Verb(2, 70, 0.4),
+    "relaunch --backend": Verb(4, 160, 0.5),
 }
 _RACE, _RACE_WEIGHT = "race", 4
 _WEIGHTS = {name: verb.weight for name, verb in VERBS.items()}
@@ -70,6 +78,7 @@ class Round:
         self._in_parallel(runners, take_steps)
         self._in_parallel(runners, clear_away)
         world.work.check(afresh=True)
+        world.day.check_landings()
 
     def _in_parallel(self, runners: Sequence[Runner], job: Callable[[Runner], None]) -> None:
         with ThreadPoolExecutor(len(runners)) as pool:

@@ -27,4 +27,20 @@ def _no_rescue() -> None:
     _replace("worktrees.workspace.GitWorkspace._keep", lambda: None)
 
 
-SABOTAGES = {"ownership": _no_ownership_check, "lock": _no_lock, "rescue": _no_rescue}
+def _no_look_at_the_box() -> None:
+    """A message is glued to whatever a killed one has left there."""
+    _replace("verbs.send._require_open_box", lambda: False)
+
+
+def _no_swap() -> None:
+    """A landing says that the branch has moved, and leaves it."""
+    _replace("worktrees.landing.move", lambda: True)
+
+
+SABOTAGES = {
+    "ownership": _no_ownership_check,
+    "lock": _no_lock,
+    "rescue": _no_rescue,
+    "box": _no_look_at_the_box,
+    "swap": _no_swap,
+}

@@ -45,8 +45,8 @@ class Work:
             folder.mkdir()
         unsaid, said = (shlex.quote(str(folder)) for folder in (self._unsaid, self._said))
         # An agent that is told to stop writes its last words, and only then do they count as work.
-        sandbox.behave(
-            on_term=f'for f in {unsaid}/"${{PWD##*/}}".*; do [ -f "$f" ] && cp "$f" . && mv "$f" {said}; done'
+        self.last_words = (
+            f'for f in {unsaid}/"${{PWD##*/}}".*; do [ -f "$f" ] && cp "$f" . && mv "$f" {said}; done'
         )
 
     def write(self, task: str, kind: str) -> bool:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Iterator, Sequence
 
 import psutil
 
 from controlplane.testing import Sandbox
+from lab.doubles.chat import install_chat
 from lab.soak.commands import Command, Ending, Runner
+from lab.soak.day import Day
 from lab.soak.decoys import Decoys
 from lab.soak.invariants import Agents, Breach, check_records, read_record
 from lab.soak.log import Log
@@ -94,7 +97,10 @@ class World:
         self.log = log
         sandbox.env.update(_PATIENCE, FM_DEBUG="1")
         self.stages = [STAGES[name](sandbox) for name in backends]
-        self.work = Work(sandbox)
+        self.work, self.day = Work(sandbox), Day(sandbox)
+        install_chat(sandbox)
+        sandbox.behave(on_term=self.work.last_words, inbox=str(self.day.inbox), turn=0.1)
+        self._destinations = itertools.cycle(backends)
         self.decoys = Decoys(sandbox)
         self._agents = Agents(sandbox.bin / "agents")
         self._checking = threading.Lock()
@@ -106,8 +112,17 @@ class World:
         ]
 
     def command(self, slot: Slot, verb: str) -> Command:
-        spawning = ["--harness=claude", f"--backend={slot.stage.backend}", "--prompt=Work."]
-        return Command(slot.task, verb, [str(self.sandbox.project), *spawning] if verb == "spawn" else [])
+        spawning = [str(self.sandbox.project), f"--backend={slot.stage.backend}", "--prompt=Work."]
+        own = {"spawn": [*spawning, "--harness=chat"], "relaunch --backend": [next(self._destinations)]}
+        return Command(slot.task, verb, own.get(verb) or self.day.arguments(slot.task, verb))
+
+    @property
+    def server_kills(self) -> int:
+        """On every runtime, since a task may have moved. It waits for a kill that is under way."""
+        with contextlib.ExitStack() as stack:
+            for stage in self.stages:
+                stack.enter_context(stage.steady)
+            return sum(stage.server_kills for stage in self.stages)
 
     def run(self, runner: Runner, commands: Sequence[Command], role: str = "") -> list[Ending]:
         """Run commands at once. Whatever happens beside it, none may hang or crash."""
@@ -124,6 +139,7 @@ class World:
             self.log.step(began, command.task, what, ending.code, detail)
             if home == self.sandbox.home:
                 next(slot for slot in self.slots if slot.task == command.task).learn(command, ending)
+                self.day.learn(command, ending)
         self.check()
         for command, ending in zip(commands, endings, strict=True):
             if ending.code in ("hung", "crashed"):
@@ -142,4 +158,5 @@ class World:
         with self._checking:
             self.decoys.check()
             self.work.check()
+            self.day.check()
             check_records(self.sandbox.home / "state")

@@ -75,7 +75,8 @@ def test_the_manuals_tmux_binding_goes_to_the_task(sandbox, tmux, chat):
 
 def test_results_are_sentences_on_a_terminal_unless_firstmate_is_there(sandbox, chat, console):
     def said(*argv):
-        assert (shown := console(*argv)).wait() == 0, shown.output
+        shown = console(*argv)
+        assert shown.wait() == 0, shown.output
         return shown.output
 
     started = said("fm-spawn", "-p", "-hello", "a1", "app", "--harness=chat")
