@@ -1,5 +1,7 @@
 """A new worktree is ready to work in, and a repository's commands run only once accepted."""
 
+import shutil
+
 import pytest
 
 
@@ -26,8 +28,9 @@ def test_submodules_are_checked_out_with_no_network(bench):
     assert bench.in_project("cat lib/README; git status --porcelain") == "a project"
 
 
-def test_a_git_crypt_repository_is_readable_and_lands(bench, need):
-    bench.in_project(f"{need('git-crypt')} init")
+@pytest.mark.skipif(not shutil.which("git-crypt"), reason="git-crypt is not installed")
+def test_a_git_crypt_repository_is_readable_and_lands(bench):
+    bench.in_project("git-crypt init")
     bench.track("echo 'secret filter=git-crypt diff=git-crypt' >.gitattributes; echo plain >secret")
     bench.spawn()
     assert bench.sh("cat secret; echo more >>secret; git commit -qam More") == "plain"
