@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -86,9 +87,12 @@ class Parser(argparse.ArgumentParser):
     def task_first(self, argv: Sequence[str]) -> tuple[list[str], Sequence[str]]:
         """As `split_dashed_task`, unless the line makes sense only with that word as a short option."""
         task, rest = split_dashed_task(argv)
-        if task and argv[0] in self.shorts and len(self.parse(rest)["words"]) > len(self.positionals):
-            return [], argv
-        return task, rest
+        if not task or argv[0] not in self.shorts:
+            return task, rest
+        with contextlib.suppress(ControlError):
+            if len(self.parse(rest)["words"]) <= len(self.positionals):
+                return task, rest
+        return [], argv
 
     def print_help(self, file: object = None) -> NoReturn:
         arguments = [f"  {about.metavar:<26}{about.help}\n" for _, about in self.positionals]
