@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from controlplane.errors import ControlError
-from controlplane.firstmate import checkout, registry, shim_files
+from controlplane.errors import ControlError, Refusal
+from controlplane.firstmate import checkout, fit, registry, shim_files
 from controlplane.outcome import Outcome, dry_run
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
@@ -34,6 +34,7 @@ class Shims(HomeRequest[Result]):
 
     action: str = option(", ".join(_ACTIONS), "action", choices=_ACTIONS, positional=True, required=True)
     dry_run: bool = option(DRY_RUN)
+    force: bool = option("install although this firstmate does things that these commands do not")
 
     @property
     def changes(self) -> bool:
@@ -56,6 +57,9 @@ def _run(context: Context, request: Shims) -> Outcome:
     if action != "install":
         for slot in (each for root in checkouts for each in shim_files.left_in_pool(root)):
             wanted.setdefault(slot, dict.fromkeys(_lines(slot, context.home), ""))
+    if action != "remove":
+        for root in reversed(checkouts):
+            _mind_gaps(context, root, may_refuse=action == "install" and not request.force)
     if action == "status":
         return _report(action, wanted)
     context.plugins.call("fm_admit", verb="shims")
@@ -76,6 +80,20 @@ def _run(context: Context, request: Shims) -> Outcome:
             shim_files.take_out(root)
         context.changed(f"{'installed' if action == 'install' else 'removed'} the shims in {root}")
     return _report(action, wanted, stranded)
+
+
+def _mind_gaps(context: Context, root: Path, *, may_refuse: bool) -> None:
+    """Where the shims are in already, refusing would keep nothing from being skipped."""
+    gaps, subject = (
+        list(fit.gaps(context, root)),
+        f"these commands cannot fully serve the firstmate in {root}",
+    )
+    scripts = (root / "bin" / name for name in shim_files.COMMANDS)
+    if gaps and may_refuse and not any(each.exists() and _is_shimmed(each) for each in scripts):
+        step = "keep its own scripts, or do without those things: fm-fleet shims install --force"
+        raise Refusal("firstmate_unserved", subject, details=gaps, next_step=step)
+    for gap in gaps:
+        context.warn(f"{subject}: {gap}")
 
 
 def _family(home: Home) -> list[Home]:

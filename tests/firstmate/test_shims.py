@@ -109,3 +109,38 @@ def test_removal_lists_the_tasks_that_firstmate_could_not_finish(sandbox, upstre
 def test_a_home_with_no_checkout_has_nothing_to_shim(sandbox):
     refused = sandbox.run("fm-fleet", "shims", "install")
     assert (refused.status, "is no firstmate checkout" in refused.stderr) == (1, True)
+
+
+BEYOND_US = {
+    "bin/fm-teardown.sh has steps that would be skipped: fm-archive.sh": {
+        "fm-teardown.sh": '# not bin/fm-old.sh\n"$DIR/fm-guard.sh"; "$DIR/fm-archive.sh"; "$DIR/fm-gone.sh"',
+        **dict.fromkeys(("fm-archive.sh", "fm-guard.sh", "fm-old.sh"), ""),
+    },
+    "its backend wezterm is unknown here": {"fm-backend.sh": 'FM_BACKEND_KNOWN="tmux wezterm"'},
+    "its verb park is unknown here": {
+        "fm-control-lib.sh": "fm_control_verb_allowed() {\n  case $1 in exit|park) return 0;; esac\n}"
+    },
+    "its harness hal is unknown here": {
+        "fm-control-lib.sh": "fm_control_harness_supported() {\n  case $1 in hal|pi) return 0;; esac\n}"
+    },
+}
+
+
+@pytest.mark.parametrize("gap", BEYOND_US)
+def test_a_firstmate_that_does_more_than_we_do_gets_shims_only_by_force(sandbox, supervisor, upstream, gap):
+    for name, body in BEYOND_US[gap].items():
+        supervisor.script(name, body)
+    before = contents(sandbox.home)
+    for options in ((), ("--dry-run",)):
+        error = sandbox.run("fm-fleet", "shims", "install", "--json", *options).json["error"]
+        assert (error["code"], error["details"]) == ("firstmate_unserved", [gap])
+    assert contents(sandbox.home) == before
+    for words in (("install", "--force"), ("install",), ("status",)):
+        assert gap in sandbox.ok("fm-fleet", "shims", *words).stderr
+    assert states(sandbox) == {"installed"}
+
+
+def test_a_firstmate_that_takes_no_task_locks_is_refused(sandbox, upstream):
+    (sandbox.home / "bin/fm-control.sh").unlink()
+    refused = sandbox.run("fm-fleet", "shims", "install")
+    assert (refused.status, "it is older than bin/fm-control.sh" in refused.stderr) == (1, True)
