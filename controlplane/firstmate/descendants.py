@@ -9,7 +9,7 @@ from pathlib import Path
 
 from controlplane.context import Context
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import ControlError, as_control_error
+from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
 from controlplane.outcome import Outcome
@@ -17,6 +17,13 @@ from controlplane.store import link_lock
 from controlplane.store.home import Home
 from controlplane.verbs.request import option
 from controlplane.verbs.teardown import Teardown
+from controlplane.worktrees.layout import physical
+
+_IN_FLIGHT = {
+    "control": "a lifecycle action in flight (control lock is held)",
+    "spawn": "a lifecycle action in flight (spawn lock is held)",
+    "meta": "a metadata update in flight (metadata lock is held)",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +44,24 @@ def check(call: Call, place: Path) -> list[str]:
     home, steps = Home.at(place), []
     for child in children(place):
         with _about(call, child):
-            for lock in (home.lock_path(kind, child) for kind in ("control", "spawn", "meta")):
-                if link_lock.has_live_owner(lock):
-                    raise ControlError("lock_busy", f"another lifecycle action is running: {lock} is held")
+            for kind, state in _IN_FLIGHT.items():
+                require_free(call, home.lock_path(kind, child), f"descendant task {child} has {state}")
             outcome = _teardown(call, home, child, dry_run=True)
         steps += [f"in {place}, task {child}: {step}" for step in outcome.data.get("steps", ["retire it"])]
     return steps
+
+
+def require_free(call: Call, lock: Path, state: str) -> None:
+    """Refuse in firstmate's words if somebody else holds a lock in a secondmate's home."""
+    assert isinstance(call, Transaction)
+    if physical(lock.parent) / lock.name not in call.context.locks_held and link_lock.has_live_owner(lock):
+        holder, untouched = link_lock.owner_pid(lock), call.force and not call.context.changes
+        raise Refusal(
+            "lock_busy",
+            state + "; forced teardown changed nothing" * untouched,
+            details=[f"{lock} is held by pid {holder}"] if holder else [],
+            next_step="let that finish, then run this command again",
+        )
 
 
 def tear_down(call: Call, place: Path) -> None:

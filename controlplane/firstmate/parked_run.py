@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from controlplane import programs
+from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store.config import seconds
@@ -31,6 +32,9 @@ def abort(call: Call) -> None:
         or git.attempt("merge-base", "--is-ancestor", "HEAD", head).status
     ):
         return
+    assert isinstance(call, Transaction)
+    subject = f"no-mistakes run for {call.task}"
+    call.context.say(f"teardown: {subject} is parked at a gate; aborting before the worker is removed")
     _axi(site.worktree, "abort", "--run", run["id"])
     asked = _axi(site.worktree, "status", "--run", run["id"])
     after, said = fields(asked.text), (asked.stdout + asked.stderr).decode(errors="replace").strip()
@@ -38,7 +42,8 @@ def abort(call: Call) -> None:
     if not forgotten and (asked.status or after.get("id") != run["id"] or after.get("outcome") not in _ENDED):
         raise Refusal(
             "parked_run",
-            f"the no-mistakes run of task {call.task} is still parked after abort; preserving task state.",
+            f"{subject} is still parked after axi abort; confirm it stopped (no-mistakes axi status) "
+            "or abort it manually (no-mistakes axi abort --run <id>) before retrying teardown.",
             next_step=f"no-mistakes axi abort --run {run['id']}, then run this command again",
         )
     call.changed(f"aborted the parked no-mistakes run {run['id']}")

@@ -20,7 +20,7 @@ from controlplane.firstmate import (
     shim_files,
 )
 from controlplane.hookspecs import Call
-from controlplane.store import files, link_lock
+from controlplane.store import files
 from controlplane.worktrees import dirty, layout, ownership, pool, removal, tasktmp, tree
 from controlplane.worktrees.git import Git
 from controlplane.worktrees.layout import physical
@@ -167,9 +167,8 @@ class Retirement:
 
     def _hold_task_set(self) -> None:
         lock = self._place / "state/.task-set.lock"
-        busy = f"the task set of secondmate {self._call.task} is locked by another operation"
-        if self._call.dry_run and link_lock.has_live_owner(lock):
-            raise Refusal("lock_busy", busy, next_step="let that finish, then run this command again")
+        busy = f"secondmate home {self._place} is publishing a task right now (task-set lock is held)"
+        descendants.require_free(self._call, lock, busy)
         if lock.parent.is_dir():
             checkout.hold(self._call, lock, busy)
 

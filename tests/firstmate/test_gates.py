@@ -134,7 +134,10 @@ def test_only_the_tasks_own_parked_run_is_aborted(
     )
     sandbox.ok(*TEARDOWN, "--dry-run")
     assert not mark.exists()
-    assert (sandbox.run(*TEARDOWN).status == 0) == passes
+    done = sandbox.run(*TEARDOWN)
+    assert (done.status == 0) == passes
+    assert ("teardown: no-mistakes run for t is parked at a gate; aborting " in done.stderr) == aborted
+    assert ("REFUSED: no-mistakes run for t is still parked after axi abort; " in done.stderr) != passes
     assert mark.exists() == aborted
     assert agent.untouched != passes
 

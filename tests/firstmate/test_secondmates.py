@@ -1,5 +1,6 @@
 """A secondmate is relaunched by its pin, and retired without losing anything that its home held."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -182,9 +183,15 @@ def test_every_descendant_is_checked_before_any_is_torn_down(sandbox, supervisor
     worktree, deepest = inner.spawn("g1")
     (worktree / "draft.txt").write_text("unsaved\n")
     supervisor.refuses(mate.agent, *RETIRE, saying="REFUSED: secondmate a.b still has in-flight work in")
-    for lock in (inner.home / "state/.control-g1.lock", inner.home / "state/.task-set.lock"):
-        with locks.held(lock, "busy"):
-            supervisor.refuses(mate.agent, *FORCED, saying="another ")
+    for lock, state in {
+        ".control-g1.lock": "descendant task g1 has a lifecycle action in flight (control lock is held)",
+        ".meta-g1.lock": "descendant task g1 has a metadata update in flight (metadata lock is held)",
+        ".task-set.lock": f"secondmate home {inner.home} is publishing a task right now "
+        "(task-set lock is held)",
+    }.items():
+        with locks.held(inner.home / "state" / lock, "busy"):
+            line = f"REFUSED: {state}; forced teardown changed nothing\n"
+            assert f"held by pid {os.getpid()}" in supervisor.refuses(mate.agent, *FORCED, saying=line).stderr
     (inner.home / "state/g1.check.sh").symlink_to("/nowhere")
     supervisor.refuses(mate.agent, *FORCED, saying="task g1 belongs to secondmate inner")
     (inner.home / "state/g1.check.sh").unlink()
@@ -267,6 +274,7 @@ def test_a_remote_secondmate_goes_to_firstmates_own_script(sandbox, supervisor):
     assert "bin/fm-teardown.sh is missing" in sandbox.run("fm-teardown", "far").stderr
     script = supervisor.script("fm-teardown.sh", 'echo "original $*"; ls -A state; exit 255')
     assert "original" not in sandbox.ok("fm-teardown", "far", "--dry-run").stdout
+    supervisor.script("fm-control.sh")
     sandbox.ok("fm-fleet", "shims", "install")
     assert sandbox.run(script, "far", "--force")[:2] == (255, "original far --force\nfar.meta\n")
     supervisor.script("fm-teardown.sh", 'exec fm-teardown "$@"')
