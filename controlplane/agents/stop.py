@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from controlplane.agents.keys import Outliving, end_turn_that_would_outlive
 from controlplane.endpoints.membership import callers, spared_servers, task_processes
@@ -37,9 +37,10 @@ def stop_processes(
     *,
     may_kill: bool,
     also: Sequence[Process] = (),
+    find_more: Callable[[Observation], Sequence[Process]] = lambda _: (),
     outliving: Outliving = "refuse",
 ) -> Observation:
-    """Stop the agent, its tools and `also`, and return the observation that shows them gone.
+    """Stop the agent, its tools, `also` and what `find_more` finds. Return the look that shows them gone.
 
     An agent that outlasts SIGTERM is an error, unless `may_kill`. If nothing had to be stopped, the result
     is `seen` itself.
@@ -47,7 +48,7 @@ def stop_processes(
     for server in spared_servers(task.view, seen.census):
         task.warn(f"the task started {server}, which may serve others too and was left running")
     for round_number in range(_ROUNDS):
-        doomed = task_processes(task.view, seen.census, [*seen.agents, *also])
+        doomed = task_processes(task.view, seen.census, [*seen.agents, *also, *find_more(seen)])
         if not doomed:
             if task.journal.state["stopping"]:
                 task.journal.put(stopping=None)

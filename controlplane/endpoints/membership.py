@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from controlplane.endpoints.observe import Observation, tagged_processes
@@ -14,6 +15,7 @@ from controlplane.paths import canonical, inside
 from controlplane.processes.caller import Caller
 from controlplane.processes.shells import START_UP_SECONDS, is_interactive_shell
 from controlplane.processes.table import Process, find_pinned, pid_of, started_since
+from controlplane.processes.tag import SERVER_VARIABLES, SERVERS, came_through_a_server
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
@@ -62,11 +64,51 @@ def pane_jobs(view: TaskView, seen: Observation, caller: Caller) -> PaneJobs:
     return PaneJobs(own, [job for job in jobs if job not in own and not is_the_shells_helper(job)])
 
 
+def detached_jobs(view: TaskView, seen: Observation, caller: Caller) -> list[Process]:
+    """What has left the pane of a task that firstmate started, and goes on working in its worktree.
+
+    It has no tag, but firstmate exports the task's temp folder in the pane. That folder's name gives the
+    task, and the worktree gives the home.
+    """
+    census, folder = seen.census, view.record.get("tasktmp", "")
+    if os.path.basename(folder) != f"fm-{view.task}":
+        return []
+    there = census.on_terminal(seen.where.root) if seen.where.root else []
+    on_pane = [each for each in (*there, *seen.agents) if not census.is_shared(each)]
+    servers = {SERVERS: "".join(f"|{each.variable(name)}|" for each in on_pane for name in SERVER_VARIABLES)}
+    spared = {*callers(caller, census), *_this_command(census)}
+
+    def is_marked(process: Process) -> bool:
+        return process.variable("GOTMPDIR") == f"{folder}/gotmp"
+
+    def is_loose(process: Process) -> bool:
+        return (
+            process.tty is None
+            and inside(process.cwd, view.worktree)
+            and not (process in spared or census.tag_of(process) or census.is_shared(process))
+            and not came_through_a_server(process.environment | servers)
+        )
+
+    def came_from_the_pane(process: Process) -> bool:
+        # Whatever adopts an orphan has no mark, and no terminal unless it is the first process.
+        lineage = takewhile(lambda each: each not in on_pane, (process, *census.table.ancestors(process)))
+        return all(is_loose(each) if is_marked(each) else not each.tty for each in lineage if each.pid > 1)
+
+    return [
+        process
+        for process in census.working_in(view.worktree)
+        if process.tty is None
+        and is_marked(process)
+        # A process whose parent has ended still shows where it began by its session.
+        and all(map(came_from_the_pane, filter(None, (process, census.table.get(process.session)))))
+    ]
+
+
 def strangers_in(directory: str, view: TaskView, seen: Observation, caller: Caller) -> list[Process]:
     census = seen.census
     on_pane = census.on_terminal(seen.where.root) if seen.where.root else []
     known = (
-        *task_processes(view, census, [*seen.agents, *on_pane]),
+        *task_processes(view, census, [*seen.agents, *on_pane, *detached_jobs(view, seen, caller)]),
         *_this_command(census),
         *callers(caller, census),
     )

@@ -37,7 +37,8 @@ def why_it_stays(call: Call, folder: Path) -> str | None:
     if layout.git_dir(real) or any(place.is_relative_to(real) for place in checkouts):
         return "it holds a checkout or a home"
     users = [*call.strangers(real), *([] if call.dry_run else _users_by_environment(real))]
-    return f"{users[0]} uses it" if users else next(iter(tree.Walk(real).obstacles), None)
+    named = "; ".join(f"{user} uses it" for user in dict.fromkeys(users))
+    return named or next(iter(tree.Walk(real).obstacles), None)
 
 
 def _users_by_environment(folder: Path) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from controlplane.agents.launcher import clear_folder
 from controlplane.agents.moving import close_own_pane, require_no_guest
 from controlplane.agents.placement import start_if_stopped
 from controlplane.agents.stop import describe_stop, stop_processes
-from controlplane.endpoints.membership import pane_jobs, require_no_other_agent, strangers_in
+from controlplane.endpoints.membership import detached_jobs, pane_jobs, require_no_other_agent, strangers_in
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
@@ -23,6 +24,7 @@ from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_contro
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.outcome import Outcome
 from controlplane.paths import canonical, inside
+from controlplane.processes.table import Process
 from controlplane.store import files, locks
 from controlplane.verbs.accept import project_command, run_project_command
 from controlplane.verbs.change import Plan
@@ -117,9 +119,12 @@ def take_away(
     task.journal.put(intent="stopped")
     # They would end with the pane anyway. Stopped first, whatever they write is still checked.
     jobs, agents = pane_jobs(task.view, seen, task.context.caller).own, seen.census.family(seen.agents)
-    if leaked := [str(job.pid) for job in jobs if job not in agents]:
+    detached = partial(_detached, task, workspace)
+    if leaked := [str(job.pid) for job in (*jobs, *detached(seen)) if job not in agents]:
         task.context.say(f"teardown: reaping leaked worktree process(es) for {task.task}: {' '.join(leaked)}")
-    after = stop_processes(task, seen, may_kill=True, also=jobs, outliving="warn" if task.force else "refuse")
+    after = stop_processes(
+        task, seen, may_kill=True, also=jobs, find_more=detached, outliving="warn" if task.force else "refuse"
+    )
     if not task.force:
         require_no_daemon_turn(task)
     if cleanup:
@@ -150,6 +155,11 @@ def take_away(
     except Refusal:
         task.journal.put(releasing=None)
         raise
+
+
+def _detached(task: Transaction, workspace: Workspace | None, seen: Observation) -> list[Process]:
+    """In a worktree that has passed on, they may be those of another home's task with the same id."""
+    return detached_jobs(task.view, seen, task.context.caller) if workspace and workspace.owned else []
 
 
 def remove_state(task: Transaction, outcome: Outcome | None = None) -> None:
@@ -227,8 +237,9 @@ def _steps(task: Transaction, workspace: Workspace, seen: Observation, cleanup: 
     listed: list[Sequence[Path]] = task.context.plugins.call("fm_state_files", call=task)
     own = [task.home.launch_folder(task.task), task.journal.path, task.record.path]
     state = [*(path for paths in listed for path in paths), *filter(os.path.lexists, own)]
+    jobs = [*pane_jobs(task.view, seen, task.context.caller).own, *_detached(task, workspace, seen)]
     return [
-        *describe_stop(task, seen, pane_jobs(task.view, seen, task.context.caller).own),
+        *describe_stop(task, seen, jobs),
         *([f"run {cleanup}"] if cleanup else []),
         f"close pane {pane.id} ({task.view.target})" if pane else f"close no pane: {seen.where.why}",
         *workspace.preview(),
