@@ -76,7 +76,7 @@ class Land(Change[Landed]):
             )
         with work.as_it_would_be() as (git, tip), _conflicts_refuse(task, start.name):
             new = commits.beyond(git, [tip], [start.commit])
-            changing = landing.foresee(git, start.commit, tip) if new and not self.pr else None
+            changing = landing.foresee(git, start.commit, tip, task.warn) if new and not self.pr else None
             if changing and (here := refs.branch(into)) and here != start.commit:
                 changing += git.fields("diff-tree", "-r", "-z", "--name-only", here, start.commit)
         if not new or (changing == [] and (self.squash or self.rebase or landed.LANDED in task.record)):
@@ -198,7 +198,8 @@ class Update(Change[Updated]):
                 lambda: success_line("up-to-date", task.task, {"base": source.name, "commit": work.head}),
             )
         with work.as_it_would_be() as (git, tip), _conflicts_refuse(task, source.name):
-            landing.require_clear_way(branch, checkout.common, landing.foresee(git, tip, source.commit) or ())
+            changing = landing.foresee(git, tip, source.commit, task.warn)
+            landing.require_clear_way(branch, checkout.common, changing or ())
 
         def apply() -> Outcome:
             message = f"Merge {source.name} into {branch}"

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from controlplane import programs
 from controlplane.errors import ControlError
 from controlplane.store.config import seconds
+from controlplane.worktrees import layout
 from controlplane.worktrees.git import plain_environment
 
 
 def gh(directory: Path, *arguments: str, stdin: bytes = b"") -> programs.Finished:
     environment = {**plain_environment(), "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1"}
+    if layout.is_git_dir(directory):
+        environment["GIT_DIR"] = str(directory)  # its git may be set to use a bare repository only by name
     limit = seconds("FM_CONTROL_REMOTE_WAIT", 20)
-    return programs.run(["gh", *arguments], timeout=limit, env=environment, cwd=directory, stdin=stdin)
+    done = programs.run(["gh", *arguments], timeout=limit, env=environment, cwd=directory, stdin=stdin)
+    if done.status and (lack := re.match(r"(Unknown JSON field|unknown flag): \S+", done.complaint)):
+        raise programs.ProgramError(
+            "program_too_old",
+            f"gh is too old ({lack[0]}): pull requests need gh 2.18 or later",
+            next_step="put a newer gh first on PATH",
+        )
+    return done
 
 
 def view(directory: Path, which: str, *fields: str) -> dict[str, Any]:
@@ -26,6 +37,4 @@ def view(directory: Path, which: str, *fields: str) -> dict[str, Any]:
         return {name: found[name] for name in fields}
     except (ValueError, LookupError, TypeError):
         message = f"gh cannot show pull request {which}: {done.complaint}"
-        raise ControlError(
-            "gh_failed", message, next_step="check gh auth status, and that gh is 2.18 or later"
-        ) from None
+        raise ControlError("gh_failed", message, next_step="gh auth status") from None

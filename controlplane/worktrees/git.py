@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -16,6 +17,11 @@ from controlplane.worktrees import layout
 
 LOCAL_WAIT = 600
 _OUTPUT_LIMIT = 1 << 30
+#: An older `rev-parse` takes `--end-of-options` for a name, and so finds no commit.
+OLDEST = (2, 30)
+#: The first with `merge-tree --write-tree`.
+TRIAL_MERGES = (2, 38)
+_versions: dict[str, str] = {}  # by PATH
 # Any other GIT_* variable may point git at another repository, or change what it prints.
 _HARMLESS = (
     "GIT_ALLOW_PROTOCOL",
@@ -58,6 +64,22 @@ def plain_environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name.startswith(_HARMLESS)
     }
+
+
+def too_old_for(purpose: str, needed: tuple[int, int]) -> str | None:
+    """A sentence that says so, if the git on PATH is older than `needed`."""
+    path = os.environ.get("PATH", "")
+    if (said := _versions.get(path)) is None:
+        asked = programs.run(
+            ["git", "version"], timeout=60, env=plain_environment(), cwd="/", only_reads=True
+        )
+        said = _versions[path] = asked.text
+    found = re.match(r"git version ((\d+)\.(\d+)\S*)", said)
+    if not found or (int(found[2]), int(found[3])) >= needed:
+        return None
+    if needed == OLDEST:
+        _versions.pop(path, None)  # a caller that stays is to see the upgrade
+    return f"git {found[1]} is too old {purpose}: that needs git {needed[0]}.{needed[1]} or later"
 
 
 def sole_writer(checkout: Path) -> AbstractContextManager[None]:
@@ -119,6 +141,8 @@ class Git:
         return {**_FIXED, **self._env}
 
     def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
+        if cause := too_old_for("to work on a task's worktree", OLDEST):
+            raise ControlError("program_too_old", cause, next_step="put a newer git first on PATH")
         return programs.run(
             self.argv(*arguments),
             timeout=timeout,

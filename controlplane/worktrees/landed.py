@@ -13,7 +13,7 @@ from controlplane.errors import ControlError, Refusal
 from controlplane.store.config import seconds
 from controlplane.store.record import Record
 from controlplane.worktrees import base, branches, commits, dirty, forge, layout
-from controlplane.worktrees.git import Git
+from controlplane.worktrees.git import TRIAL_MERGES, Git, too_old_for
 
 _MOST_MERGES_TRIED = 40
 _FETCH = (*base.FETCH, "--refmap=", "--no-prune", "--no-write-commit-graph")
@@ -112,15 +112,22 @@ class Prover:
             targets[:0] = theirs
             if not commits.beyond(git, [tip], holders, "-1"):
                 break
-        if not self.by_ancestry_only:
-            here = [commit for commit in dict.fromkeys(targets) if commit and git.commit(commit)]
-            if any(_is_inside(git, target, tip) for target in here) or (
-                self.online and self._in_merged_pull_request(git, tip, branch)
-            ):
-                # If a remote could not be asked, what it was last seen to hold may be gone.
-                self.merged += [] if self.problems and self.git.remotes else [tip]
-                return []
-        return commits.beyond(git, [tip], holders)
+        missing = commits.beyond(git, [tip], holders)
+        if self.by_ancestry_only:
+            return missing
+        here = [commit for commit in dict.fromkeys(targets) if commit and git.commit(commit)]
+        if not any(_is_inside(git, target, tip) for target in here):
+            if not (head := self.online and self._merged_pull_request(git, branch)):
+                return missing
+            if commits.beyond(git, [tip], [head], "-1") and not holds_content(git, head, tip):
+                # Patches are compared without their white space, so these are not `merged`, and are rescued.
+                unmatched = set(
+                    git.lines("rev-list", "--cherry-pick", "--right-only", f"{head}...{tip}", "--")
+                )
+                return [commit for commit in missing if commit in unmatched]
+        # If a remote could not be asked, what it was last seen to hold may be gone.
+        self.merged += [] if self.problems and self.git.remotes else [tip]
+        return []
 
     def _ask(self, remote: str, refs: branches.Refs) -> dict[str, str] | None:
         if not self.online:
@@ -165,26 +172,29 @@ class Prover:
             self.problems.append(f"remote {remote} could not be asked: {done.complaint}")
         return None if done.status else done.text
 
-    def _in_merged_pull_request(self, git: Git, tip: str, branch: str | None) -> bool:
+    def _merged_pull_request(self, git: Git, branch: str | None) -> str | None:
+        """The head of the task's pull request, if that is merged and the commit can be had."""
         target = self.record.get("pr") or branch
         if not target or target.startswith("-") or not (self.git.remotes or self.record.get("pr")):
-            return False
+            return None
         query = ("--json", "state,headRefOid", "-q", '.state + "\\t" + .headRefOid')
         try:
             done = forge.gh(git.directory, "pr", "view", target, *query)
         except programs.ProgramError as error:
             if error.code != "program_missing":
                 self.problems.append(error.message)
-            return False
+            return None
+        if done.status and self.record.get("pr"):
+            self.problems.append(f"gh cannot show pull request {target}: {done.complaint}")
         merged = re.fullmatch(r"merged\t([0-9a-f]{40,64})", done.text.strip().lower())
         if done.status or not merged:
-            return False
+            return None
         head = merged[1]
         if not git.commit(head) and self.git.remotes:
             number = re.search(r"(?:^#?|/pull/)(\d+)", self.record.get("pr", ""))
             remote, source = self.git.remotes[0], f"refs/pull/{number[1]}/head" if number else head
             self._over_network(git, remote, *_FETCH, "--", remote, source)
-        return not commits.beyond(git, [tip], [head], "-1") or holds_content(git, head, tip)
+        return git.commit(head)
 
 
 def _is_inside(git: Git, target: str, tip: str) -> bool:
@@ -192,9 +202,22 @@ def _is_inside(git: Git, target: str, tip: str) -> bool:
 
 
 def holds_content(git: Git, target: str, tip: str) -> bool:
-    """Whether merging `tip` into `target` would change nothing."""
+    """Whether merging `tip` into `target` would change nothing. An old git may miss that it is so."""
+    if _too_old_to_compare():
+        forks = git.attempt("merge-base", "--all", target, tip).text.split()
+        return len(forks) == 1 and set(changed_files(git, forks[0], tip)).isdisjoint(
+            changed_files(git, target, tip)
+        )
     merge = git.attempt("merge-tree", "--write-tree", "--no-messages", target, tip)
     return not merge.status and merge.text.split("\n")[0] == git.text("rev-parse", f"{target}^{{tree}}")
+
+
+def _too_old_to_compare() -> str | None:
+    return too_old_for("to find squashed or rebased work in a file that others changed too", TRIAL_MERGES)
+
+
+def changed_files(git: Git, old: str, new: str) -> list[str]:
+    return git.fields("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old, new)
 
 
 def _held_content(git: Git, target: str, tip: str) -> bool:
@@ -202,9 +225,7 @@ def _held_content(git: Git, target: str, tip: str) -> bool:
     fork = git.attempt("merge-base", target, tip)
     if fork.status:
         return False
-    paths = git.fields(
-        "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", fork.text.strip(), tip
-    )
+    paths = changed_files(git, fork.text.strip(), tip)
     written = int(git.text("log", "-1", "--format=%at", tip, "--"))
     touching = ("rev-list", "--reverse", "--timestamp", target, f"^{tip}", "--", *paths[:1000])
     rows = [row.split() for row in git.using(GIT_LITERAL_PATHSPECS="1").lines(*touching)]
@@ -228,10 +249,11 @@ def refusal(
             f"local-only worktree {worktree} has work not yet merged into {default} and not on any remote."
         )
         heading = f"commits not yet on {default}:"
+    causes = [*prover.problems, None if prover.by_ancestry_only else _too_old_to_compare()]
     return Refusal(
         "unlanded_work",
         message,
-        details=[heading, *shown, *more, *dict.fromkeys(prover.problems)],
+        details=[heading, *shown, *more, *filter(None, dict.fromkeys(causes))],
         next_step=f"push or merge that work, or keep it as a rescue: fm-teardown {task} --force",
     )
 

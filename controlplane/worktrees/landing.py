@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,8 +12,19 @@ from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.programs import Finished
 from controlplane.store import locks
-from controlplane.worktrees import base, branches, commits, dirty, hidden, layout, paused, snapshot, tree
-from controlplane.worktrees.git import LOCAL_WAIT, Git, nul_joined, sole_writer
+from controlplane.worktrees import (
+    base,
+    branches,
+    commits,
+    dirty,
+    hidden,
+    landed,
+    layout,
+    paused,
+    snapshot,
+    tree,
+)
+from controlplane.worktrees.git import LOCAL_WAIT, TRIAL_MERGES, Git, nul_joined, sole_writer, too_old_for
 
 Method = Literal["merge", "squash", "rebase"]
 SCRATCH = "landing.scratch"
@@ -85,21 +96,22 @@ class Checkout(NamedTuple):
         )
 
 
-def foresee(git: Git, target: str, source: str) -> list[str] | None:
-    """The files of `target` that `source` would change, or raise `Conflict`. None if git is too old."""
+def foresee(git: Git, target: str, source: str, warn: Callable[[str], None]) -> list[str] | None:
+    """The files of `target` that `source` would change, or raise `Conflict`. None if git cannot tell."""
     if not commits.beyond(git, [target], [source], "-1"):
-        result = source
-    elif (
-        merge := git.attempt(
-            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", target, source
-        )
-    ).status > 1:
+        return landed.changed_files(git, target, source)
+    if cause := too_old_for("to show conflicts before the merge is made", TRIAL_MERGES):
+        if landed.holds_content(git, target, source):
+            return []
+        warn(cause)
         return None
-    else:
-        result, *conflicts = merge.text.split("\0")
-        if merge.status:
-            raise Conflict(*filter(None, conflicts))
-    return git.fields("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", target, result)
+    merge = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", target, source)
+    if merge.status > 1:
+        return None
+    result, *conflicts = merge.text.split("\0")
+    if merge.status:
+        raise Conflict(*filter(None, conflicts))
+    return landed.changed_files(git, target, result)
 
 
 def require_clear_way(branch: str, common: Path, changing: Sequence[str]) -> Path | None:

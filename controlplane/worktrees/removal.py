@@ -75,7 +75,7 @@ def require_unlocked(worktree: Path, git_dir: Path) -> None:
             "worktree_locked",
             f"worktree {worktree} is locked" + (f": {reason}" if reason else "."),
             next_step=shlex.join(
-                ["git", "-C", str(git_dir.parent.parent), "worktree", "unlock", str(worktree)]
+                ["git", f"--git-dir={git_dir.parent.parent}", "worktree", "unlock", str(worktree)]
             ),
         )
 
