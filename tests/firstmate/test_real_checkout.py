@@ -132,6 +132,16 @@ def test_its_task_is_relaunched_exited_and_torn_down(sandbox, firstmate):
     assert firstmate.record(firstmate.spawn("next")[0])["worktree"] == before["worktree"]
 
 
+def test_a_server_that_its_agent_left_in_the_slot_goes_with_the_task(sandbox, firstmate):
+    noted = sandbox.root / "server.pid"
+    sandbox.behave(tools=[f"sleep 600 & echo $! >{noted}"])
+    task, _ = firstmate.spawn("server")
+    server = psutil.Process(int(sandbox.eventually(lambda: noted.exists() and noted.read_text())))
+    said = sandbox.ok("fm-teardown", task).stderr
+    assert str(server.pid) in said.partition("reaping leaked worktree process(es)")[2].split()
+    sandbox.eventually(lambda: not server.is_running())
+
+
 def test_it_can_stop_relaunch_and_tear_down_what_we_launched(sandbox, firstmate):
     task = f"ours-{firstmate.suffix}"
     sandbox.ok("fm-spawn", task, "app", "--harness", "claude", "--prompt", "Do it.")
