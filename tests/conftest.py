@@ -6,6 +6,7 @@ import pytest
 
 from controlplane.testing import Sandbox
 from lab.containment import Uncontained, namespace_prefix
+from lab.doubles.chat import install_chat
 from lab.runtimes.tmux import RealTmux
 
 # A run in the background or under nohup ignores these, and so would every command that it starts.
@@ -45,3 +46,16 @@ def namespaces():
         namespace_prefix()
     except Uncontained as reason:
         pytest.skip(f"no pid namespace: {reason}")
+
+
+@pytest.fixture
+def chat(sandbox, need):
+    """`chat("a1")` spawns the double of a chat agent, which has turns, a draft and questions."""
+    need("tmux")
+    install_chat(sandbox)
+
+    def spawn(task="a1", *options):
+        sandbox.ok("fm-spawn", task, "--harness=chat", *options, cwd=sandbox.project)
+        return sandbox.agent(task)
+
+    return spawn
