@@ -109,3 +109,12 @@ def test_holders_exclude_each_other(lock):
     for worker in workers:
         worker.join()
     assert counter.read_text() == "200"
+
+
+def test_leaving_does_not_remove_the_next_holders_file(lock, monkeypatch):
+    """Some releases of filelock unlink the path as they let go, whoever has made it since."""
+    kernel_file, unlink = lock.with_suffix(".flock"), locks._unlink_quietly
+    monkeypatch.setattr(locks, "_unlink_quietly", lambda path: (unlink(path), path.touch()))
+    with locks.held(lock, "busy"):
+        pass
+    assert kernel_file.exists()
