@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 
+from controlplane.agents.brief import RELAUNCH_NOTICE
 from controlplane.store import locks
 
 SUFFIXES = """status turn-ended busy-gen busy-state check.sh pr-poll pr-poll-registration check-trust
@@ -71,8 +72,8 @@ def test_exit_retires_the_busy_state_past_a_stale_lock(sandbox, supervisor):
 def test_a_standalone_home_sees_nothing_of_firstmate(sandbox, tmux):
     sandbox.spawn("a")
     sandbox.ok("fm-control", "a", "relaunch")
-    assert sandbox.agent("a").start["argv"][-1] == "Work on a."
-    assert sorted(os.listdir(sandbox.home / "state")) == ["a.journal", "a.meta"]
+    assert sandbox.agent("a").start["argv"][-1] == f"Work on a.\n\n{RELAUNCH_NOTICE}"
+    assert sorted(os.listdir(sandbox.home / "state")) == [".guard-a", "a.journal", "a.meta"]
     assert sandbox.git(sandbox.worktree("a"), "status", "--porcelain", "--ignored") == ""
     assert len(sandbox.ok("fm-teardown", "a").stdout.splitlines()) == 1
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from controlplane.agents.brief import RELAUNCH_NOTICE
+
 RELAUNCH = ("fm-control", "t", "relaunch")
 SETTINGS = ".claude/settings.local.json"
 
@@ -29,7 +31,8 @@ def test_claudes_hooks_settle_the_busy_state_that_its_launch_armed(sandbox, supe
     supervisor.with_busy_script()
     with sandbox.record("t").path.open("a") as record:
         record.write("pr=https://example.invalid/pull/1\ncontrol_relaunch_tx=1.2.3\n")
-    assert relaunch_as(sandbox, "claude")[-1] == "\u2063FIRSTMATE_OP: v1 launch-brief: Work on t."
+    prompt = relaunch_as(sandbox, "claude")[-1]
+    assert prompt == f"\u2063FIRSTMATE_OP: v1 launch-brief: Work on t.\n\n{RELAUNCH_NOTICE}"
     assert list(sandbox.record("t"))[-1] == "pr"
     assert sandbox.record("t")["busy_gen"] == (supervisor.state / "t.busy-gen").read_text().strip()
     assert activity(sandbox) == "working"
