@@ -23,6 +23,7 @@ from controlplane.hookspecs import (
     Workspace,
     hookimpl,
 )
+from controlplane.processes.table import Process, ProcessTable, read_process
 from controlplane.programs import REPLY_LIMIT, Finished
 from controlplane.store.home import Home
 from controlplane.store.record import Record
@@ -45,6 +46,8 @@ __all__ = [
     "Malformed",
     "OwnedWorktree",
     "Pane",
+    "Process",
+    "ProcessTable",
     "Record",
     "Refusal",
     "RuntimeUnknown",
@@ -56,6 +59,7 @@ __all__ = [
     "hookimpl",
     "last_lines",
     "login_environment",
+    "read_process",
     "required_field",
     "run_runtime",
     "wait_for",

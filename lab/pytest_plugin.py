@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import sys
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 from controlplane.testing import Sandbox
 from controlplane.testing.sandbox import ROOTS_FILE, clear_away
+from lab.doubles import darwin
 from lab.forking.client import Forker
 
 _UNWINDING_SECONDS = 20
@@ -19,9 +21,11 @@ _UNWINDING_SECONDS = 20
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--quick", action="store_true", help="run only a sample of every area")
     parser.addoption("--real-commands", action="store_true", help="start every command afresh; fork none")
+    parser.addoption("--darwin", action="store_true", help="run the commands on the double of macOS")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "darwin: on Linux, its commands run on the double of macOS")
     if config.option.quick:
         config.option.markexpr = f"quick and ({config.option.markexpr or 'quick'})"
 
@@ -47,9 +51,23 @@ def pytest_timeout_set_timer() -> Generator[None, object, object]:
 
 
 @pytest.fixture(scope="session")
-def forker() -> Iterator[Forker]:
-    with contextlib.closing(Forker()) as forker:
+def forker(pytestconfig: pytest.Config) -> Iterator[Forker]:
+    with contextlib.closing(Forker(**(darwin.VARIABLES if pytestconfig.option.darwin else {}))) as forker:
         yield forker
+
+
+@pytest.fixture(autouse=True)
+def _like_macos(request: pytest.FixtureRequest) -> Iterator[None]:
+    def enter(sandbox: Sandbox) -> Sandbox:
+        darwin.like_macos(sandbox)
+        return sandbox
+
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux" and (
+            request.config.option.darwin or request.node.get_closest_marker("darwin")
+        ):
+            patch.setattr(Sandbox, "__enter__", enter)
+        yield
 
 
 @pytest.fixture(autouse=True)

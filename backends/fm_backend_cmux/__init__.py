@@ -130,7 +130,7 @@ class CmuxBackend(Backend):
             raise failure(f"it showed no workspace at {server} within {_START_WAIT} s")
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
-        app, older = self._app(server), Processes(self.timeout)
+        app, older = self._app(server), Processes()
         match reply := app.call("workspace.create", title=label, cwd=str(directory), focus=False):
             case {"workspace_id": str(workspace), "surface_id": str(surface)}:
                 asked = False
@@ -150,7 +150,7 @@ class CmuxBackend(Backend):
                 asked = True
             with contextlib.suppress(Declined):
                 said = re.search(r"shell pid (\d{1,9})\.", self.read(server, pane))
-                if said and (head := Processes(self.timeout).new_leader(int(said[1]), older)):
+                if said and (head := Processes().new_leader(int(said[1]), older)):
                     return pane._replace(pid=self._heads.of(surface, head), dead=False)
             return None
 
@@ -247,13 +247,13 @@ class CmuxBackend(Backend):
         return self._apps.setdefault(server, app)
 
     def _panes(self, app: App, workspaces: Sequence[Workspace]) -> Iterator[Pane]:
-        processes = Processes(self.timeout)
+        processes = Processes()
         for workspace in workspaces:
             for surface in workspace.surfaces:
                 if surface.is_terminal:
                     cold = workspace.title.startswith("fm-") and _never_started(app, workspace, surface)
-                    pid = processes.head(surface)
-                    pid = pid if cold else self._heads.of(surface.id, pid)
+                    head = processes.head(surface)
+                    pid = self._heads.of(surface.id, head) if head or not cold else None
                     yield Pane(surface.id, workspace.id, workspace.title, pid=pid, dead=cold)
 
 

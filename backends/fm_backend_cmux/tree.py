@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from controlplane.sdk import ATOM, RuntimeUnknown, run_runtime
+from controlplane.sdk import ATOM, Process, ProcessTable, RuntimeUnknown
 from fm_backend_cmux.app import App, Declined, unreadable
-
-if TYPE_CHECKING:
-    import psutil
 
 CACHE_LIFE = 0.5  # seconds for which cmux repeats its answer to `system.top`
 _LISTING = "the request for its workspaces"
@@ -83,70 +78,52 @@ def _surfaces(pane: dict[str, Any]) -> Iterator[Surface]:
 
 
 class Processes:
-    """Each process's parent, and which have a terminal. psutil misses ptys newer than its first look."""
+    """One look at the processes that have a terminal."""
 
-    def __init__(self, timeout: float) -> None:
-        listing = run_runtime(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "tty="], timeout)
-        rows = re.findall(r"^ *(\d+) +(\d+) +(\S+) *$", listing.text, re.MULTILINE)
-        if listing.status or not rows:
-            raise RuntimeUnknown(f"cannot list processes: {listing.complaint}")
-        self._parents = {int(pid): int(parent) for pid, parent, _ in rows}
-        self._on_a_terminal = {int(pid) for pid, _, tty in rows if not tty.startswith("?")}
+    def __init__(self) -> None:
+        self._table = ProcessTable.scan()
+        self._on_a_terminal = {process.pid: process for process in self._table if process.tty}
 
-    def head(self, surface: Surface) -> int | None:
+    def head(self, surface: Surface) -> Process | None:
         """The leader of the one terminal session at the top of the surface's processes.
 
         Daemons inherit the surface's id too, and so do the shells of a multiplexer that was started there.
         """
         pids = self._heirs.get(surface.id, set()) if surface.pids is None else surface.pids
-        leaders = set()
-        for pid in pids & self._on_a_terminal:
-            if pids.isdisjoint(self._ancestors(pid)):
-                with contextlib.suppress(OSError):
-                    leaders.add(os.getsid(pid))
-        leaders &= self._on_a_terminal
-        return leaders.pop() if len(leaders) == 1 else None
+        sessions = {
+            process.session
+            for process in filter(None, map(self._on_a_terminal.get, pids))
+            if not any(ancestor.pid in pids for ancestor in self._table.ancestors(process))
+        }
+        leaders = sessions & self._on_a_terminal.keys()
+        return self._on_a_terminal[leaders.pop()] if len(leaders) == 1 else None
 
-    def new_leader(self, pid: int, older: Processes) -> int | None:
+    def new_leader(self, pid: int, older: Processes) -> Process | None:
         """The leader of a process's terminal session, unless that was there before.
 
         A shell that an rc file sends to another machine reports a pid that means something else here.
         """
-        with contextlib.suppress(OSError):
-            if (leader := os.getsid(pid)) in self._on_a_terminal and leader not in older._parents:
-                return leader
-        return None
+        process = self._table.get(pid)
+        leader = self._on_a_terminal.get(process.session) if process else None
+        return leader if leader and not older._table.pinned(leader.pin) else None
 
     @cached_property
     def _heirs(self) -> dict[str | None, set[int]]:
         """By surface id, the processes that have it in their environment."""
-        import psutil
-
         found: dict[str | None, set[int]] = {}
-        for pid in self._on_a_terminal:
-            with contextlib.suppress(psutil.Error, OSError, SystemError):
-                found.setdefault(psutil.Process(pid).environ().get("CMUX_SURFACE_ID"), set()).add(pid)
+        for pid, process in self._on_a_terminal.items():
+            found.setdefault(process.variable("CMUX_SURFACE_ID"), set()).add(pid)
         return found
-
-    def _ancestors(self, pid: int) -> Iterable[int]:
-        seen = [pid]
-        while (pid := self._parents.get(pid, 0)) and pid not in seen:
-            seen.append(pid)
-        return seen[1:]
 
 
 class Heads:
     """The head last seen on each surface. Once its agent has stopped, cmux may see nothing there."""
 
     def __init__(self) -> None:
-        self._known: dict[str, psutil.Process] = {}
+        self._known: dict[str, Process] = {}
 
-    def of(self, surface: str, seen: int | None) -> int | None:
-        import psutil
-
-        with contextlib.suppress(psutil.Error, OSError, SystemError):
-            if seen:
-                self._known[surface] = psutil.Process(seen)
-            elif (known := self._known.get(surface)) and known.is_running():
-                return known.pid
-        return seen
+    def of(self, surface: str, seen: Process | None) -> int | None:
+        if seen:
+            self._known[surface] = seen
+        head = self._known.get(surface)
+        return head.pid if head and (seen or head.again()) else None

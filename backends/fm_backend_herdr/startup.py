@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import termios
 
-from controlplane.sdk import ControlError, RuntimeUnknown, login_environment, run_runtime, wait_for
+from controlplane.sdk import ControlError, RuntimeUnknown, login_environment, read_process, wait_for
 from fm_backend_herdr.layout import read_layout
 from fm_backend_herdr.session import START_WAIT, Session
 
@@ -98,15 +98,14 @@ def _is_back(session: Session, pane: str, resumed: tuple[str, str] | None) -> bo
 
 
 def _has_read_its_input(shell: int) -> bool:
-    def column(name: str) -> str:
-        return run_runtime(["ps", "-o", f"{name}=", "-p", str(shell)], START_WAIT).text.strip()
-
+    if (process := read_process(shell)) is None:
+        return False
     try:
-        terminal = os.open(f"/dev/{column('tty')}", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        terminal = os.open(process.tty or "", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         try:
             unread = any(fcntl.ioctl(terminal, termios.FIONREAD, bytes(4)))
         finally:
             os.close(terminal)
     except OSError:
         return False
-    return not unread and column("state").startswith(("S", "I"))
+    return not unread and bool((now := process.again()) and now.asleep)

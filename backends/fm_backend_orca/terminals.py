@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from controlplane.sdk import ATOM, run_runtime
+from controlplane.sdk import ATOM, Process, ProcessTable, read_process
 from fm_backend_orca.cli import Declined, Orca, unexpected
 
-if TYPE_CHECKING:
-    import psutil
-
+_PANE_KEY = "ORCA_PANE_KEY"
 _OPTIONAL = ("ptyId", "tabId", "leafId", "incarnationId")
 
 
@@ -46,37 +42,25 @@ def has_exited(orca: Orca, handle: str) -> bool:
 
 
 def has_ended(pid: int | None) -> bool:
-    import psutil
-
-    return pid is not None and not psutil.pid_exists(pid)
+    return pid is not None and read_process(pid) is None
 
 
 class Heads:
     """Orca gives pids only in a sweep of the whole machine, so each is kept for as long as it lives."""
 
     def __init__(self) -> None:
-        self._known: dict[Terminal, psutil.Process] = {}
+        self._known: dict[Terminal, Process] = {}
 
     def pids(self, orca: Orca, terminals: list[Terminal]) -> dict[Terminal, int]:
-        import psutil
-
-        self._known = {terminal: head for terminal, head in self._known.items() if _runs(head)}
+        self._known = {terminal: head for terminal, head in self._known.items() if head.again()}
         missing = [terminal for terminal in terminals if terminal.is_local and terminal not in self._known]
         sessions = list(_sweep(orca)) if missing else []
         for terminal in missing:
             pids = [pid for pty, _, pid in sessions if pty == terminal.pty]
             pids = pids or [pid for _, pane_key, pid in sessions if pane_key == terminal.pane_key]
-            if len(pids) == 1 and pids[0] > 1:  # 0 stands for unknown
-                with contextlib.suppress(psutil.Error, OverflowError, SystemError):
-                    self._known[terminal] = psutil.Process(pids[0])
+            if len(pids) == 1 and pids[0] > 1 and (head := read_process(pids[0])):  # 0 stands for unknown
+                self._known[terminal] = head
         return {terminal: head.pid for terminal, head in self._known.items()}
-
-
-def _runs(process: psutil.Process) -> bool:
-    try:
-        return process.is_running()
-    except SystemError:
-        return False  # so Orca is asked again
 
 
 def _sweep(orca: Orca) -> Iterator[tuple[object, object, int]]:
@@ -86,7 +70,7 @@ def _sweep(orca: Orca) -> Iterator[tuple[object, object, int]]:
     except Declined as error:
         if not error.too_old:
             raise
-        yield from ((None, pane_key, pid) for pane_key, pid in _from_environments(orca.timeout))
+        yield from ((None, pane_key, pid) for pane_key, pid in _from_environments(ProcessTable.scan()))
         return
     if not isinstance(worktrees := reply.get("worktrees"), list):
         raise unexpected("diagnostics memory", reply)
@@ -99,25 +83,12 @@ def _sweep(orca: Orca) -> Iterator[tuple[object, object, int]]:
                     yield session.get("sessionId") or None, session.get("paneKey"), pid
 
 
-def _from_environments(timeout: float) -> set[tuple[str, int]]:
+def _from_environments(table: ProcessTable) -> set[tuple[str, int]]:
     """Each inherited pane key, with the leader of the terminal session in which it first appears."""
-    import psutil
-
-    listing = run_runtime(["ps", "-A", "-o", "pid=", "-o", "tty="], timeout).text
     found = set()
-    for pid in map(int, re.findall(r"^ *(\d+) +[^?\s]", listing, re.MULTILINE)):
-        with contextlib.suppress(psutil.Error, OSError, SystemError):
-            process = psutil.Process(pid)
-            # A multiplexer that was started in the terminal hands the key on to shells of its own.
-            if (key := _pane_key(process)) and key != _pane_key(process.parent()):
-                found.add((key, os.getsid(pid)))
+    for process in table:
+        key = process.variable(_PANE_KEY) if process.tty else None
+        # A multiplexer that was started in the terminal hands the key on to shells of its own.
+        if key and all(ancestor.variable(_PANE_KEY) != key for ancestor in table.ancestors(process)):
+            found.add((key, process.session))
     return found
-
-
-def _pane_key(process: psutil.Process | None) -> str | None:
-    import psutil
-
-    try:
-        return process.environ().get("ORCA_PANE_KEY") if process else None
-    except (psutil.AccessDenied, SystemError):
-        return None

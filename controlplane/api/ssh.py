@@ -22,6 +22,14 @@ _OUR_STATUSES = (*range(126), 130)
 _NOT_RUN = (126, 127)
 _LOOK_WAIT, _CHANGE_WAIT = 60, 3600
 _NOTICE_SILENCE = ("-o", "ServerAliveInterval=15")
+# ssh refuses a command for a host whose configuration has one of its own.
+_OUR_COMMAND_ONLY = ("-o", "RemoteCommand=none")
+# A command's shell reads no profile, which is where Homebrew joins PATH. A login shell is only asked for
+# that, apart from the command, so that a profile cannot take its input, its directory or its own PATH.
+_WITH_A_LOGINS_PATH = (
+    'PATH=$PATH$(echo "echo; exec /usr/bin/env" | "$SHELL" -l 2>/dev/null | sed -n "/^PATH=/{s//:/p;q;}"); '
+    'exec "$@"'
+)
 
 
 class Host:
@@ -36,8 +44,9 @@ class Host:
             start = f"from controlplane.cli.{program.removeprefix('fm-')} import main; main()"
             return [sys.executable, "-P", "-c", start, *words]
         home = [f"FM_HOME={_from_login_folder(self._settings['home'])}"] if "home" in self._settings else []
-        line = " ".join(map(quote, [*["env"] * len(home), *home, self._path_of(program), *words]))
-        return ["ssh", *(["-t"] if terminal else ["-T", *_NOTICE_SILENCE]), "--", self.name, line]
+        argv = ["sh", "-c", _WITH_A_LOGINS_PATH, "sh", "env", *home, self._path_of(program), *words]
+        options = [*(["-t"] if terminal else ["-T", *_NOTICE_SILENCE]), *_OUR_COMMAND_ONLY]
+        return ["ssh", *options, "--", self.name, " ".join(map(quote, argv))]
 
     def run(self, program: str, words: Sequence[str], *, changes: bool, stdin: str = "") -> programs.Finished:
         """Return only if the command is seen to have run to its end."""

@@ -114,7 +114,8 @@ class Census:
         return found
 
     def _is_under_a_server(self, process: Process, tag: Tag) -> bool:
-        lineage = chain([process], self.table.ancestors(process))
+        # macOS hides the environment of its shells, so one that shows none does not end the tag's line.
+        lineage = (each for each in (process, *self.table.ancestors(process)) if each.environment)
         return any(map(self.is_shared, takewhile(lambda each: self.tag_of(each) == tag, lineage)))
 
     @cached_property
@@ -129,7 +130,8 @@ class Census:
         hidden = [
             f"the directory of {process} cannot be read"
             for process in self._mine
-            if process.cwd is None and self.harness_of(process) and _runs_as_us(process) and process.again()
+            if process.hides_its_directory and self.harness_of(process)
+            if _runs_as_us(process) and process.again()
         ]
         return [*self.table.gaps, *hidden]
 

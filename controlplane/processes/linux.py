@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from controlplane.processes.system import Stat
 
@@ -59,6 +61,10 @@ def has_busy_thread(pid: int) -> bool:
         stats = Path(f"/proc/{pid}/task").glob("*/stat")
         return any(path.read_bytes().rpartition(b") ")[2][:1] in b"RD" for path in stats)
     return False
+
+
+def environment(pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
+    return ask("environ") or {}
 
 
 @cache

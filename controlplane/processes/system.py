@@ -35,6 +35,9 @@ class System(Protocol):
     def has_busy_thread(self, pid: int) -> bool:
         """Whether a thread is at work although the process's state says that it sleeps."""
 
+    def environment(self, pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
+        """Empty if it is hidden. `ask` gives the answer of a `psutil.Process` method."""
+
 
 def psutil_handle(pid: int) -> Any:
     import psutil

@@ -58,7 +58,26 @@ class Process:
 
     @cached_property
     def cwd(self) -> str | None:
-        return self.detail("cwd") or None
+        if self._directory != "":
+            return self._directory
+        # macOS keeps no name for a deleted directory. If the one that it began in has gone, that is it.
+        began_in = self.variable("PWD") or ""
+        return os.path.realpath(began_in) if began_in[:1] == "/" and not os.path.exists(began_in) else None
+
+    @property
+    def hides_its_directory(self) -> bool:
+        """Whether it may work anywhere. One whose directory has been deleted does not."""
+        return self._directory is None
+
+    @cached_property
+    def _directory(self) -> str | None:
+        def ask() -> str:
+            try:
+                return str(self._psutil.cwd())
+            except FileNotFoundError:
+                return ""
+
+        return ask_psutil(ask) if self._psutil else None
 
     @cached_property
     def exe(self) -> str | None:
@@ -78,9 +97,9 @@ class Process:
         """A count that rises each time the process has run and gone back to waiting."""
         return sum(self.detail("num_ctx_switches") or ())
 
-    @property
+    @cached_property
     def environment(self) -> dict[str, str]:
-        return self.detail("environ") or {}
+        return system.environment(self.pid, self.detail)
 
     @property
     def ignores_hangup(self) -> bool:
@@ -97,8 +116,11 @@ class Process:
 
     def detail(self, method: str, *arguments: object) -> Any:
         """The result of a `psutil.Process` method, or None if it is denied or the process has gone."""
-        self._handle = self._handle or psutil_handle(self.pid)
-        return self._handle and ask_psutil(getattr(self._handle, method), *arguments)
+        return self._psutil and ask_psutil(getattr(self._psutil, method), *arguments)
+
+    @cached_property
+    def _psutil(self) -> Any:
+        return self._handle or psutil_handle(self.pid)
 
     def shares_terminal(self, other: Process) -> bool:
         # The name alone is not enough: a container has a /dev/pts/0 of its own.

@@ -100,7 +100,7 @@ def clear_away(root: Path) -> None:
 def _kill_processes_of(root: Path) -> bool:
     found = False
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             if pid != os.getpid() and _belongs_to(root, process := psutil.Process(pid)):
                 process.kill()
                 found = True

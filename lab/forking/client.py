@@ -33,9 +33,13 @@ _ENVIRONMENT_BYTES = 16384
 
 
 class Forker:
-    """Its `execute` stands in for a sandbox's. The server starts with the first command."""
+    """Its `execute` stands in for a sandbox's. The server starts with the first command.
 
-    def __init__(self) -> None:
+    `variables` are those that the commands' interpreter is to start with, besides the usual ones.
+    """
+
+    def __init__(self, **variables: str) -> None:
+        self._variables = {**_SERVER_VARIABLES, **variables}
         self._server: _Server | None = None
         self._turn = threading.Lock()
 
@@ -43,10 +47,11 @@ class Forker:
         self, argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], timeout: float
     ) -> Result:
         program = _as_python([os.fspath(word) for word in argv], env)
-        if not (program and _suits_a_fork(env) and os.path.isdir(cwd) and self._turn.acquire(blocking=False)):
+        suits = _suits_a_fork(env, self._variables) and os.path.isdir(cwd)
+        if not (program and suits and self._turn.acquire(blocking=False)):
             return execute(argv, cwd, env, timeout)
         try:
-            self._server = self._server or _Server()
+            self._server = self._server or _Server(self._variables)
             return self._server.run(*program, cwd, env, timeout)
         except BaseException:
             self.close()
@@ -70,14 +75,14 @@ def _as_python(argv: list[str], env: Mapping[str, str]) -> tuple[str, list[str]]
     return None
 
 
-def _suits_a_fork(env: Mapping[str, str]) -> bool:
+def _suits_a_fork(env: Mapping[str, str], variables: Mapping[str, str]) -> bool:
     read_at_start = {name: value for name, value in env.items() if _START_UP_VARIABLE.match(name)}
     size = sum(len(os.fsencode(f"{name}={value}\0")) for name, value in env.items())
-    return read_at_start == _SERVER_VARIABLES and size <= _ENVIRONMENT_BYTES
+    return read_at_start == variables and size <= _ENVIRONMENT_BYTES
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
         self._channel, theirs = socket.socketpair()
         self._requests = Connection(os.dup(self._channel.fileno()))
         start = "from lab.forking.server import main; main()"
@@ -85,7 +90,7 @@ class _Server:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", start, str(theirs.fileno())],
                 cwd="/",
-                env={**_SERVER_VARIABLES, "PADDING": "." * _ENVIRONMENT_BYTES},
+                env={**variables, "PADDING": "." * _ENVIRONMENT_BYTES},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

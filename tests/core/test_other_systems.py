@@ -1,23 +1,24 @@
-"""The main job as macOS allows it, and as a user who is not root."""
+"""The main job as macOS allows it, and as a user who is not root.
 
+On Linux a test that is marked `darwin` runs on the double of macOS.
+"""
+
+import ctypes
+import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 
 import pytest
 
-from tests.core.helpers import is_running, pane_of, status, write_plain_record
-
-LIKE_MACOS = """
-import psutil
+from controlplane.errors import ControlError
 from controlplane.processes import darwin, table
-def denied(self):
-    raise psutil.AccessDenied(self.pid)
-psutil.Process.environ = denied
-table.system = darwin
-"""
+from lab.doubles import darwin as double
+from tests.core.helpers import is_running, pane_of, start_by_hand, status, write_plain_record
+
 NOBODY = 65534
 
 
@@ -39,12 +40,104 @@ def main_job(sandbox, tmux):
     assert neighbour.untouched
 
 
-@pytest.mark.slow
-def test_with_ps_and_no_environ(sandbox, tmux):
-    for command in ("spawn", "control", "teardown", "fleet"):
-        script = f"#!{sys.executable}\n{LIKE_MACOS}\nfrom controlplane.cli.{command} import main\nmain()\n"
-        sandbox.install_program(f"fm-{command}", script)
+@pytest.mark.darwin
+def test_the_main_job_on_macos(sandbox, tmux):
     main_job(sandbox, tmux)
+
+
+@pytest.mark.darwin
+@pytest.mark.slow
+def test_agents_in_a_deleted_folder_block_no_other_task(sandbox, tmux):
+    (sandbox.root / "old").mkdir()
+    forgotten = []
+    while len({agent.pid % 2 for agent in forgotten}) < 2:  # the double has two ways to say it
+        forgotten.append(start_by_hand(tmux, "mine", "old", sandbox.root / "old", "env -u PWD claude")[1])
+    (sandbox.root / "old").rmdir()
+    sandbox.spawn("a1")
+    sandbox.ok("fm-teardown", "a1")
+    assert all(agent.untouched for agent in forgotten)
+
+
+@pytest.mark.darwin
+def test_an_agent_whose_worktree_was_deleted_is_still_the_tasks(sandbox, tmux):
+    worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
+    _, agent = start_by_hand(tmux, "fleet", "fm-a1", worktree)
+    shutil.rmtree(worktree)
+    assert sandbox.ok("fm-control", "a1", "exit").stdout.startswith("stopped a1 ")
+    assert not agent.alive
+
+
+def titled_node(sandbox, need, name):
+    """A command that does as npm does, and a way to get its pid."""
+    note = sandbox.root / name
+    script = sandbox.root / f"{name}.js"
+    script.write_text(
+        f'process.title = "npm run dev"; require("fs").writeFileSync("{note}", `${{process.pid}}`);\n'
+        "setInterval(() => {}, 1000);\n"
+    )
+    return f"{need('node')} {script}", lambda: int(
+        sandbox.eventually(lambda: note.exists() and note.read_text())
+    )
+
+
+@pytest.mark.darwin
+def test_an_orphan_that_set_its_title_is_reaped_but_not_a_shared_daemons(sandbox, tmux, need):
+    orphan, orphans_pid = titled_node(sandbox, need, "orphan")
+    served, served_pid = titled_node(sandbox, need, "served")
+    # The shell between the daemon and its job shows no tag.
+    run = f"import subprocess; subprocess.run(['/bin/sh', '-c', '{served}; exit'], start_new_session=True)"
+    sandbox.install_program("codex", f"#!{os.path.realpath(sys.executable)} -SE\n{run}\n")
+    sandbox.behave(tools=[f"cd /; {orphan} &", "cd /; exec codex app-server"])
+    sandbox.spawn("a1")
+    pids = orphans_pid(), served_pid()
+    sandbox.ok("fm-control", "a1", "exit")
+    assert list(map(is_running, pids)) == [False, True]
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    """This process reads the table as on macOS."""
+    if sys.platform == "linux":
+        double.install(monkeypatch.setattr)
+
+
+@pytest.mark.usefixtures("kernel")
+def test_the_kernels_table_agrees_with_what_a_process_was_given(sandbox):
+    master, slave = os.openpty()
+    program = "import fcntl, signal, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
+    program += "signal.signal(signal.SIGHUP, signal.SIG_IGN); print(flush=True); signal.pause()"
+    argv, variables = [sys.executable, "-c", program, "FAKE=1"], {**sandbox.env, "GIVEN": "a=é"}
+    with subprocess.Popen(argv, stdin=slave, stdout=slave, env=variables, start_new_session=True) as child:
+        try:
+            os.read(master, 1)
+            seen = table.ProcessTable.scan().get(child.pid)
+            assert (seen.parent, seen.group, seen.session) == (os.getpid(), child.pid, child.pid)
+            assert (seen.tty, seen.in_foreground, seen.ignores_hangup) == (os.ttyname(slave), True, True)
+            assert (seen.variable("GIVEN"), seen.variable("FAKE")) == ("a=é", None)
+            assert child.pid in darwin.children(os.getpid())
+            assert table.read_process(os.getpid()).state == "R"
+            sandbox.eventually(lambda: seen.again().state == "S")
+            child.send_signal(signal.SIGSTOP)
+            sandbox.eventually(lambda: seen.again().suspended)
+        finally:
+            child.kill()
+            os.close(master)
+            os.close(slave)
+    assert seen.again() is None
+
+
+@pytest.mark.usefixtures("kernel")
+@pytest.mark.parametrize("fault", ["denied", "growing", "another form", "empty"])
+def test_a_table_that_cannot_be_read_is_never_taken_for_empty(monkeypatch, fault):
+    class Faulty:
+        def sysctl(self, name, length, buffer, size, *new):
+            size[0] = {"another form": 650}.get(fault, 0)
+            ctypes.set_errno(errno.EPERM if fault == "denied" else errno.ENOMEM)
+            return -(fault in ("denied", "growing"))
+
+    monkeypatch.setattr(darwin, "_libc", Faulty)
+    with pytest.raises(ControlError, match="cannot list processes"):
+        table.ProcessTable.scan()
 
 
 @pytest.fixture

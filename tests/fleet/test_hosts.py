@@ -12,7 +12,7 @@ import sysconfig
 import psutil
 import pytest
 
-from controlplane.api.ssh import quote
+from controlplane.api.ssh import Host, quote
 from controlplane.store.record import Record
 
 HOSTILE = '- it\'s "$(touch pwned)" `touch pwned` \\ ; !! *\nsecond line é'
@@ -39,7 +39,8 @@ class Sshd:
         )
         (folder / "known_hosts").write_text(f"lab {(folder / 'host.pub').read_text()}")
         (folder / "config").write_text(
-            f"Host dead\nProxyCommand false\nHost *\nHostName 127.0.0.1\nPort {self.port}\n"
+            "Host dead\nProxyCommand false\nHost two\nRemoteCommand tmux attach\n"
+            f"Host *\nHostName 127.0.0.1\nPort {self.port}\n"
             f"User {getpass.getuser()}\nHostKeyAlias lab\nIdentityFile {folder}/client\nIdentitiesOnly yes\n"
             f"IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\nGlobalKnownHostsFile /dev/null\n"
         )
@@ -168,6 +169,21 @@ def test_an_answer_that_is_not_ours_is_no_success(sandbox, reply):
     result = sandbox.run("fm-fleet", "--host", "one")
     assert result.status == 1
     assert "outcome unknown on one" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("shell", "profile"),
+    [("bash", ".bash_profile"), ("zsh", ".zprofile"), ("fish", ".config/fish/config.fish")],
+)
+def test_a_host_gets_the_path_of_its_login_profile_and_nothing_else(sandbox, need, shell, profile):
+    (brew := sandbox.root / "brew").mkdir()
+    sandbox.install_program("poured", '#!/bin/sh\necho "$PWD $(cat)"\n').rename(brew / "poured")
+    (path := sandbox.root / "user" / profile).parent.mkdir(parents=True, exist_ok=True)
+    lines = f'export PATH="{brew}:$PATH"; printf Welcome; cd /'
+    path.write_text(f"if status is-login; {lines}; end" if shell == "fish" else lines)
+    line = Host("mac", {}).command("poured", [])[-1]
+    said = sandbox.ok("sh", "-c", 'echo note | "$SHELL" -c "$0"', line, env={"SHELL": need(shell)})
+    assert said.stdout == f"{sandbox.root} note\n"
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash", "zsh", "fish"])
