@@ -18,12 +18,13 @@ COMMANDS = {
     "test": ("run the tests, or with --quick a sample; arguments go to pytest", TEST_PROGRAMS),
     "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
+    "runtime": ("run the tests and the soak on a given herdr, tmux or zellij binary", TEST_PROGRAMS),
     "soak": ("run random verbs under faults", DEMO_PROGRAMS),
 }
 USAGE = "\n".join(
     [
         "usage: fm-lab <command> [arguments]\n",
-        *(f"  {name:<8}{summary}" for name, (summary, _) in COMMANDS.items()),
+        *(f"  {name:<9}{summary}" for name, (summary, _) in COMMANDS.items()),
         "\nWhat it installs goes under $FM_LAB_DIR, by default .lab/ in the checkout.",
     ]
 )

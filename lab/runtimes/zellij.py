@@ -10,12 +10,10 @@ import shutil
 import signal
 import socket
 import socketserver
-import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import psutil
@@ -24,21 +22,10 @@ from controlplane.sdk import Record
 from controlplane.testing import Runtime, Sandbox
 from controlplane.testing.sandbox import Result
 from lab.doubles.terminal import Terminal
+from lab.runtimes.releases import installed_releases
 
 SESSION = "firstmate"
 TAB_BAR = 'pane size=1 borderless=true { plugin location="tab-bar"; };'
-
-
-@cache
-def installed_releases() -> dict[str, str]:
-    """The first zellij on PATH of each release."""
-    found: dict[str, str] = {}
-    for folder in os.get_exec_path():
-        if program := shutil.which("zellij", path=folder):
-            said = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=60).stdout
-            if release := re.search(r"\d+\.\d+\.\d+", said):
-                found.setdefault(release[0], os.path.abspath(program))
-    return found
 
 
 class RealZellij(Runtime):

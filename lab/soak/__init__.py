@@ -50,7 +50,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("fm-lab soak", description=__doc__)
     parser.add_argument("--operations", type=int, default=500, help="commands and faults (default: 500)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
-    parser.add_argument("--backend", dest="backends", action="append", choices=STAGES, help="default: both")
+    parser.add_argument(
+        "--backend", dest="backends", action="append", choices=STAGES, help="default: tmux and zellij"
+    )
     parser.add_argument("--workers", type=int, default=12, help="steps under way at once (default: 12)")
     parser.add_argument("--tasks", type=int, default=8, help="task ids on each backend (default: 8)")
     parser.add_argument("--round", type=int, default=1000, help="operations in one sandbox (default: 1000)")
@@ -68,7 +70,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for name in ("operations", "workers", "tasks", "round"):
         if getattr(options, name) < 1:
             parser.error(f"--{name} must be at least 1")
-    options.backends = list(dict.fromkeys(options.backends or STAGES))
+    options.backends = list(dict.fromkeys(options.backends or ("tmux", "zellij")))
     if missing := [name for name in options.backends if not shutil.which(name)]:
         parser.error(f"{' and '.join(missing)} must be on PATH; --backend chooses the runtimes")
     return options

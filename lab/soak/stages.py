@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import socket
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,8 +13,10 @@ import psutil
 
 from controlplane.sdk import Home, RuntimeUnknown
 from controlplane.testing import Sandbox
+from fm_backend_herdr.session import Declined, Session
 from fm_backend_zellij.private_client import PrivateClient
-from fm_backend_zellij.server import Server
+from fm_backend_zellij.server import Server, peer_pid
+from lab.runtimes.herdr import RealHerdr
 from lab.runtimes.tmux import RealTmux
 from lab.runtimes.zellij import SESSION, RealZellij
 
@@ -112,4 +115,32 @@ class ZellijStage(Stage):
                 yield client
 
 
-STAGES: dict[str, type[Stage]] = {"tmux": TmuxStage, "zellij": ZellijStage}
+class HerdrStage(Stage):
+    backend = "herdr"
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        super().__init__(sandbox)
+        self._herdr = RealHerdr(sandbox)
+
+    def open(self, label: str, directory: Path) -> bool:
+        return self._act("tab.create", cwd=str(directory), label=label, focus=False)
+
+    def rename(self, record: Mapping[str, str], label: str) -> bool:
+        return "herdr_tab_id" in record and self._act(
+            "tab.rename", tab_id=record["herdr_tab_id"], label=label
+        )
+
+    def server(self) -> psutil.Process:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(self._herdr.socket))
+            return psutil.Process(peer_pid(connection))
+
+    def _act(self, method: str, **params: object) -> bool:
+        try:
+            Session(str(self._herdr.socket), _TIMEOUT).call(method, **params)
+        except Declined:
+            return False
+        return True
+
+
+STAGES: dict[str, type[Stage]] = {"tmux": TmuxStage, "zellij": ZellijStage, "herdr": HerdrStage}

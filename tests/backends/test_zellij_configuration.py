@@ -2,7 +2,8 @@
 
 import pytest
 
-from lab.runtimes.zellij import installed_releases, private_zellij
+from lab.runtimes.releases import installed_releases
+from lab.runtimes.zellij import private_zellij
 
 OPTIONS = {
     "zellij's own defaults": 'default_layout "default"\nshow_startup_tips true\nshow_release_notes true',

@@ -12,11 +12,13 @@ import subprocess
 import sys
 import sysconfig
 
+import psutil
 import pytest
 
 from controlplane.errors import ControlError
 from controlplane.processes import darwin, table
 from lab.doubles import darwin as double
+from lab.runtimes.every import every_runtime, private_runtime
 from tests.core.helpers import is_running, pane_of, start_by_hand, status, write_plain_record
 
 NOBODY = 65534
@@ -43,6 +45,21 @@ def main_job(sandbox, tmux):
 @pytest.mark.darwin
 def test_the_main_job_on_macos(sandbox, tmux):
     main_job(sandbox, tmux)
+
+
+@pytest.mark.darwin
+@pytest.mark.slow
+@pytest.mark.parametrize("name", every_runtime())
+def test_a_life_on_macos_on_each_runtime(sandbox, name):
+    backend = private_runtime(sandbox, name).backend
+    first = sandbox.spawn("a1", "--backend", backend)
+    sandbox.ok("fm-control", "a1", "exit")
+    sandbox.ok("fm-control", "a1", "relaunch")
+    assert (first.alive, status(sandbox)["endpoint"]) == (False, "present")
+    head = psutil.Process(table.pid_of(sandbox.record("a1")["fm_pane"]))
+    assert sys.platform != "linux" or head.name() == "login"
+    sandbox.ok("fm-teardown", "a1")
+    sandbox.eventually(lambda: not is_running(head.pid))
 
 
 @pytest.mark.darwin
