@@ -32,6 +32,8 @@ _ARE_YOU_THERE = b"\x02\x00\x00\x00\x6a\x00"
 _MY_SIZE = b"\x09\x00\x00\x00\x32\x07\x0a\x05\x08\xa0\x01\x10\x30"
 _SECONDS_PER_PANE = 0.2  # that a listing may wait for the pane's command and directory
 _NOT_DELIVERED = ("There is no active session", "not found. The following sessions")
+# How 0.44 turns the option down, before it has asked anything of the server.
+_LACKS_NO_FOCUS = "argument '--no-focus'"
 _BYTES_PER_WRITE = 4096
 _PANE = {
     "id": int,
@@ -42,6 +44,23 @@ _PANE = {
     "tab_name": str,
 }
 _TAB = {"tab_id": int, "name": str, "active": bool}
+
+
+@contextlib.contextmanager
+def lending_a_size(server: Server, socket_path: Path) -> Iterator[None]:
+    """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing."""
+    if (connection := server.connect(socket_path)) is None:
+        raise RuntimeUnknown(f"{server} has ended")
+    with connection:
+        try:
+            connection.sendall(_MY_SIZE)
+            connection.recv(1 << 12)
+        except OSError as error:
+            raise RuntimeUnknown(f"{socket_path}: {error.strerror or error}") from None
+        yield
+        with contextlib.suppress(OSError):
+            connection.sendall(_ARE_YOU_THERE)
+            connection.recv(1 << 12)
 
 
 class CliDriver(Driver):
@@ -148,25 +167,15 @@ class CliDriver(Driver):
 
     def _open_tab(self, title: str, directory: Path, plain: bool) -> None:
         layout = ["--layout-string=layout { pane; }"] if plain else []
-        with self._lending_a_size():
-            self._act("new-tab", f"--name={title}", f"--cwd={directory}", *layout)
-            wait_for(lambda: title in self.tab_names(), self.timeout)  # a slow server answers before that
-
-    @contextlib.contextmanager
-    def _lending_a_size(self) -> Iterator[None]:
-        """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing."""
-        if (connection := self.server.connect(self.socket_path)) is None:
-            raise RuntimeUnknown(f"{self.server} has ended")
-        with connection:
+        request = ("new-tab", f"--name={title}", f"--cwd={directory}", *layout)
+        with lending_a_size(self.server, self.socket_path):
             try:
-                connection.sendall(_MY_SIZE)
-                connection.recv(1 << 12)
-            except OSError as error:
-                raise RuntimeUnknown(f"{self.socket_path}: {error.strerror or error}") from None
-            yield
-            with contextlib.suppress(OSError):
-                connection.sendall(_ARE_YOU_THERE)
-                connection.recv(1 << 12)
+                self._act(*request, "--no-focus")
+            except RuntimeUnknown as error:
+                if _LACKS_NO_FOCUS not in error.message:
+                    raise
+                self._act(*request)
+            wait_for(lambda: title in self.tab_names(), self.timeout)  # a slow server answers before that
 
     def _close_empty_tabs(self, title: str) -> None:
         with self.server.turn():
@@ -176,7 +185,7 @@ class CliDriver(Driver):
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:
-        """A new tab takes the focus of whoever typed last."""
+        """On 0.44 a new tab takes the focus of whoever typed last."""
         with self.server.turn():
             watched = [tab for tab in self._tabs() if tab["active"] or tab.get("other_focused_clients")]
             # With people in several tabs, the list of tabs does not say which of them typed last.

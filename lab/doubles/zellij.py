@@ -1,7 +1,7 @@
-"""A double of the zellij 0.44 command line. `zellij_server.py` is its server.
+"""A double of the zellij 0.45 command line. `zellij_server.py` is its server.
 
 It has only the commands that the backend and the tests use. A request to the server is framed as
-zellij's are, by a four-byte length, but holds JSON.
+zellij's are, by a four-byte length, but holds JSON. With `ZELLIJ_DOUBLE_LINE=0.44` it lacks `--no-focus`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import socket
 import sys
 import time
 
-VERSION = "0.44.3"
+VERSION = "0.45.1"
 _BREAK_PANE_KEY = b"\x1bOP"
 
 
@@ -31,6 +31,9 @@ def main(arguments: list[str]) -> int:
             return _attach(session)
         case ["kill-session", session]:
             return _request(session, ["kill-session"])
+        case [*_, "--no-focus"] if os.environ.get("ZELLIJ_DOUBLE_LINE") == "0.44":
+            print("error: Found argument '--no-focus' which wasn't expected", file=sys.stderr)
+            return 2
         case [option, "action", *action] if option.startswith("--session="):
             return _request(option.partition("=")[2], action)
     print(f"error: the double does not know {arguments}", file=sys.stderr)

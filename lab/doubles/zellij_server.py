@@ -1,9 +1,9 @@
 """The server of the zellij double: tabs, panes on real ptys, and at most one attached person.
 
-It keeps the habits of zellij 0.44.3 that a backend can trip over. Tab ids are reused. An action on a
-missing pane succeeds. A new tab takes the person's focus. An emptied tab stays while nobody is attached.
-A resurrected session numbers its panes afresh and holds their commands. Listing panes takes longer
-with each. With `ZELLIJ_DOUBLE_LINE=0.45`, a tab that opens while no connection has given a size is empty.
+It keeps the habits of zellij 0.45 that a backend can trip over. Tab ids are reused. An action on a
+missing pane succeeds. A new tab takes the person's focus unless it is told not to, and is empty if no
+connection has given a size. An emptied tab stays while nobody is attached. A resurrected session numbers
+its panes afresh and holds their commands. Listing panes takes longer with each.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from pathlib import Path
 
 from lab.doubles.terminal import ROWS, SCROLLBACK, Terminal
 
-_NEEDS_A_SIZE = os.environ.get("ZELLIJ_DOUBLE_LINE") == "0.45"
 _PANE_DELAY = float(os.environ.get("ZELLIJ_DOUBLE_PANE_DELAY", 0))  # up to 0.2 s in zellij
 _TERMINAL_RESIZE = b"\x32"
 
@@ -93,9 +92,9 @@ class Session:
             case "new-tab":
                 tab = self._add_tab(given.name)
                 self._add_pane(tab, given.cwd, given.words)
-                if _NEEDS_A_SIZE and not (here or self.sized):
+                if not (here or self.sized):
                     tab.panes.clear()  # its shell runs on
-                self.attached = here and tab
+                self.attached = here if given.no_focus else here and tab
                 return str(tab.id)
             case "new-pane" if here:
                 self._add_pane(here, given.cwd, given.words, hold=not given.close_on_exit)
@@ -219,7 +218,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("words", nargs="*")
     for option in ("--pane-id", "--name", "--cwd", "--layout-string"):
         parser.add_argument(option)
-    for flag in ("--json", "--all", "--close-on-exit", "--full", "--ansi"):
+    for flag in ("--json", "--all", "--close-on-exit", "--full", "--ansi", "--no-focus"):
         parser.add_argument(flag, action="store_true")
     return parser
 

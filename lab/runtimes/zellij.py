@@ -21,6 +21,8 @@ import psutil
 from controlplane.sdk import Record
 from controlplane.testing import Runtime, Sandbox
 from controlplane.testing.sandbox import Result
+from fm_backend_zellij.cli_driver import lending_a_size
+from fm_backend_zellij.server import Server
 from lab.doubles.terminal import Terminal
 from lab.runtimes.releases import installed_releases
 
@@ -88,10 +90,17 @@ class RealZellij(Runtime):
             # zellij misses a live session whose server is busy with another client, and then sends nothing.
             return None if "There is no active session" in result.stderr + result.stdout else result
 
-        result = self.sandbox.eventually(delivered)
+        with self.sized() if arguments[0] == "new-tab" else contextlib.nullcontext():
+            result = self.sandbox.eventually(delivered)
         assert result
         assert result.status == 0, f"zellij action {arguments}: {result}"
         return result.stdout
+
+    def sized(self) -> contextlib.AbstractContextManager[None]:
+        """Inside the block a new tab gets its panes on 0.45 too, with nobody attached."""
+        if not self.has_tab_ids:
+            return contextlib.nullcontext()
+        return lending_a_size(Server(str(self.sockets / SESSION), 30), self.socket_path)
 
     def tab_names(self) -> list[str]:
         return self.sandbox.eventually(lambda: self.action("query-tab-names")).splitlines()
@@ -226,7 +235,7 @@ class RealZellij(Runtime):
 
 
 class ZellijDouble(RealZellij):
-    """The double of zellij 0.44, which has the same command line."""
+    """The double of zellij 0.45, which has the same command line."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         checkout = str(Path(__file__).parents[2])

@@ -101,7 +101,7 @@ class ZellijStage(Stage):
 
     def _act(self, *arguments: str) -> bool:
         # zellij itself mixes up clients that come at the same moment, so faults wait for their turn too.
-        with self._session().turn():
+        with self._session().turn(), self._zellij.sized():
             return not self.sandbox.run("zellij", f"--session={SESSION}", "action", *arguments).status
 
     @contextlib.contextmanager

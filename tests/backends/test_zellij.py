@@ -199,11 +199,18 @@ def test_a_killed_spawn_is_finished_and_leaves_no_tab_but_a_strangers(sandbox, z
     assert stranger in zellij.shells()
 
 
-def test_a_spawn_with_nobody_attached_gets_its_pane_on_0_45(sandbox):
-    zellij = private_zellij(sandbox, "double")
-    sandbox.env["ZELLIJ_DOUBLE_LINE"] = "0.45"
+def test_a_spawn_with_nobody_attached_gets_one_tab_and_one_shell(sandbox, zellij):
     spawn(sandbox)
     assert (zellij.tab_names(), len(zellij.shells())) == (["Tab #1", scoped(sandbox)], 2)
+
+
+def test_a_release_whose_new_tab_takes_the_focus_gives_it_back(sandbox):
+    zellij = private_zellij(sandbox, "double")
+    sandbox.env["ZELLIJ_DOUBLE_LINE"] = "0.44"
+    spawn(sandbox, "a10")
+    before = zellij.focus(sandbox.record("a10"))
+    spawn(sandbox)
+    assert (zellij.focused_panes(), len(zellij.tab_names())) == (before, 3)
 
 
 def test_a_large_session_has_time_to_list_its_panes(sandbox):

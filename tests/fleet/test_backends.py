@@ -2,21 +2,13 @@
 
 import pytest
 
-from lab.runtimes.cmux import DoubleCmux
-from lab.runtimes.herdr import DoubleHerdr
-from lab.runtimes.orca import DoubleOrca
-from lab.runtimes.zellij import every_zellij, private_zellij
-
-DOUBLES = {"herdr": DoubleHerdr, "cmux": DoubleCmux, "orca": DoubleOrca}
+from lab.runtimes.every import every_runtime, private_runtime
 
 
-@pytest.fixture(params=[*DOUBLES, *every_zellij()])
-def runtime(request, sandbox, need, configure):
-    if request.param == "missing":
-        need("zellij")
-    make = DOUBLES.get(request.param)
-    chosen = make(sandbox) if make else private_zellij(sandbox, request.param)
-    others = sorted({*DOUBLES, "tmux", "zellij"} - {chosen.backend})
+@pytest.fixture(params=every_runtime())
+def runtime(request, sandbox, configure):
+    chosen = private_runtime(sandbox, request.param)
+    others = sorted({"cmux", "herdr", "orca", "tmux", "zellij"} - {chosen.backend})
     configure(f"backend = '{chosen.backend}'\ndisabled_plugins = {others}\n")
     return chosen
 
