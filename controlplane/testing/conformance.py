@@ -281,7 +281,8 @@ class Conformance:
         assert sandbox.record("a1")["fm_pane"] == record["fm_pane"]
         # A runtime that would close the split with the worktree makes teardown refuse instead.
         result = sandbox.run("fm-teardown", "a1")
-        assert f"pid {shell.pid} " in result.stderr
+        # On macOS the pane's first process may be a `login`, with the shell under it.
+        assert any(f"pid {each.pid} " in result.stderr for each in (shell, *shell.children()))
         assert shell.status() != psutil.STATUS_ZOMBIE
 
     @pytest.mark.parametrize("fault", ["close", "stop"])

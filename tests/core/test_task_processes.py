@@ -15,7 +15,8 @@ def pid_in(sandbox, name):
 
 
 def note_pid(sandbox, name):
-    return f"echo $$ > {sandbox.root}/{name}; exec sleep 600"
+    # Not `sleep`: macOS would hide its tag.
+    return f'echo $$ > {sandbox.root}/{name}; exec {sys.executable} -SEc "import time; time.sleep(600)"'
 
 
 @pytest.mark.parametrize("command", ["fm-control a1 exit", "fm-control a1 relaunch", "fm-teardown a1"])
@@ -152,7 +153,9 @@ def test_a_stopped_server_does_not_block_teardown(sandbox, tmux):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fault is injected into the /proc reader")
-def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux):
+def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux, pytestconfig):
+    if pytestconfig.option.darwin:
+        pytest.skip("macOS lists every process or none")
     agent = sandbox.spawn("a1")
     prelude = """
         from controlplane.processes import linux

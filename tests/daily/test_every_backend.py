@@ -3,25 +3,18 @@
 import pytest
 
 from lab.doubles.chat import messages
-from lab.runtimes.cmux import DoubleCmux
+from lab.runtimes.every import every_runtime, private_runtime
 from lab.runtimes.herdr import DoubleHerdr
-from lab.runtimes.orca import DoubleOrca
-from lab.runtimes.zellij import every_zellij, private_zellij
 from tests.core.helpers import control, pane_of, patched, refusal, status
 
-DOUBLES = {"herdr": DoubleHerdr, "cmux": DoubleCmux, "orca": DoubleOrca}
 
-
-@pytest.fixture(params=[*DOUBLES, *every_zellij(), "screen"])
+@pytest.fixture(params=[*every_runtime(), "screen"])
 def backend(request, sandbox, need):
     if request.param == "screen":
         need("screen")
         sandbox.env["SCREENDIR"] = str(sandbox.root / "run")
         return "screen"
-    if request.param == "missing":
-        need("zellij")
-    make = DOUBLES.get(request.param)
-    return (make(sandbox) if make else private_zellij(sandbox, request.param)).backend
+    return private_runtime(sandbox, request.param).backend
 
 
 def test_a_conversation(sandbox, backend, chat):
