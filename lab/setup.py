@@ -55,7 +55,7 @@ class Lab:
         missing = {name: package for name, package in programs.items() if not shutil.which(name)}
         for package in sorted(set(missing.values())):
             try:
-                links = self._runtime(package)
+                links = self.runtime(package)
             except SetupError as error:
                 say(f"warning: going on without {package}: {error}")
             else:
@@ -78,7 +78,7 @@ class Lab:
                 with contextlib.suppress(SetupError):
                     self._step("compileall", python, "-I", "-m", "compileall", "-q", *sources)
 
-    def _runtime(self, package: str) -> Path:
+    def runtime(self, package: str) -> Path:
         """A folder with the package's own programs, and none of its dependencies' such as `tput`."""
         prefix = self.folder / "runtimes" / package
         links = [prefix / "links" / name for name, owner in TEST_PROGRAMS.items() if owner == package]

@@ -201,4 +201,28 @@ _MUSE = Harness(
     dialogs={"folder trust": r"^\W*Do you trust this workspace\?"},
 )
 
-BUILT_IN = (_CLAUDE, _CODEX, _OPENCODE, _PI, _PI_SIGNED, _GEMINI, _GROK, _KIMI, _CURSOR, _MUSE)
+_COPILOT = Harness(
+    "copilot",
+    programs=["copilot"],
+    packages=["@github/copilot/npm-loader.js"],
+    model=_MODEL,
+    prompt=["--interactive", "{prompt}"],
+)
+
+_QWEN = Harness(
+    "qwen",
+    programs=["qwen"],
+    model=_MODEL,
+    prompt=["--prompt-interactive", "{prompt}"],
+)
+
+_AIDER = Harness(
+    "aider",
+    programs=["aider"],
+    model=_MODEL,
+)
+
+BUILT_IN = (
+    *(_CLAUDE, _CODEX, _OPENCODE, _PI, _PI_SIGNED, _GEMINI, _GROK, _KIMI, _CURSOR, _MUSE),
+    *(_COPILOT, _QWEN, _AIDER),
+)

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 from controlplane.sdk import ControlError
 from lab.agents.programs import PROGRAMS, install
+from lab.setup import Lab, SetupError
+
+_OLDEST_NODE = (22, 19)  # for pi and kimi
 
 
 def main(argv: list[str]) -> int:
@@ -18,26 +23,33 @@ def main(argv: list[str]) -> int:
     known = {name: None for program in PROGRAMS.values() for name in scenarios_for(program)}
     parser = argparse.ArgumentParser(
         prog="fm-lab agents",
-        description="Install real agents from npm, and run the commands on them against a mock model. "
+        description="Install real agents from npm and PyPI, and run the commands on them against a mock model. "
         "They run as an unprivileged user, with an empty environment and no network but loopback.",
         allow_abbrev=False,
     )
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=f"default: {', '.join(PROGRAMS)}")
     parser.add_argument("--scenario", action="append", choices=known, help="run only this one; repeatable")
-    parser.add_argument("--dir", type=Path, help="where npm installs; default: agents/ under $FM_LAB_DIR")
+    parser.add_argument("--dir", type=Path, help="where they are installed; default: agents/ under $FM_LAB_DIR")
     parser.add_argument("--latest", action="store_true", help="try the newest versions, not the known ones")
     arguments = parser.parse_args(argv)
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:
         parser.error(f"unknown program '{unknown[0]}'; choose from {', '.join(PROGRAMS)}")
-    lab = Path(os.environ.get("FM_LAB_DIR") or Path(__file__).resolve().parents[2] / ".lab")
-    folder = (arguments.dir or lab / "agents").resolve()
+    lab = Lab()
+    folder = (arguments.dir or lab.folder / "agents").resolve()
     chosen = (",".join(arguments.programs or PROGRAMS), ",".join(arguments.scenario or known))
     try:
         # Tried first, so that a system which cannot contain them downloads nothing.
         if status := run_contained(["-m", "lab.agents.matrix"]):
             return status
+        if _node_version() < _OLDEST_NODE:
+            os.environ["PATH"] = os.pathsep.join([str(lab.runtime("nodejs")), *os.get_exec_path()])
         install(folder, list(PROGRAMS.values()), latest=arguments.latest)
         return run_contained(["-u", "-m", "lab.agents.matrix", str(folder), *chosen])
-    except (ControlError, OSError) as error:
+    except (ControlError, SetupError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+
+
+def _node_version() -> tuple[int, ...]:
+    said = subprocess.run(["node", "--version"], capture_output=True, text=True, timeout=60).stdout
+    return tuple(map(int, re.findall(r"\d+", said)))

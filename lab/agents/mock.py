@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
 
-from lab.agents.dialects import dialect_of
+from lab.agents.dialects import Call, dialect_of, newly_said, shell_tool
 
 ANSWER = "The mock has answered."
 _STREAM_PAUSE = 0.3
@@ -26,6 +26,7 @@ class Turn:
 
     path: str
     body: str
+    said: str  #: What it holds after the model's last answer.
     open: bool = True
     endless: bool = False
 
@@ -33,10 +34,10 @@ class Turn:
 class MockModel(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, tool_command: str) -> None:
+    def __init__(self, tool_command: str, *, has_tools: bool = True) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.tool_command = tool_command
+        self.tool_command, self.has_tools = tool_command, has_tools
         #: How turns are met. A tool is called once; after that they are answered.
         self.reply: Reply = "answer"
         self.turns: list[Turn] = []
@@ -49,6 +50,9 @@ class MockModel(ThreadingHTTPServer):
     @property
     def streaming(self) -> list[Turn]:
         return [turn for turn in self.turns if turn.open]
+
+    def times_told(self, text: str) -> int:
+        return sum(turn.said.count(text) for turn in self.turns)
 
     def turn_with(self, text: str) -> Turn | None:
         """The first turn that held this text."""
@@ -64,18 +68,19 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         request, mock = json.loads(body), self.server
-        turn, reply = Turn(self.path, json.dumps(request)), "answer"
+        turn, reply = Turn(self.path, json.dumps(request), newly_said(request)), "answer"
         # A request without tools only asks for a title or a summary.
-        if request.get("tools"):
+        if request.get("tools") or not mock.has_tools:
             reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
             mock.turns.append(turn)
         turn.endless = reply == "stream"
         pieces = self._thoughts(turn) if turn.endless else [ANSWER]
+        call = Call(f"call_{len(mock.turns)}", shell_tool(request), mock.tool_command) if reply == "tool" else None
         with contextlib.suppress(OSError):
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()
-            for event in dialect(pieces, mock.tool_command if reply == "tool" else None):
+            for event in dialect(pieces, call):
                 name = f"event: {event['type']}\n" if "type" in event else ""
                 self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             if "/chat/" in self.path:

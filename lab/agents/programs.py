@@ -1,11 +1,13 @@
-"""The five agent programs that npm has: installing them, and pointing each at the mock."""
+"""The agent programs that their makers put on npm or PyPI: installing them, and pointing each at the mock."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +42,13 @@ class Program(NamedTuple):
     asks_for_trust: bool = True
     #: Harness settings under which it asks before it runs a command. None if it never does.
     cautious: str | None = ""
+    has_tools: bool = True
+    from_pypi: bool = False
 
     def installed_version(self, folder: Path) -> str | None:
+        if self.from_pypi:
+            found = distributions(name=self.package, path=[str(folder / self.package)])
+            return next((each.version for each in found), None)
         manifest = folder / "node_modules" / self.package / "package.json"
         return json.loads(manifest.read_text())["version"] if manifest.is_file() else None
 
@@ -109,48 +116,77 @@ def _gemini(site: Site) -> dict[str, str]:
     return {"GEMINI_API_KEY": _KEY, "GOOGLE_GEMINI_BASE_URL": site.url}
 
 
+def _grok(site: Site) -> dict[str, str]:
+    model = f'model = "m"\nbase_url = "{site.url}/v1"\nenv_key = "XAI_API_KEY"\n'
+    site.write(".grok/config.toml", f"cli.auto_update = false\n[model.m]\n{model}")
+    return {"XAI_API_KEY": _KEY}
+
+
+def _kimi(site: Site) -> dict[str, str]:
+    lines = [
+        'default_model = "m"',
+        "telemetry = false",
+        f'[providers.mock]\ntype = "openai"\nbase_url = "{site.url}/v1"\napi_key = "{_KEY}"',
+        '[models.m]\nprovider = "mock"\nmodel = "m"\nmax_context_size = 1000000',
+    ]
+    site.write(".kimi-code/config.toml", "\n".join(lines) + "\n")
+    return {}
+
+
+def _copilot(site: Site) -> dict[str, str]:
+    site.write(".copilot/config.json", {"trustedFolders": list(map(str, site.trusted))})
+    return {"COPILOT_PROVIDER_BASE_URL": f"{site.url}/v1", "COPILOT_OFFLINE": "true"}
+
+
+def _qwen(site: Site) -> dict[str, str]:
+    settings = {
+        "security": {"auth": {"selectedType": "openai"}, "folderTrust": {"enabled": True}},
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    site.write(".qwen/settings.json", settings)
+    site.write(".qwen/trustedFolders.json", dict.fromkeys(map(str, site.trusted), "TRUST_FOLDER"))
+    return {"OPENAI_API_KEY": _KEY, "OPENAI_BASE_URL": f"{site.url}/v1"}
+
+
+def _aider(site: Site) -> dict[str, str]:
+    off = ("analytics", "check-update", "show-model-warnings", "show-release-notes")
+    site.write(".aider.conf.yml", {**dict.fromkeys(off, False), "openai-api-base": f"{site.url}/v1"})
+    return {"OPENAI_API_KEY": _KEY, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+
 PROGRAMS = {
     program.name: program
     for program in (
         Program("claude", "@anthropic-ai/claude-code", "2.1.358", "sonnet", _claude, cautious=_ASK_CLAUDE),
         Program("codex", "@openai/codex", "0.177.3", "m", _codex),
-        Program(
-            "opencode",
-            "opencode-ai",
-            "1.19.5",
-            "mock/m",
-            _opencode,
-            asks_for_trust=False,
-            cautious=_ASK_OPENCODE,
-        ),
-        Program(
-            "pi",
-            "@mariozechner/pi-coding-agent",
-            "0.73.1",
-            "mock/m",
-            _pi,
-            asks_for_trust=False,
-            cautious=None,
-        ),
+        Program("opencode", "opencode-ai", "1.19.5", "mock/m", _opencode, False, _ASK_OPENCODE),
+        Program("pi", "@earendil-works/pi-coding-agent", "1.10.0", "mock/m", _pi, cautious=None),
         Program("gemini", "@google/gemini-cli", "0.72.0", "m", _gemini),
+        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok),
+        Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
+        Program("copilot", "@github/copilot", "1.0.102", "m", _copilot),
+        Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen),
+        Program("aider", "aider-chat", "0.86.2", "openai/m", _aider, False, has_tools=False, from_pypi=True),
     )
 }
 
 
 def install(folder: Path, programs: Sequence[Program], *, latest: bool) -> None:
     """Install those that `folder` lacks at their known version; with `latest`, the newest of each."""
-    wanted = [
-        f"{program.package}@{'latest' if latest else program.version}"
-        for program in programs
-        if latest or program.installed_version(folder) != program.version
-    ]
-    if not wanted:
-        return
-    if (npm := shutil.which("npm")) is None:
-        raise ControlError("program_missing", "npm is not installed")
+    wanted = [each for each in programs if latest or each.installed_version(folder) != each.version]
     folder.mkdir(parents=True, exist_ok=True)
-    command = [npm, "install", "--prefix", str(folder), "--save-exact", "--no-audit", "--no-fund", *wanted]
+    from_npm = [f"{p.package}@{'latest' if latest else p.version}" for p in wanted if not p.from_pypi]
+    if from_npm:
+        _install_with("npm", "install", f"--prefix={folder}", "--save-exact", "--no-audit", *from_npm)
+    for program in (each for each in wanted if each.from_pypi):
+        shutil.rmtree(target := folder / program.package, ignore_errors=True)
+        release = program.package if latest else f"{program.package}=={program.version}"
+        _install_with(sys.executable, "-m", "pip", "install", "--no-input", f"--target={target}", release)
+
+
+def _install_with(*command: str) -> None:
     try:
         subprocess.run(command, stdin=subprocess.DEVNULL, timeout=_INSTALL_SECONDS, check=True)
     except subprocess.SubprocessError as error:
-        raise ControlError("install_failed", f"npm did not install into {folder}: {error}") from None
+        raise ControlError("install_failed", f"the agents were not installed: {error}") from None

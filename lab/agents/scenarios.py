@@ -7,35 +7,20 @@ from functools import partial
 
 from controlplane.harnesses.harness import shows
 from controlplane.sdk import wait_for
-from lab.agents import daemon
+from lab.agents import daemon, messages
 from lab.agents.dialects import ASK
 from lab.agents.mock import ANSWER
 from lab.agents.programs import PROGRAMS, Program
-from lab.agents.trial import TASK, Trial, eventually, require
+from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
 
 Scenario = Callable[[Trial], None]
-_BRIEF = "Build the amber lighthouse"
 _DRAFT = "half typed"
-
-
-def _start(trial: Trial, brief: str = _BRIEF) -> None:
-    spawned = trial.spawn(brief)
-    require("warning" not in spawned.stderr, f"spawn has nothing to warn of\n{spawned.stderr}")
-    _await_answer(trial, brief)
-
-
-def _await_answer(trial: Trial, text: str) -> str:
-    """Return all that the model was sent with this text."""
-    turn = trial.await_turn(text)
-    eventually(lambda: not turn.open and ANSWER in trial.screen(), "the answer shows")
-    trial.await_activity("idle")
-    return turn.body
 
 
 def _enter(trial: Trial, state: str, message: str) -> None:
     if state == "idle":
         trial.say(message, "answer")
-        _await_answer(trial, message)
+        trial.await_answer(message)
     elif state == "tool":
         trial.say(message, "tool")
         eventually(trial.tool_runs, "the tool runs")
@@ -71,21 +56,20 @@ def _relaunch(trial: Trial, note: str, *options: str, resumed: bool = False) -> 
     require(result.json["resumed"] is resumed, f"resumed is {resumed}\n{result.stderr}")
     require(("nothing to resume" in result.stderr) == ("--resume" in options and not resumed), "it says so")
     require(not set(old) & set(trial.processes()), "the old agent is gone")
-    sent = _await_answer(trial, note)
-    require(_BRIEF in sent, "the agent has its brief")
+    sent = trial.await_answer(note)
+    require(BRIEF in sent, "the agent has its brief")
     require(not trial.mock.streaming and not trial.tool_runs(), "the old turn has ended")
     return sent
 
 
 def in_state(trial: Trial, state: str) -> None:
     """Interrupt, exit, resume after that SIGTERM, and relaunch, each from this state."""
-    _start(trial)
+    trial.start()
     _enter(trial, state, "first errand")
     said = _interrupt(trial)
     if state == "draft":
         require(_DRAFT in trial.screen(), "the draft stays in the box")
-        trial.type("\x7f" * len(_DRAFT))
-        eventually(lambda: _DRAFT[:4] not in trial.screen(), "the box is empty")
+        trial.erase(_DRAFT)
     else:
         require(("cancel=confirmed" in said) == (state != "idle"), f"it reports what happened: {said}")
     trial.await_activity("idle")
@@ -106,7 +90,7 @@ def in_state(trial: Trial, state: str) -> None:
 
 def popup(trial: Trial) -> None:
     """A list of completions takes the first Escape. The brief looks like an option, and is not one."""
-    _start(trial, f"--version {_BRIEF}")
+    trial.start(f"--version {BRIEF}")
     _enter(trial, "streaming", "first errand")
     trial.type("/")
     eventually(lambda: shows(trial.harness().popup, trial.screen()), "the completions show")
@@ -117,7 +101,7 @@ def permission(trial: Trial) -> None:
     """Without --unattended it asks before it runs a command, and that reads as blocked."""
     trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious}\n")
     trial.mock.reply, trial.mock.tool_command = "tool", f"touch {ASK}"
-    trial.spawn(_BRIEF, unattended=False)
+    trial.spawn(BRIEF, unattended=False)
     trial.await_activity("blocked")
     _exit(trial)
     require(not (trial.sandbox.worktree(TASK) / ASK).exists(), "the command was never allowed")
@@ -126,9 +110,10 @@ def permission(trial: Trial) -> None:
 def trust_dialog(trial: Trial) -> None:
     trial.set_up(trusted=False)
     report = "blocked on a prompt: folder trust"
-    require(report in trial.spawn(_BRIEF, unattended=False).stderr, "spawn reports the dialog")
+    require(report in trial.spawn(BRIEF, unattended=False).stderr, "spawn reports the dialog")
     refused = trial.sandbox.run("fm-control", TASK, "interrupt")
     require(refused.status == 1 and report in refused.stderr, "interrupt refuses")
+    trial.refused("agent_blocked", "send", "Never sent")
     require(report in trial.control("relaunch").stderr, "relaunch reports it, so nothing answered it")
     _exit(trial)
     require(report in trial.control("relaunch", "--resume").stderr, "exit did not answer it")
@@ -139,16 +124,16 @@ def trust_dialog(trial: Trial) -> None:
 
 def own_history(trial: Trial) -> None:
     """Neither an earlier task at the same path nor a person's later conversation there is resumed."""
-    _start(trial)
+    trial.start()
     trial.say("secret of the earlier task", "answer")
-    _await_answer(trial, "secret of the earlier task")
+    trial.await_answer("secret of the earlier task")
     path = trial.sandbox.worktree(TASK)
     trial.run("fm-teardown", TASK, "--force")
 
     # A stand-in starts this one, so the only conversation at its path is the earlier task's.
     trial.sandbox.install_agent("silent")
     trial.configure(f'[harnesses.{trial.program.name}]\nprograms = ["silent"]\ndialogs = {{}}\n')
-    trial.spawn(_BRIEF)
+    trial.spawn(BRIEF)
     require(trial.sandbox.worktree(TASK) == path, "the path is the same")
     trial.configure("")
     require(not _secrets_in(_relaunch(trial, "The teal note", "--resume")), "it starts fresh")
@@ -159,7 +144,7 @@ def own_history(trial: Trial) -> None:
     trial.type(
         f"clear; {trial.program.name} {flag} --model {trial.program.model} {option} 'secret of a person'\r"
     )
-    _await_answer(trial, "secret of a person")
+    trial.await_answer("secret of a person")
     sent = _relaunch(trial, "The plum note", "--resume", resumed=True)
     require("The teal note" in sent and not _secrets_in(sent), "it has its own history, and no other")
 
@@ -171,19 +156,19 @@ def _secrets_in(sent: str) -> list[str]:
 def first_turn_stopped(trial: Trial) -> None:
     """Stopped before any answer, a conversation may not be saved. The brief must arrive either way."""
     trial.mock.reply = "stream"
-    trial.spawn(_BRIEF)
-    trial.await_turn(_BRIEF)
+    trial.spawn(BRIEF)
+    trial.await_turn(BRIEF)
     trial.await_activity("working")
     trial.mock.reply = "answer"
     trial.control("relaunch", "--resume", "--note", "The teal note")
-    require(_BRIEF in trial.await_turn("The teal note").body, "the agent has its brief")
+    require(BRIEF in trial.await_turn("The teal note").body, "the agent has its brief")
     require(wait_for(lambda: not trial.mock.streaming, 15), "the old turn has ended")
 
 
 def other_harness(trial: Trial) -> None:
     names = list(PROGRAMS)
     successor = PROGRAMS[names[(names.index(trial.program.name) + 1) % len(names)]]
-    _start(trial)
+    trial.start()
     _enter(trial, "streaming", "first errand")
     options = ("--resume", "--harness", successor.name, "--model", successor.model)
     require("first errand" not in _relaunch(trial, "The teal note", *options), "no history crosses over")
@@ -194,8 +179,12 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
     return {
         **{state: partial(in_state, state=state) for state in states},
         "popup": popup,
-        **({"permission": permission} if program.cautious is not None else {}),
-        **({"trust": trust_dialog} if program.asks_for_trust else {}),
+        "send": messages.send,
+        "busy": messages.busy,
+        "sleep": messages.sleep,
+        "hundred": messages.hundred,
+        **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
+        **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
         "history": own_history,
         "first-turn": first_turn_stopped,
         "across": other_harness,

@@ -16,12 +16,13 @@ from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
 from controlplane.sdk import wait_for
 from controlplane.testing import Result, Sandbox
-from lab.agents.mock import MockModel, Reply, Turn
+from lab.agents.mock import ANSWER, MockModel, Reply, Turn
 from lab.agents.programs import PROGRAMS, Program, Site
 from lab.runtimes.tmux import RealTmux
 
 T = TypeVar("T")
 TASK = "t"
+BRIEF = "Build the amber lighthouse"
 _TOOL = ["sleep", "987"]
 _PATIENCE = 180
 
@@ -71,6 +72,23 @@ class Trial:
     def control(self, *arguments: str, task: str = TASK) -> Result:
         return self.run("fm-control", task, *arguments)
 
+    def refused(self, code: str, *arguments: str) -> None:
+        result = self.sandbox.run("fm-control", TASK, *arguments, "--json")
+        got = result.json.get("error", {}).get("code")
+        require((result.status, got) == (1, code), f"{arguments[0]} ends with {code}: {result.stdout}")
+
+    def start(self, brief: str = BRIEF, *, unattended: bool = True) -> None:
+        spawned = self.spawn(brief, unattended=unattended)
+        require("warning" not in spawned.stderr, f"spawn has nothing to warn of\n{spawned.stderr}")
+        self.await_answer(brief)
+
+    def await_answer(self, text: str) -> str:
+        """Return all that the model was sent with this text."""
+        turn = self.await_turn(text)
+        eventually(lambda: not turn.open and ANSWER in self.screen(), "the answer shows")
+        self.await_activity("idle")
+        return turn.body
+
     def screen(self, task: str = TASK) -> str:
         return self.tmux.screen(self.sandbox.record(task)["tmux_pane_id"])
 
@@ -98,6 +116,10 @@ class Trial:
         self.type(text)
         eventually(lambda: text in self.screen(), f"the box shows '{text}'")
 
+    def erase(self, draft: str) -> None:
+        self.type("\x7f" * len(draft))
+        eventually(lambda: draft[:4] not in self.screen(), "the box is empty")
+
     def say(self, text: str, reply: Reply) -> None:
         self.mock.reply = reply
         self.draft(text)
@@ -119,18 +141,23 @@ class Trial:
 
 @contextlib.contextmanager
 def new_trial(program: Program, installed: Path) -> Iterator[Trial]:
-    with MockModel(f"touch made-by-the-tool && {' '.join(_TOOL)}") as mock, Sandbox() as sandbox:
-        for name in PROGRAMS:
+    command = f"touch made-by-the-tool && {' '.join(_TOOL)}"
+    with MockModel(command, has_tools=program.has_tools) as mock, Sandbox() as sandbox:
+        for name, each in PROGRAMS.items():
             (sandbox.bin / name).unlink(missing_ok=True)
-            (sandbox.bin / name).symlink_to(installed / "node_modules/.bin" / name)
-        # The installed commands name an interpreter that this user may be unable to run.
+            if each.from_pypi:
+                _install_script(sandbox, name, f"{name}.main", [str(installed / each.package)])
+            else:
+                (sandbox.bin / name).symlink_to(installed / "node_modules/.bin" / name)
         paths = os.environ["PYTHONPATH"].split(os.pathsep)
         for name in ("spawn", "control", "teardown", "fleet"):
-            sandbox.install_program(
-                f"fm-{name}",
-                f"#!{sys.executable}\nimport sys\nsys.path[:0] = {paths}\n"
-                f"from controlplane.cli.{name} import main\nsys.exit(main())\n",
-            )
+            _install_script(sandbox, f"fm-{name}", f"controlplane.cli.{name}", paths)
         trial = Trial(sandbox, mock, program)
         trial.set_up(trusted=True)
         yield trial
+
+
+def _install_script(sandbox: Sandbox, name: str, module: str, paths: list[str]) -> None:
+    """An installed script names an interpreter that this user may be unable to run."""
+    lines = [f"#!{sys.executable}", "import sys", f"sys.path[:0] = {paths}", f"from {module} import main"]
+    sandbox.install_program(name, "\n".join([*lines, "sys.exit(main())\n"]))

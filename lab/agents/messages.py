@@ -1,0 +1,134 @@
+"""`send`, `answer`, `wait`, `sleep` and `--trust` on a real agent. Messages are counted at the mock."""
+
+from __future__ import annotations
+
+from lab.agents.dialects import ASK
+from lab.agents.mock import ANSWER
+from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
+
+_LINES = "First line\n\n    indented, with 'quotes', $(true) and \\n\n/quit\n!false\nlast line"
+_UNICODE = "Grüße, 世界, Ελλάδα, 🦀 and e\u0301 arrive"
+_LARGE = "\n".join(f"Line {number:04} of the long message {'lorem ' * 12}ends" for number in range(1000))
+
+
+def _send(trial: Trial, text: str, *options: str) -> str:
+    (path := trial.sandbox.root / "message").write_text(text)
+    return trial.control("send", "--file", str(path), *options).stdout
+
+
+def _converse(trial: Trial, text: str) -> None:
+    turns = len(trial.mock.turns)
+    said = _send(trial, text, "--wait", "--timeout=180")
+    require(said.startswith("sent ") and "state=idle" in said, f"it is sent, and the turn ends: {said}")
+    _require_once(trial, text)
+    require(len(trial.mock.turns) == turns + 1 and not trial.mock.streaming, "it made one turn")
+
+
+def _require_once(trial: Trial, text: str) -> None:
+    times, last = trial.mock.times_told(text), trial.mock.turns[-1].said
+    require(times == 1, f"{text[:40]!r} arrives once, not {times} times; the last was {last[-400:]!r}")
+
+
+def _await(trial: Trial, state: str) -> None:
+    said = trial.control("wait", "--timeout=180").stdout
+    require(said.startswith(f"{state} "), f"wait ends with {state}: {said}")
+
+
+def send(trial: Trial) -> None:
+    trial.start()
+    for text in ("One plain line", _LINES, _UNICODE, _LARGE, "Ends with a mention of @README"):
+        _converse(trial, text)
+
+    trial.draft(draft := "half typed")
+    trial.refused("draft_in_box", "send", "Never sent")
+    trial.refused("draft_in_box", "sleep")
+    trial.erase(draft)
+    # The line with the prompt sign is empty here.
+    trial.type(f"\x1b[200~\r{draft}\x1b[201~")
+    eventually(lambda: draft in trial.screen(), "the box shows the second line")
+    trial.refused("draft_in_box", "send", "Never sent")
+
+    trial.control("exit")
+    trial.refused("no_agent", "send", "Never sent")
+    require(not any(map(trial.mock.turn_with, ("Never sent", draft))), "nothing refused was submitted")
+
+
+def busy(trial: Trial) -> None:
+    """In the middle of a turn a message is queued or refused, and `wait` goes on waiting."""
+    trial.start()
+    trial.mock.reply = "stream"
+    _send(trial, "The long errand")
+    turn = trial.await_turn("The long errand")
+    trial.mock.reply = "answer"
+    trial.refused("timeout", "wait", "--timeout=2")
+    trial.refused("agent_working", "sleep")
+    queued = ("The next errand\nin two lines", "The errand after that") if trial.harness().queues else ()
+    for text in queued:
+        require(_send(trial, text).startswith("queued "), "it says that it is queued")
+    if not queued:
+        trial.refused("agent_working", "send", "Never sent")
+    require(turn.open, "the turn goes on")
+    turn.endless = False
+    for text in queued:
+        trial.await_turn(text)
+    _await(trial, "idle")
+    for text in ("The long errand", *queued):
+        _require_once(trial, text)
+    trial.control("exit")
+    _await(trial, "stopped")
+
+
+def answer(trial: Trial) -> None:
+    """The same command is asked for three times: after a yes, it must ask again."""
+    trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious}\n")
+    trial.start(unattended=False)
+    made = trial.sandbox.worktree(TASK) / ASK
+    trial.refused("no_question", "answer", "yes")
+    for number, reply in enumerate(("yes", "no", "yes")):
+        trial.mock.reply, trial.mock.tool_command = "tool", f"touch {ASK}"
+        require("state=blocked" in _send(trial, f"Errand {number}", "--wait"), "it asks first")
+        require(ASK in trial.control("answer").stdout, "the question is printed")
+        trial.refused("agent_blocked", "send", "Never sent")
+        require(not made.exists(), "nothing has answered it yet")
+        require(trial.control("answer", reply).stdout.startswith("answered "), "the question goes")
+        _await(trial, "idle")
+        require(made.exists() == (reply == "yes"), f"the answer was {reply}")
+        made.unlink(missing_ok=True)
+
+
+def trusting(trial: Trial) -> None:
+    trial.set_up(trusted=False)
+    spawned = trial.spawn(BRIEF, "--trust", unattended=False)
+    require("warning" not in spawned.stderr, f"spawn has nothing to warn of\n{spawned.stderr}")
+    trial.await_answer(BRIEF)
+    _converse(trial, _LINES)
+
+
+def sleep(trial: Trial) -> None:
+    trial.start()
+    if not trial.harness().resume:
+        trial.refused("not_resumable", "sleep")
+        return
+    for text in ("Wake up\nand work", "Wake once more"):
+        require(trial.control("sleep").stdout.startswith("asleep "), "it sleeps")
+        require(not trial.processes(), f"no process is left: {trial.processes()}")
+        _converse(trial, text)
+        sent = trial.mock.turns[-1].body
+        require(BRIEF in sent and ANSWER in sent, "it woke with its conversation")
+    require(trial.mock.times_told(BRIEF) == 1, "it was not given its brief again")
+
+
+def hundred(trial: Trial) -> None:
+    """Each send follows the last at once, so some meet a turn that is beginning or ending."""
+    trial.start()
+    shapes = ("in one line", _LINES, _UNICODE, _LARGE[:1500])
+    texts = [f"Message {number} begins {shapes[number % 4]} and {number} ends." for number in range(100)]
+    for text in texts:
+        _send(trial, text, *([] if trial.harness().queues else ["--wait"]))
+    eventually(lambda: trial.mock.times_told(texts[-1]), "the last one arrives")
+    _await(trial, "idle")
+    for text in texts:
+        _require_once(trial, text)
+    told = "".join(turn.said for turn in trial.mock.turns)
+    require(texts == sorted(texts, key=told.index), "they arrive in order")
+    require(told.count(" begins ") == len(texts), "no part of one arrives beside them")
