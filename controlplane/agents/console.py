@@ -24,6 +24,8 @@ _ENTER_PRESSES = 3
 _REACTION_TIME = 1
 # Escape sequences, and every control character but tab and line feed.
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# After these, Enter would accept a completion or begin a new line. A space closes them.
+_OPEN_ENDED = re.compile(r"(?:(?<!\S)[@$#/]\S*|\\)\Z")
 
 
 class DialogShown(Exception):
@@ -75,7 +77,8 @@ class Console:
             if first and not self._settles(self.harness.is_ready, self.task.context.limits.launch_wait):
                 raise self._undelivered("showed no input box")
             pending = {**pending, "before": _digest(self._unblocked())}
-            self._paste(plain(pending["text"]), pending, note)
+            text = plain(pending["text"])
+            self._paste(f"{text} " if _OPEN_ENDED.search(text) else text, pending, note)
         elif not self._settles(lambda _: True):
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})

@@ -2,11 +2,13 @@
 
 # ruff: noqa: RUF001  (the patterns hold the glyphs that these programs draw)
 
-from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.harness import TRUST, Harness
 
 _MODEL = ("--model", "{model}")
-_UP_TO_XHIGH = ("low", "medium", "high", "xhigh")
-_UP_TO_MAX = (*_UP_TO_XHIGH, "max")
+_SESSION_ID = ("--session-id", "{conversation}")
+_RESUME = ("--resume", "{conversation}")
+_UP_TO_MAX = ("low", "medium", "high", "xhigh", "max")
+_RESTARTING = r"^.* is restarting to apply the trust changes"
 _ESC_TO_INTERRUPT = r"(^ *|[·•(] ?)esc to interrupt"
 _GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*")
 # For the programs that work with any maker's model.
@@ -19,6 +21,16 @@ _ANY_PROVIDER = (
     *_GOOGLE,
     *("AWS_BEARER_TOKEN_BEDROCK", "AWS_PROFILE", "AWS_REGION"),
 )
+
+
+def _draft(sign: str, empty: str) -> str:
+    """The box is the last line to begin with `sign`. A sign of shell mode counts as a draft."""
+    return rf"^{sign}(?!(?<!!){empty})(?!(.*\n)+{sign})"
+
+
+def _answer(when: str, yes: str, no: str = "") -> dict[str, object]:
+    return {"when": when, "yes": yes.split(), "no": no.split()}
+
 
 # A dialog is known by a line of its own or by its choices, so that a brief which quotes it is not one.
 
@@ -42,19 +54,23 @@ _CLAUDE = Harness(
     model=_MODEL,
     effort=["--effort", "{effort}"],
     efforts=_UP_TO_MAX,
-    new_conversation=["--session-id", "{conversation}"],
-    resume=["--resume", "{conversation}"],
+    new_conversation=_SESSION_ID,
+    resume=_RESUME,
     history="claude",
     # With a draft in the box, nothing on the screen tells a turn from none.
     ready=r'^─.*\n❯\s*(Try ".*)?\n─',
-    draft=r'^─.*\n❯\s(?!Try "|Press up to edit queued)\S',
+    draft=r'^─.*\n(!|❯(?!\s*(Try ".*"|Press up to edit queued.*)? *\n─))|^─+ ↑ \d+ more ─',
     queues=True,
     working=rf"{_ESC_TO_INTERRUPT}|^\S \w+… +\(\d+[smh]",
     popup=r"^ +❯ /\S+.*  \S(.*\n)+─.*\n❯\s/",
-    blocked=[r"Do you want to .*\?[\s│]*❯ 1\. Yes", r"(?i)^ *enter to select · .*esc to cancel"],
-    answers=[{"when": r"Do you want to .*\?[\s│]*❯ 1\. Yes[ │]*$", "yes": ["1"], "no": ["escape"]}],
+    blocked=[r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes", r"(?i)^ *enter to select · .*esc to cancel"],
+    answers=[
+        _answer(r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes[ │]*$", "1", "escape"),
+        _answer(r"^[ │]*❯ (\d\. )?Yes, I trust this \w+[ │]*$", "enter", "escape"),
+        _answer(r"^ *❯ No, exit *\n *Yes, I trust this \w+ *$", "down enter", "escape"),
+    ],
     dialogs={
-        "folder trust": r"^[ │❯]*(\d\. )?Yes, I trust this \w+[ │]*$|^[ │]*Do you trust the files in",
+        TRUST: r"^[ │❯]*(\d\. )?Yes, I trust this \w+[ │]*$|^[ │]*Do you trust the files in",
         "bypass permissions": r"^[ │❯]*(\d\. )?Yes, I accept[ │]*$",
         "API key": r"^[ │]*Do you want to use this API key\?",
         "first-run set-up": r"^ *(Choose the text style that looks best|Select login method:)",
@@ -72,17 +88,22 @@ _CODEX = Harness(
     unattended=["--dangerously-bypass-approvals-and-sandbox"],
     model=_MODEL,
     effort=["-c", 'model_reasoning_effort="{effort}"'],
-    efforts=_UP_TO_XHIGH,
     resume=["resume", "{conversation}"],
     history="codex",
     # Its box is there before the trust dialog; the footer comes after it.
     starting=r"^› Ask Codex.*\n[─\s]*\? for shortcuts\s*\Z",
     ready=r"^  (\S.* · [/~]|.*\d% context left)",
+    draft=_draft("[›!]", " Ask Codex to do anything *$"),
+    queues=True,
     working=_ESC_TO_INTERRUPT,
     popup=r"^› /\S+  +\S(.*\n)+› /\S* *$",
-    blocked=[r"^› 1\. Yes, proceed"],
+    blocked=[r"^[› ] 1\. Yes, proceed"],
+    answers=[
+        _answer(r"^[› ] 1\. Yes, proceed \(y\)", "y", "escape"),
+        _answer(r"^› 1\. Trust and continue *$", "enter"),
+    ],
     dialogs={
-        "folder trust": r"^[ ›]*1\. Trust and continue *$|^ *Do you trust the contents of this directory\?",
+        TRUST: r"^[ ›]*1\. Trust and continue *$|^ *Do you trust the contents of this directory\?",
         "sign-in": r"^[ ›>]*1\. Sign in with ChatGPT",
         "update": r"^[ ›]*1\. Update now",
     },
@@ -101,31 +122,37 @@ _OPENCODE = Harness(
     history="opencode",
     interrupt=["escape", "escape"],
     ready=r"^ *╹▀+(.*\n)+.*ctrl\+p commands",
+    # The sidebar shares these lines, further to the right.
+    draft=r'^ *┃ {2,40}(?!Ask anything(\.\.\.|…) ")\S.*\n( *┃.*\n)+ *╹▀|^ *┃  Shell\b.*\n *╹▀',
+    queues=True,
     working=r"(^| ) esc (again to )?interrupt",
     popup=r"^ *┃ /\S+  +\S.*┃",
-    blocked=[r"^ *┃ +Allow once +Allow always +Reject"],
+    blocked=[r"^ *┃ +Allow once +Allow always +Reject", r"^ *┃ +Confirm +Cancel"],
+    # Only its colour marks the chosen one. "Allow always" would ask again, to confirm.
+    answers=[_answer(r"^ *┃ +Allow once +Allow always +Reject", "enter", "escape")],
 )
 
 _PI = Harness(
     "pi",
     programs=["pi"],
-    packages=["pi-coding-agent/dist/cli.js"],
+    packages=["pi-coding-agent/dist/cli.js", "pi-coding-agent/dist/bundle/cli.js"],
     names_by_prefix=False,
     variables=[*_ANY_PROVIDER, "PI_CODING_AGENT_DIR"],
     model=_MODEL,
     effort=["--thinking", "{effort}"],
-    efforts=_UP_TO_XHIGH,
+    efforts=_UP_TO_MAX,
     resume=["--session", "{conversation}"],
     history="pi",
     ready=r"^─{8}.*\n[/~].*\n.*[%?]/\d",
-    working=r"^ *\S? *Working\.\.\.",
+    draft=r"^─.*\n\s*[^─\s].*\n((?!─).*\n)*─{8}.*\n[/~].*\n.*[%?]/\d",
+    queues=True,
+    working=r"^ *\S? *Working\.\.\.|^── [⠀-⣿] \w",
     popup=r"^/\S* *\n─+\n(.*\n)*→ \S",
-    dialogs={"folder trust": r"^ *Trust project folder\?"},
+    dialogs={TRUST: r"^ *Trust project folder\?"},
+    answers=[_answer(r"^ *→ Trust *$", "enter", "escape")],
 )
 
-_PI_SIGNED = _PI._replace(
-    name="pi-signed", programs=["pi-signed"], packages=["pi-launcher", "Pi"], efforts=_UP_TO_MAX
-)
+_PI_SIGNED = _PI._replace(name="pi-signed", programs=["pi-signed"], packages=["pi-launcher", "Pi"])
 
 _GEMINI = Harness(
     "gemini",
@@ -137,15 +164,22 @@ _GEMINI = Harness(
     unattended_environment={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
     model=_MODEL,
     prompt=["--prompt-interactive", "{prompt}"],
-    resume=["--resume", "{conversation}"],
+    resume=_RESUME,
     resume_types_prompt=True,
     history="gemini",
+    starting=_RESTARTING,
     ready=r"^[ │]*[>*] +Type your message",
+    draft=_draft("(│ | )[>*!](?= |$)", " +Type your message"),
+    queues=True,
     working=r"\(esc to cancel, \d",
     popup=r"^ [>*] /\S*\s*\n[▀─\s]*[\w:-]+  +\S",
     blocked=[r"^[ │●]*1\. (Yes, a|A)llow once"],
+    answers=[
+        _answer(r"^[ │●]*1\. (Yes, a|A)llow once", "1", "escape"),
+        _answer(r"^[ │●]*1\. Trust folder \((.*\n)+[ │●]*3\. Don't trust", "1", "3"),
+    ],
     dialogs={
-        "folder trust": r"^[ │]*Do you trust (the files in )?this folder\?",
+        TRUST: rf"^[ │]*Do you trust (the files in )?this folder\?(?!(.*\n)+{_RESTARTING})",
         "sign-in": r"^[ │]*(How would you like to authenticate|Enter Gemini API Key)",
     },
 )
@@ -153,25 +187,44 @@ _GEMINI = Harness(
 _GROK = Harness(
     "grok",
     programs=["grok"],
+    packages=[".grok/bin/grok-*", "@xai-official/grok/bin/grok-native"],
     variables=["XAI_API_KEY", "GROK_API_KEY", "GROK_HOME"],
     unattended=["--always-approve"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],
     efforts=["low", "medium", "high"],
+    new_conversation=_SESSION_ID,
+    resume=_RESUME,
+    history="grok",
     interrupt=["ctrl-c"],
+    ready=r"^ *│ ❯(.*\n)+.*Ctrl\+x:shortcuts",
+    # The box may also hold a suggestion. The line of keys tells which.
+    draft=r"^ *Enter:(?!send now)\w|^ *│ ! ",
+    queues=True,
     working=r"Ctrl\+c:cancel",
+    popup=r"^ +❯ /\S+  +\S(.*\n)+ *│ ❯ /",
     dialogs={"project picker": r"^\W*Run Grok Build in a project directory\?"},
 )
 
 _KIMI = Harness(
     "kimi",
     programs=["kimi", "~/.kimi-code/bin/kimi"],
+    packages=["kimi-code", "kimi-code/dist/main.mjs"],  # the first is the title that it gives itself
     variables=["KIMI_API_KEY", "KIMI_BASE_URL", "MOONSHOT_API_KEY"],
     unattended=["--auto"],
     model=_MODEL,
     prompt=[],
-    ready=r"Welcome to Kimi Code!|^[ │]*>[ │]*$",
-    working=r"^ *[🌑-🌘] +· ",
+    ready=r"^ *│ >( |$)|^ *> *$",
+    draft=_draft(" ?│ [>!]", r" *│ *\n ?╰"),
+    queues=True,
+    working=r"^ *([🌑-🌘]( +· | *$)|[⠀-⣿] \w+(…|\.\.\.))",
+    popup=r"^ ?│ > /.*\n ?╰.*\n(.*\n)* ?│ +→ \S",
+    blocked=[r"^[ ▶]*1\. Approve once *$"],
+    dialogs={TRUST: r"^ *Trust this folder\? *$"},
+    answers=[
+        _answer(r"^[ ▶]*1\. Approve once *\n.*\n[ ▶]*3\. Reject *$", "1", "3"),
+        _answer(r"^ *❯ Trust this folder *$", "enter", "escape"),
+    ],
 )
 
 _CURSOR = Harness(
@@ -184,7 +237,7 @@ _CURSOR = Harness(
     model=_MODEL,
     ready=r"^ *→ (Plan, search, build anything|Add a follow-up)",
     working=r"ctrl\+c to stop",
-    dialogs={"folder trust": r"^\W*Workspace Trust Required"},
+    dialogs={TRUST: r"^\W*Workspace Trust Required"},
 )
 
 _MUSE = Harness(
@@ -198,28 +251,76 @@ _MUSE = Harness(
     effort_names={"max": "ultra"},
     # Escape puts the cancelled prompt back in the box.
     interrupt=["escape", "ctrl-u"],
-    dialogs={"folder trust": r"^\W*Do you trust this workspace\?"},
+    dialogs={TRUST: r"^\W*Do you trust this workspace\?"},
 )
 
 _COPILOT = Harness(
     "copilot",
     programs=["copilot"],
     packages=["@github/copilot/npm-loader.js"],
+    variables=["COPILOT_GITHUB_TOKEN", "COPILOT_HOME", "COPILOT_PROVIDER_*", "GH_TOKEN", "GITHUB_TOKEN"],
+    unattended=["--allow-all"],
     model=_MODEL,
+    effort=["--reasoning-effort", "{effort}"],
+    efforts=_UP_TO_MAX,
     prompt=["--interactive", "{prompt}"],
+    new_conversation=_SESSION_ID,
+    resume=_RESUME,
+    history="copilot",
+    interrupt=["escape", "escape"],
+    starting=r"^ \S Loading",
+    ready=r"^─+\n❯.*\n(  .*\n|\n)*─+\n.*(/ commands|@ files)",
+    draft=_draft("[❯!]", r"\s*\n─"),
+    queues=True,
+    working=r"^─+\n \S (.* esc (again to )?interrupt|Cancelling)",
+    popup=r"^┃ ❯ /\S+  +\S",
+    blocked=[r"^│ Do you want to .*\?[\s│]*[❯ ] 1\. Yes"],
+    dialogs={TRUST: r"^│ Confirm folder trust +│"},
+    answers=[_answer(r"^│ [❯ ] 1\. Yes +│", "1", "escape")],
 )
 
 _QWEN = Harness(
     "qwen",
     programs=["qwen"],
+    packages=["@qwen-code/qwen-code/cli.js", "@qwen-code/qwen-code/cli-entry.js"],
+    variables=[*_ANY_PROVIDER, "DASHSCOPE_API_KEY", "QWEN_HOME"],
+    unattended=["--yolo"],
     model=_MODEL,
     prompt=["--prompt-interactive", "{prompt}"],
+    new_conversation=_SESSION_ID,
+    resume=_RESUME,
+    history="qwen",
+    starting=rf"^ +\S+ +Initializing\.\.\.|{_RESTARTING}",
+    ready=r"^─.*\n[>*]( |$)",
+    draft=_draft("[>*!](?= |$)", " +Type your message"),
+    queues=True,
+    working=r"^ +\S.*\(\d.* esc to cancel\)",
+    popup=r"^[>*] /.*\n─+\n +> \S",
+    blocked=[r"^[ │›]*1\. Yes, allow once"],
+    dialogs={TRUST: rf"^[ │]*Do you trust this folder\?(?!(.*\n)+{_RESTARTING})"},
+    answers=[_answer(r"^[ │›]*1\. (Yes, allow once|Trust folder \()", "1", "escape")],
 )
 
+_AIDER_PROMPT = r"(\w+ ?)?(multi)?>"
+_AIDER_QUESTION = r"\(Y\)es/\(N\)o.*\[\w+\]:\s*\Z"
 _AIDER = Harness(
     "aider",
     programs=["aider"],
+    # Or it would ask, in each new worktree, whether to edit .gitignore.
+    arguments=["--no-gitignore"],
+    variables=[*_ANY_PROVIDER, "AIDER_*"],
+    unattended=["--yes-always"],
     model=_MODEL,
+    effort=["--reasoning-effort", "{effort}"],
+    efforts=["low", "medium", "high"],
+    prompt=[],
+    interrupt=["ctrl-c"],
+    ready=rf"^─+\n(.+\n)*{_AIDER_PROMPT}\s*\Z",
+    draft=rf"^─+\n(.+\n)*{_AIDER_PROMPT} .*\S\s*\Z",
+    # It has no sign of a turn but that its prompt is not the last line.
+    working=rf"^(?!{_AIDER_PROMPT})(?!.*{_AIDER_QUESTION}).*\S\s*\Z",
+    blocked=[_AIDER_QUESTION],
+    answers=[{"when": _AIDER_QUESTION, "yes": ["y", "enter"], "no": ["n", "enter"]}],
 )
 
 BUILT_IN = (

@@ -40,6 +40,7 @@ _SHAPE: dict[str, object] = {
     "ready": str,
     "draft": str,
     "queues": bool,
+    "shell_signs": [str],
     "working": str,
     "popup": str,
     "blocked": [str],

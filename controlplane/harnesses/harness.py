@@ -67,6 +67,8 @@ class Harness(NamedTuple):
     draft: str = ""
     #: Whether a message that is submitted during a turn is kept, and not lost or left in the box.
     queues: bool = False
+    #: Beginnings that make it give a message to a shell, and not to its model.
+    shell_signs: Sequence[str] = ("!",)
     #: A pattern on the screen while a turn runs.
     working: str = ""
     #: A pattern on the screen while a list of completions is open, which takes one Escape for itself.

@@ -53,14 +53,41 @@ class Search(NamedTuple):
 Reader = Callable[[Iterator[Any], str], Iterator[Conversation]]
 
 
-def _claude(search: Search) -> Iterator[Conversation]:
-    def read(entries: Iterator[Any], worktree: str) -> Iterator[Conversation]:
-        first = next((each for each in islice(entries, _OPENING_LINES) if each.get("type") == "user"), None)
-        if first and first["cwd"] == worktree:
-            opening = _texts(first["message"]["content"])
-            yield Conversation(first["sessionId"], _time(first["timestamp"]), opening)
+def _transcript(entries: Iterator[Any], worktree: str) -> Iterator[Conversation]:
+    first = next((each for each in islice(entries, _OPENING_LINES) if each.get("type") == "user"), None)
+    if first and first["cwd"] == worktree:
+        opening = _texts(first["message"].get("parts") or first["message"]["content"])
+        yield Conversation(first["sessionId"], _time(first["timestamp"]), opening)
 
-    return search.read(search.folder("CLAUDE_CONFIG_DIR", ".claude"), "projects/*/*.jsonl", read)
+
+def _claude(search: Search) -> Iterator[Conversation]:
+    return search.read(search.folder("CLAUDE_CONFIG_DIR", ".claude"), "projects/*/*.jsonl", _transcript)
+
+
+def _qwen(search: Search) -> Iterator[Conversation]:
+    return search.read(search.folder("QWEN_HOME", ".qwen"), "projects/*/chats/*.jsonl", _transcript)
+
+
+def _copilot(search: Search) -> Iterator[Conversation]:
+    def read(entries: Iterator[Any], worktree: str) -> Iterator[Conversation]:
+        head = next(entries, _EMPTY)["data"]
+        told = (each for each in islice(entries, _OPENING_LINES) if each.get("type") == "user.message")
+        if head["context"]["cwd"] == worktree and (first := next(told, None)):
+            yield Conversation(head["sessionId"], _time(head["startTime"]), _texts(first["data"]["content"]))
+
+    return search.read(search.folder("COPILOT_HOME", ".copilot"), "session-state/*/events.jsonl", read)
+
+
+def _grok(search: Search) -> Iterator[Conversation]:
+    from urllib.parse import quote
+
+    def read(entries: Iterator[Any], _: str) -> Iterator[Conversation]:
+        turns = (each for each in islice(entries, _OPENING_LINES) if each.get("type") == "turn_started")
+        if first := next(turns, None):
+            yield Conversation(first["session_id"], _time(first["ts"]), ())
+
+    folder = search.folder("GROK_HOME", ".grok") / "sessions" / quote(os.fsencode(search.worktree), safe="")
+    return search.read(folder, "*/events.jsonl", read)
 
 
 def _codex(search: Search) -> Iterator[Conversation]:
@@ -128,9 +155,12 @@ def _opencode(search: Search) -> Iterator[Conversation]:
 READERS: dict[str, Callable[[Search], Iterator[Conversation]]] = {
     "claude": _claude,
     "codex": _codex,
+    "copilot": _copilot,
     "gemini": _gemini,
+    "grok": _grok,
     "opencode": _opencode,
     "pi": _pi,
+    "qwen": _qwen,
 }
 
 

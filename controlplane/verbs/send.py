@@ -74,6 +74,9 @@ class Send(Change[Sent]):
     def check(self, task: Transaction) -> Plan:
         seen = task.observe()
         console, text = open_console(task, seen, "nothing was sent"), plain(self.message)
+        for sign in filter(text.lstrip().startswith, console.harness.shell_signs):
+            cause = f"{console.harness.name} would run a message that begins with '{sign}' in a shell"
+            raise Refusal("shell_command", cause, next_step="begin the message with something else")
         begun = Typing(launch=console.agent.pin, text=hashlib.sha256(text.encode()).hexdigest())
         earlier = task.journal.state["sending"] or {}
         is_rerun = all(earlier.get(key) == value for key, value in begun.items())
@@ -120,11 +123,14 @@ def open_console(task: Transaction, seen: Observation, otherwise: str) -> Consol
 def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
     """Return whether a turn is running, which the message then waits behind."""
     task, harness, screen = console.task, console.harness, ""
+    just_started = "started an agent" in task.context.changes
 
     def recognised() -> bool:
         nonlocal screen
         screen = console.screen()
-        return bool(harness.activity(screen) or harness.is_ready(screen) or shows(harness.draft, screen))
+        # While a conversation is painted again, its last message may look like a draft.
+        drafted = not just_started and shows(harness.draft, screen)
+        return bool(harness.activity(screen) or harness.is_ready(screen) or drafted)
 
     def refuse(code: str, cause: str, step: str) -> Refusal:
         return Refusal(
@@ -132,7 +138,7 @@ def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, e
         )
 
     # An agent that has just been started, or is redrawing, needs a moment.
-    patience = task.context.limits.launch_wait if "started an agent" in task.context.changes else 1
+    patience = task.context.limits.launch_wait if just_started else 1
     known = wait_for(recognised, patience if harness.ready and not task.force else 0, longest_pause=0.2)
     doing = activity(task.context, task.view, seen, screen)
     if entered:

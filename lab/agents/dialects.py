@@ -38,16 +38,17 @@ def shell_tool(request: Event) -> str:
     return found[1] if (found := re.search(names, json.dumps(request.get("tools")))) else "bash"
 
 
-def newly_said(request: Event) -> str:
-    """The text that a request holds after the model's last answer."""
+def newly_said(request: Event) -> tuple[int, str]:
+    """How many of the model's answers a request holds, and the text after the last."""
     said: list[str] = []
+    answers = 0
     for message in request.get("messages") or request.get("input") or request.get("contents") or ():
         content = message.get("content") or message.get("parts") or ()
         if message.get("role") in ("assistant", "model"):
-            said.clear()
+            answers, said = answers + 1, []
         else:
             said += [content] if isinstance(content, str) else [part.get("text", "") for part in content]
-    return "\n".join(said)
+    return answers, "\n".join(said)
 
 
 def _messages(pieces: Iterable[str], call: Call | None) -> Iterator[Event]:
@@ -91,7 +92,8 @@ def _responses(pieces: Iterable[str], call: Call | None) -> Iterator[Event]:
 
 def _chat(pieces: Iterable[str], call: Call | None) -> Iterator[Event]:
     def chunk(delta: Event, reason: str | None = None) -> Event:
-        return {"id": "c", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}
 
     for piece in pieces:
         yield chunk({"content": piece})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -38,10 +39,15 @@ def _run(program: Program, scenario: Scenario, installed: Path) -> str:
             scenario(trial)
         except (Failed, AssertionError) as failure:
             with contextlib.suppress(AssertionError, OSError):
-                screens = (f"pane {pane}:\n{trial.tmux.screen(pane)}" for pane in trial.tmux.panes())
+                screens = (f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes())
                 return "\n".join([str(failure), *screens])
             return str(failure) or repr(failure)
     return ""
+
+
+def _last_lines(screen: str) -> str:
+    lines = [re.sub(r"(.)\1{20,}", r"\1" * 20, line.rstrip()) for line in screen.splitlines()]
+    return "\n".join([line for line in lines if line.strip(" █")][-20:])
 
 
 def _main(arguments: list[str]) -> int:

@@ -18,7 +18,7 @@ def _send(trial: Trial, text: str, *options: str) -> str:
 
 def _converse(trial: Trial, text: str) -> None:
     turns = len(trial.mock.turns)
-    said = _send(trial, text, "--wait", "--timeout=180")
+    said = _send(trial, text, "--wait", "--timeout=90")
     require(said.startswith("sent ") and "state=idle" in said, f"it is sent, and the turn ends: {said}")
     _require_once(trial, text)
     require(len(trial.mock.turns) == turns + 1 and not trial.mock.streaming, "it made one turn")
@@ -30,15 +30,16 @@ def _require_once(trial: Trial, text: str) -> None:
 
 
 def _await(trial: Trial, state: str) -> None:
-    said = trial.control("wait", "--timeout=180").stdout
+    said = trial.control("wait", "--timeout=90").stdout
     require(said.startswith(f"{state} "), f"wait ends with {state}: {said}")
 
 
 def send(trial: Trial) -> None:
     trial.start()
-    for text in ("One plain line", _LINES, _UNICODE, _LARGE, "Ends with a mention of @README"):
+    for text in ("One plain line", _LINES, _UNICODE, _LARGE, "Ends with @READ", "Ends with \\"):
         _converse(trial, text)
 
+    trial.refused("shell_command", "send", "!Never sent")
     trial.draft(draft := "half typed")
     trial.refused("draft_in_box", "send", "Never sent")
     trial.refused("draft_in_box", "sleep")
@@ -59,7 +60,6 @@ def busy(trial: Trial) -> None:
     trial.mock.reply = "stream"
     _send(trial, "The long errand")
     turn = trial.await_turn("The long errand")
-    trial.mock.reply = "answer"
     trial.refused("timeout", "wait", "--timeout=2")
     trial.refused("agent_working", "sleep")
     queued = ("The next errand\nin two lines", "The errand after that") if trial.harness().queues else ()
@@ -67,8 +67,11 @@ def busy(trial: Trial) -> None:
         require(_send(trial, text).startswith("queued "), "it says that it is queued")
     if not queued:
         trial.refused("agent_working", "send", "Never sent")
-    require(turn.open, "the turn goes on")
-    turn.endless = False
+    # codex breaks its request off, and asks again with the message added.
+    require(turn.open or trial.program.name == "codex", "the turn goes on")
+    trial.mock.reply = "answer"
+    for each in trial.mock.turns:
+        each.endless = False
     for text in queued:
         trial.await_turn(text)
     _await(trial, "idle")
@@ -129,6 +132,6 @@ def hundred(trial: Trial) -> None:
     _await(trial, "idle")
     for text in texts:
         _require_once(trial, text)
-    told = "".join(turn.said for turn in trial.mock.turns)
-    require(texts == sorted(texts, key=told.index), "they arrive in order")
+    told = trial.mock.told
+    require(texts == sorted(texts, key=lambda text: told.index(text.partition("begins")[0])), "they arrive in order")
     require(told.count(" begins ") == len(texts), "no part of one arrives beside them")

@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import re
 import select
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
+from unicodedata import normalize
 
 from lab.agents.dialects import Call, dialect_of, newly_said, shell_tool
 
 ANSWER = "The mock has answered."
 _STREAM_PAUSE = 0.3
+# grok offers its tools also when it asks for a summary of the turn.
+_ASIDE = re.compile(r"in the agent's reply</system-reminder>\Z")
 
 Reply = Literal["answer", "stream", "tool"]
 
@@ -26,7 +30,8 @@ class Turn:
 
     path: str
     body: str
-    said: str  #: What it holds after the model's last answer.
+    answers: int  #: How many of the model's it holds.
+    said: str  #: What it holds after the last of them.
     open: bool = True
     endless: bool = False
 
@@ -51,8 +56,17 @@ class MockModel(ThreadingHTTPServer):
     def streaming(self) -> list[Turn]:
         return [turn for turn in self.turns if turn.open]
 
+    @property
+    def told(self) -> str:
+        """All that the model has been told. A request that only adds to an unanswered one counts for that."""
+        parts = [turn.said for turn in self.turns[:1]]
+        for last, turn in itertools.pairwise(self.turns):
+            adds = turn.answers == last.answers and turn.said != last.said
+            parts.append(turn.said.removeprefix(last.said) if adds else turn.said)
+        return "\n".join(parts)
+
     def times_told(self, text: str) -> int:
-        return sum(turn.said.count(text) for turn in self.turns)
+        return normalize("NFC", self.told).count(normalize("NFC", text))  # claude composes accents
 
     def turn_with(self, text: str) -> Turn | None:
         """The first turn that held this text."""
@@ -68,9 +82,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         request, mock = json.loads(body), self.server
-        turn, reply = Turn(self.path, json.dumps(request), newly_said(request)), "answer"
+        turn, reply = Turn(self.path, json.dumps(request), *newly_said(request)), "answer"
         # A request without tools only asks for a title or a summary.
-        if request.get("tools") or not mock.has_tools:
+        if (request.get("tools") or not mock.has_tools) and not _ASIDE.search(turn.said):
             reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
             mock.turns.append(turn)
         turn.endless = reply == "stream"

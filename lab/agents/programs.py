@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from controlplane.sdk import ControlError
 _KEY = "dummy"
 _INSTALL_SECONDS = 1800
 _ASK_CLAUDE = 'arguments = ["--permission-mode", "default"]'
+_ASK_QWEN = 'arguments = ["--approval-mode", "default"]'
 _ASK_OPENCODE = """environment.OPENCODE_CONFIG_CONTENT = '{"permission":{"*":"ask"}}'"""
 
 
@@ -102,6 +105,7 @@ def _pi(site: Site) -> dict[str, str]:
         "models": [{"id": "m", "reasoning": True}],
     }
     site.write(".pi/agent/models.json", {"providers": {"mock": provider}})
+    site.write(".pi/agent/trust.json", dict.fromkeys(map(str, site.trusted), True))
     return {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"}
 
 
@@ -130,6 +134,10 @@ def _kimi(site: Site) -> dict[str, str]:
         '[models.m]\nprovider = "mock"\nmodel = "m"\nmax_context_size = 1000000',
     ]
     site.write(".kimi-code/config.toml", "\n".join(lines) + "\n")
+    shutil.rmtree(site.home / ".kimi-code/workspace-trust", ignore_errors=True)
+    for folder in site.trusted:
+        name = f"wd_{folder.name}_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+        site.write(f".kimi-code/workspace-trust/{name}", {"root": str(folder), "trustedAt": 1})
     return {}
 
 
@@ -142,6 +150,8 @@ def _qwen(site: Site) -> dict[str, str]:
     settings = {
         "security": {"auth": {"selectedType": "openai"}, "folderTrust": {"enabled": True}},
         "general": {"enableAutoUpdate": False},
+        "ui": {"enableFollowupSuggestions": False},
+        "memory": {"enableManagedAutoMemory": False},
         "privacy": {"usageStatisticsEnabled": False},
     }
     site.write(".qwen/settings.json", settings)
@@ -163,11 +173,11 @@ PROGRAMS = {
         Program("opencode", "opencode-ai", "1.19.5", "mock/m", _opencode, False, _ASK_OPENCODE),
         Program("pi", "@earendil-works/pi-coding-agent", "1.10.0", "mock/m", _pi, cautious=None),
         Program("gemini", "@google/gemini-cli", "0.72.0", "m", _gemini),
-        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok),
+        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok, asks_for_trust=False),
         Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
         Program("copilot", "@github/copilot", "1.0.102", "m", _copilot),
-        Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen),
-        Program("aider", "aider-chat", "0.86.2", "openai/m", _aider, False, has_tools=False, from_pypi=True),
+        Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN),
+        Program("aider", "aider-chat", "0.86.2", "openai/m", _aider, False, None, has_tools=False, from_pypi=True),
     )
 }
 
@@ -178,15 +188,17 @@ def install(folder: Path, programs: Sequence[Program], *, latest: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     from_npm = [f"{p.package}@{'latest' if latest else p.version}" for p in wanted if not p.from_pypi]
     if from_npm:
-        _install_with("npm", "install", f"--prefix={folder}", "--save-exact", "--no-audit", *from_npm)
+        _install_with(folder, "npm", "install", f"--prefix={folder}", "--save-exact", "--no-audit", *from_npm)
     for program in (each for each in wanted if each.from_pypi):
         shutil.rmtree(target := folder / program.package, ignore_errors=True)
         release = program.package if latest else f"{program.package}=={program.version}"
-        _install_with(sys.executable, "-m", "pip", "install", "--no-input", f"--target={target}", release)
+        _install_with(folder, sys.executable, "-m", "pip", "install", f"--target={target}", release)
 
 
-def _install_with(*command: str) -> None:
+def _install_with(folder: Path, *command: str) -> None:
+    # grok's install script would replace the user's own copy.
+    variables = {**os.environ, "GROK_HOME": str(folder / "grok-home")}
     try:
-        subprocess.run(command, stdin=subprocess.DEVNULL, timeout=_INSTALL_SECONDS, check=True)
+        subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, timeout=_INSTALL_SECONDS, check=True)
     except subprocess.SubprocessError as error:
         raise ControlError("install_failed", f"the agents were not installed: {error}") from None

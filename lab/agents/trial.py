@@ -52,7 +52,7 @@ class Trial:
     def set_up(self, *, trusted: bool) -> None:
         """Write every program's settings. Do it before the first pane opens, whose shell reads some."""
         sandbox = self.sandbox
-        folders = [sandbox.project, sandbox.root] if trusted else []
+        folders = [sandbox.project, sandbox.root, sandbox.home / "worktrees" / TASK] if trusted else []
         site = Site(Path(sandbox.env["HOME"]), self.mock.url, folders)
         for program in PROGRAMS.values():
             sandbox.env.update(variables := program.set_up(site))
@@ -152,6 +152,11 @@ def new_trial(program: Program, installed: Path) -> Iterator[Trial]:
         paths = os.environ["PYTHONPATH"].split(os.pathsep)
         for name in ("spawn", "control", "teardown", "fleet"):
             _install_script(sandbox, f"fm-{name}", f"controlplane.cli.{name}", paths)
+        # pi asks for trust only in a project that has settings for it.
+        (sandbox.project / ".pi").mkdir()
+        (sandbox.project / ".pi/settings.json").write_text("{}")
+        sandbox.git(sandbox.project, "add", ".")
+        sandbox.git(sandbox.project, "commit", "-qm", "Add settings")
         trial = Trial(sandbox, mock, program)
         trial.set_up(trusted=True)
         yield trial

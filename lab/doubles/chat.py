@@ -18,6 +18,7 @@ ready = '^chat> *$'
 draft = '^chat> \S'
 working = '^working \(esc to stop\)'
 queues = true
+shell_signs = []
 blocked = ['^Allow this command\?']
 dialogs = { "folder trust" = '^Do you trust this folder\?' }
 answers = [
