@@ -22,6 +22,7 @@ from controlplane.waiting import wait_for
 
 _ENTER_PRESSES = 3
 _REACTION_TIME = 1
+_REPAINT = 0.3
 # Escape sequences, and every control character but tab and line feed.
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # After these, Enter would accept a completion or begin a new line. A space closes them.
@@ -35,6 +36,24 @@ class DialogShown(Exception):
 def plain(text: str) -> str:
     """`text` with nothing in it that a terminal program would take for a key."""
     return _CONTROLS.sub("", re.sub(r"\r\n?", "\n", text)).strip("\n")
+
+
+def whole_screen(harness: Harness, read: Callable[[], str], patience: float = _REACTION_TIME) -> str:
+    """A screen to judge the box by. Half painted, one may hide a draft or pass an old message off as one.
+
+    An empty box or a question is believed at once. Failing those in time, a draft outranks the rest.
+    """
+    screen, drafted = "", None
+
+    def is_plain() -> bool:
+        nonlocal screen, drafted
+        screen = read()
+        drafted = screen if shows(harness.draft, screen) else drafted
+        return harness.has_empty_box(screen) or harness.activity(screen) == "blocked"
+
+    if wait_for(is_plain, patience if harness.ready else 0, longest_pause=0.2):
+        return screen
+    return drafted or screen
 
 
 class Console:
@@ -138,6 +157,8 @@ class Console:
             raise self._undelivered("ended as Enter was pressed, so whether it took the text is not known")
         if screen is None or screen == before:
             return False
+        if self.harness.draft and not self.harness.has_empty_box(screen):
+            screen = whole_screen(self.harness, lambda: self.task.view.screen(self.pane) or before, _REPAINT)
         return self.harness.activity(screen) == "blocked" or not shows(self.harness.draft, screen)
 
     def _settles(self, wanted: Callable[[str], bool], timeout: float | None = None) -> bool:

@@ -58,7 +58,7 @@ _CLAUDE = Harness(
     resume=_RESUME,
     history="claude",
     # With a draft in the box, nothing on the screen tells a turn from none.
-    ready=r'^─.*\n❯\s*(Try ".*)?\n─',
+    ready=r'^─.*\n❯\s*(Try ".*|Press up to edit queued.*)?\n─',
     draft=r'^─.*\n(!|❯(?!\s*(Try ".*"|Press up to edit queued.*)? *\n─))|^─+ ↑ \d+ more ─',
     queues=True,
     working=rf"{_ESC_TO_INTERRUPT}|^\S \w+… +\(\d+[smh]",
@@ -269,7 +269,7 @@ _COPILOT = Harness(
     history="copilot",
     interrupt=["escape", "escape"],
     starting=r"^ \S Loading",
-    ready=r"^─+\n❯.*\n(  .*\n|\n)*─+\n.*(/ commands|@ files)",
+    ready=r"^─+\n❯",
     draft=_draft("[❯!]", r"\s*\n─"),
     queues=True,
     working=r"^─+\n \S (.* esc (again to )?interrupt|Cancelling)",

@@ -93,6 +93,9 @@ class Harness(NamedTuple):
     def is_ready(self, screen: str) -> bool:
         return shows(self.ready, screen) and not shows(self.starting, screen)
 
+    def has_empty_box(self, screen: str) -> bool:
+        return self.is_ready(screen) and not shows(self.draft, screen)
+
     def is_working(self, screen: str) -> bool:
         return shows(self.working, screen)
 

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import KW_ONLY, dataclass
 
 from controlplane.agents.activity import activity, harness_of
-from controlplane.agents.console import Console, DialogShown, plain
+from controlplane.agents.console import Console, DialogShown, plain, whole_screen
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
 from controlplane.context import Context
@@ -122,24 +122,18 @@ def open_console(task: Transaction, seen: Observation, otherwise: str) -> Consol
 
 def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
     """Return whether a turn is running, which the message then waits behind."""
-    task, harness, screen = console.task, console.harness, ""
-    just_started = "started an agent" in task.context.changes
-
-    def recognised() -> bool:
-        nonlocal screen
-        screen = console.screen()
-        # While a conversation is painted again, its last message may look like a draft.
-        drafted = not just_started and shows(harness.draft, screen)
-        return bool(harness.activity(screen) or harness.is_ready(screen) or drafted)
+    task, harness = console.task, console.harness
 
     def refuse(code: str, cause: str, step: str) -> Refusal:
         return Refusal(
             code, f"the agent of task {task.task} {cause}", next_step=f"fm-control {task.task} {step}"
         )
 
-    # An agent that has just been started, or is redrawing, needs a moment.
-    patience = task.context.limits.launch_wait if just_started else 1
-    known = wait_for(recognised, patience if harness.ready and not task.force else 0, longest_pause=0.2)
+    if "started an agent" in task.context.changes and not task.force:
+        screen = whole_screen(harness, console.screen, task.context.limits.launch_wait)
+    else:
+        screen = whole_screen(harness, console.screen)
+    known = harness.activity(screen) or harness.is_ready(screen)
     doing = activity(task.context, task.view, seen, screen)
     if entered:
         return False

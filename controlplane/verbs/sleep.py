@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from controlplane.agents.activity import activity, harness_of
+from controlplane.agents.console import whole_screen
 from controlplane.context import Context
 from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
@@ -46,8 +47,9 @@ class Sleep(Change[Asleep]):
         if not (seen.agents or began):
             raise refuse("no_agent", "it has no running agent", "relaunch --resume")
         if seen.agents and not (began and task.journal.unfinished == self.name):
-            harness, screen = harness_of(task.context, task.view, seen), task.view.screen(seen.where.pane)
-            if harness and shows(harness.draft, screen or ""):
+            harness, pane = harness_of(task.context, task.view, seen), seen.where.pane
+            screen = whole_screen(harness, lambda: task.view.screen(pane) or "") if harness else ""
+            if harness and shows(harness.draft, screen):
                 raise refuse("draft_in_box", "the draft in its box would be lost", "attach")
             if (doing := activity(task.context, task.view, seen, screen)) != "idle" or not harness:
                 raise refuse("agent_working", f"it is {doing or 'not shown to be idle'}", "wait")

@@ -116,3 +116,17 @@ def test_one_message_goes_to_many_and_a_stopped_task_is_left_out(sandbox, chat):
 @pytest.mark.parametrize("words", [[], [" \n"], ["a", "--timeout=1"], ["a", "--file=-"], ["a", "b"]])
 def test_a_message_that_is_missing_or_ambiguous_is_a_usage_error(sandbox, words):
     assert refusal(sandbox, "send", *words)["code"] == "usage"
+
+
+def test_an_ending_that_would_take_the_enter_is_closed_with_a_space(sandbox, chat):
+    agent = chat()
+    for text in ("see @READ", "C:\\", "a@b"):
+        control(sandbox, "send", text, "--wait")
+    assert messages(agent) == ["see @READ ", "C:\\ ", "a@b"]
+
+
+def test_a_message_that_the_agent_would_give_to_a_shell_is_refused(sandbox, chat):
+    agent = chat()
+    (sandbox.home / "config/controlplane.toml").write_text(HARNESS.replace("shell_signs = []", ""))
+    assert refusal(sandbox, "send", "\n ![a picture](a.png)", "--force")["code"] == "shell_command"
+    assert agent.untouched

@@ -11,10 +11,12 @@ LAUNCHES = {
     "pi": ("--model m --thinking high {prompt}", ""),
     "pi-signed": ("--model m --thinking high {prompt}", ""),
     "gemini": ("--model m --prompt-interactive {prompt}", "--yolo GEMINI_CLI_TRUST_WORKSPACE"),
-    "grok": ("--model m --reasoning-effort high {prompt}", "--always-approve"),
+    "grok": ("--model m --reasoning-effort high --session-id {id} {prompt}", "--always-approve"),
     "kimi": ("--model m", "--auto"),
     "cursor": ("--workspace {worktree} --model m {prompt}", "--trust --yolo"),
     "muse": ("--model m --reasoning-effort high {prompt}", "--yolo"),
+    "copilot": ("--model m --reasoning-effort high --session-id {id} --interactive {prompt}", "--allow-all"),
+    "qwen": ("--model m --session-id {id} --prompt-interactive {prompt}", "--yolo"),
 }
 
 
@@ -41,7 +43,13 @@ def test_an_effort_or_a_model_that_cannot_be_passed_is_said(sandbox, configure, 
     result = spawn("grok", "--model", "m", "--effort", "max")
     assert "warning: grok takes only the efforts low, medium, high, so the effort 'max'" in result.stderr
     assert "warning: grok takes no model option, so the model 'm'" in result.stderr
-    assert sandbox.agent("t").start["argv"][1:] == ["Work on t."]
+    assert sandbox.agent("t").start["argv"][3:] == ["Work on t."]
+
+
+@pytest.mark.parametrize("effort", ["max", "ultra"])
+def test_codex_takes_the_highest_efforts(sandbox, spawn, effort):
+    assert "warning" not in spawn("codex", "--effort", effort).stderr
+    assert f'model_reasoning_effort="{effort}"' in sandbox.agent("t").start["argv"]
 
 
 def test_an_effort_gets_the_programs_own_name(sandbox, spawn):

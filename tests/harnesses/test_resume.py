@@ -29,6 +29,16 @@ def save(sandbox, harness, name, *, prompt=BRIEF, folder=None, age=0, then=({"id
     if harness == "claude":
         entry = {**head, "type": "user", "sessionId": name, "message": message}
         write_lines(home / f".claude/projects/p/{name}.jsonl", {"type": "mode"}, entry)
+    elif harness == "qwen":
+        entry = {**head, "type": "user", "sessionId": name, "message": {"parts": message["content"]}}
+        write_lines(home / f".qwen/projects/p/chats/{name}.jsonl", entry)
+    elif harness == "copilot":
+        start = {"data": {"sessionId": name, "startTime": stamp, "context": head}}
+        told = {"type": "user.message", "data": {"content": prompt}}
+        write_lines(home / f".copilot/session-state/{name}/events.jsonl", start, told)
+    elif harness == "grok":
+        path = home / ".grok/sessions" / folder.replace("/", "%2F") / name / "events.jsonl"
+        write_lines(path, {"type": "turn_started", "session_id": name, "ts": stamp})
     elif harness == "codex":
         path = home / f".codex/sessions/2026/01/01/rollout-{name}.jsonl"
         write_lines(path, {"payload": {**head, "source": "cli"}}, {"payload": message})
@@ -134,3 +144,12 @@ def test_a_harness_or_a_record_with_no_way_to_resume_starts_fresh(sandbox, spawn
     assert_starts_fresh(sandbox, because="grok has no way to name")
     sandbox.make_legacy("t", bound=True)
     assert_starts_fresh(sandbox, "--harness", "claude", because="no conversation was recorded")
+
+
+@pytest.mark.parametrize("harness", ["copilot", "grok", "qwen"])
+def test_an_id_of_our_choosing_is_resumed_only_once_it_has_been_saved(sandbox, spawn, harness):
+    spawn(harness)
+    save(sandbox, harness, "of-a-person")
+    assert "has saved no conversation" in resume(sandbox)[0].stderr
+    save(sandbox, harness, ours := sandbox.record("t")["fm_conversation"])
+    assert resume(sandbox)[1][:2] == ["--resume", ours]
