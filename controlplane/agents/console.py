@@ -93,8 +93,8 @@ class Console:
         if "before" not in pending or not self._holds_text(self._unblocked(), pending["before"]):
             if pending.get("by_line"):
                 raise self._undelivered("may have got a part of it from a command that was killed")
-            if first and not self._settles(self.harness.is_ready, self.task.context.limits.launch_wait):
-                raise self._undelivered("showed no input box")
+            if first:
+                self._await_start()
             pending = {**pending, "before": _digest(self._unblocked())}
             text = plain(pending["text"])
             self._paste(f"{text} " if _OPEN_ENDED.search(text) else text, pending, note)
@@ -102,6 +102,13 @@ class Console:
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})
         self._submit()
+
+    def _await_start(self) -> None:
+        """Some programs paint their box early, and throw away what comes while they are still loading."""
+        limits = self.task.context.limits
+        if not self._settles(self.harness.is_ready, limits.launch_wait):
+            raise self._undelivered("showed no input box")
+        wait_for(partial(Idleness(self.agent).lasted, _REACTION_TIME), limits.settle_wait * 6)
 
     def _paste(self, text: str, pending: Typing, note: Callable[[Typing], None]) -> None:
         task = self.task

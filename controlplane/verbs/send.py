@@ -90,7 +90,8 @@ class Send(Change[Sent]):
 
         def apply() -> Outcome:
             try:
-                console.deliver({**(earlier if is_rerun else begun), "text": text}, note)
+                pending: Typing = {**(earlier if is_rerun else begun), "text": text}
+                console.deliver(pending, note, first=_has_just_started(console) and not queued)
             except (DialogShown, ControlError) as error:
                 raise _cut_short(task, error) from None
             task.journal.put(sending=None)
@@ -120,6 +121,12 @@ def open_console(task: Transaction, seen: Observation, otherwise: str) -> Consol
     return Console(task, harness, pane, agent)
 
 
+def _has_just_started(console: Console) -> bool:
+    """Whether this command woke the agent, whose box is then waited for."""
+    task = console.task
+    return "started an agent" in task.context.changes and bool(console.harness.ready) and not task.force
+
+
 def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
     """Return whether a turn is running, which the message then waits behind."""
     task, harness = console.task, console.harness
@@ -129,7 +136,7 @@ def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, e
             code, f"the agent of task {task.task} {cause}", next_step=f"fm-control {task.task} {step}"
         )
 
-    if "started an agent" in task.context.changes and not task.force:
+    if _has_just_started(console):
         screen = whole_screen(harness, console.screen, task.context.limits.launch_wait)
     else:
         screen = whole_screen(harness, console.screen)

@@ -137,6 +137,7 @@ def test_an_answered_dialog_that_stays_during_a_restart_is_not_asked_again():
     screen = f"{GEMINI_TRUST}\n Gemini CLI is restarting to apply the trust changes..."
     assert HARNESS("gemini").activity(screen) is None
     assert shows(HARNESS("gemini").starting, screen)
+    assert HARNESS("gemini").activity(f"{screen}\n >   Type your message") == "idle"
 
 
 @pytest.mark.parametrize(
