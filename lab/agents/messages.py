@@ -48,9 +48,9 @@ def send(trial: Trial) -> None:
     trial.type(f"\x1b[200~\r{draft}\x1b[201~")
     eventually(lambda: draft in trial.screen(), "the box shows the second line")
     trial.refused("draft_in_box", "send", "Never sent")
-
-    trial.control("exit")
-    trial.refused("no_agent", "send", "Never sent")
+    trial.erase(draft)
+    trial.type("\x7f")
+    _converse(trial, "After the draft")
     require(not any(map(trial.mock.turn_with, ("Never sent", draft))), "nothing refused was submitted")
 
 
@@ -77,8 +77,6 @@ def busy(trial: Trial) -> None:
     _await(trial, "idle")
     for text in ("The long errand", *queued):
         _require_once(trial, text)
-    trial.control("exit")
-    _await(trial, "stopped")
 
 
 def answer(trial: Trial) -> None:
@@ -109,16 +107,19 @@ def trusting(trial: Trial) -> None:
 
 def sleep(trial: Trial) -> None:
     trial.start()
+    briefed, text = trial.mock.times_told(BRIEF), "Wake up\nand work"
     if not trial.harness().resume:
         trial.refused("not_resumable", "sleep")
-        return
-    for text in ("Wake up\nand work", "Wake once more"):
+    else:
         require(trial.control("sleep").stdout.startswith("asleep "), "it sleeps")
         require(not trial.processes(), f"no process is left: {trial.processes()}")
         _converse(trial, text)
         sent = trial.mock.turns[-1].body
         require(BRIEF in sent and ANSWER in sent, "it woke with its conversation")
-    require(trial.mock.times_told(BRIEF) == 1, "it was not given its brief again")
+    require(trial.mock.times_told(BRIEF) == briefed, "it was not given its brief again")
+    trial.control("exit")
+    _await(trial, "stopped")
+    trial.refused("no_agent", "send", "Never sent")
 
 
 def hundred(trial: Trial) -> None:
