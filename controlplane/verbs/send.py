@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import KW_ONLY, dataclass
 
 from controlplane.agents.activity import activity, harness_of
-from controlplane.agents.console import Console, DialogShown, plain
+from controlplane.agents.console import Console, DialogShown, plain, whole_screen
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
 from controlplane.context import Context
@@ -75,6 +75,9 @@ class Send(Change[Sent]):
     def check(self, task: Transaction) -> Plan:
         seen = task.observe()
         console, text = open_console(task, seen, "nothing was sent"), plain(self.message)
+        for sign in filter(text.lstrip().startswith, console.harness.shell_signs):
+            cause = f"{console.harness.name} would run a message that begins with '{sign}' in a shell"
+            raise Refusal("shell_command", cause, next_step="begin the message with something else")
         begun = Typing(launch=console.agent.pin, text=hashlib.sha256(text.encode()).hexdigest())
         earlier = task.journal.state["sending"] or {}
         is_rerun = all(earlier.get(key) == value for key, value in begun.items())
@@ -88,7 +91,8 @@ class Send(Change[Sent]):
 
         def apply() -> Outcome:
             try:
-                console.deliver({**(earlier if is_rerun else begun), "text": text}, note)
+                pending: Typing = {**(earlier if is_rerun else begun), "text": text}
+                console.deliver(pending, note, first=_has_just_started(console) and not queued)
             except (DialogShown, ControlError) as error:
                 raise _cut_short(task, error) from None
             task.journal.put(sending=None)
@@ -119,23 +123,26 @@ def open_console(task: Transaction, seen: Observation, otherwise: str) -> Consol
     return Console(task, harness, pane, agent)
 
 
+def _has_just_started(console: Console) -> bool:
+    """Whether this command woke the agent, whose box is then waited for."""
+    task = console.task
+    return "started an agent" in task.context.changes and bool(console.harness.ready) and not task.force
+
+
 def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
     """Return whether a turn is running, which the message then waits behind."""
-    task, harness, screen = console.task, console.harness, ""
-
-    def recognised() -> bool:
-        nonlocal screen
-        screen = console.screen()
-        return bool(harness.activity(screen) or harness.is_ready(screen) or shows(harness.draft, screen))
+    task, harness = console.task, console.harness
 
     def refuse(code: str, cause: str, step: str) -> Refusal:
         return Refusal(
             code, f"the agent of task {task.task} {cause}", next_step=f"fm-control {task.task} {step}"
         )
 
-    # An agent that has just been started, or is redrawing, needs a moment.
-    patience = task.context.limits.launch_wait if "started an agent" in task.context.changes else 1
-    known = wait_for(recognised, patience if harness.ready and not task.force else 0, longest_pause=0.2)
+    if _has_just_started(console):
+        screen = whole_screen(harness, console.screen, task.context.limits.launch_wait)
+    else:
+        screen = whole_screen(harness, console.screen)
+    known = harness.activity(screen) or harness.is_ready(screen)
     doing = activity(task.context, task.view, seen, screen)
     if entered:
         return False
