@@ -43,6 +43,9 @@ def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]
         name, before = command.split_command(before)
         if name is None and not typed.startswith("-") and before[-1:] != ["--host"]:
             return list(command.COMMANDS)
+        is_bulk = name in {*CONTROL, "teardown"} - {"status"}
+        if is_bulk and not any(word.startswith("-") for word in (*before, typed)):
+            return [each for each in _values("task") if each not in before]  # with no verb imported
         parser, places = command.build_parser(name or "status"), []
     elif program == "fm-control":
         parser = command.build_parser(next((word for word in before[1:] if word in CONTROL), None))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -61,10 +62,12 @@ class Home(NamedTuple):
     def find(cls) -> Home:
         """`FM_HOME`, else the firstmate home that the caller stands in, else the user's own.
 
-        An agent that we launched falls back on its task's home, so that it can reach its own task.
+        An agent that we launched, and anybody in a task's worktree, falls back on that task's home.
         """
         named = os.environ.get("FM_HOME") or os.environ.get("FM_ROOT_OVERRIDE")
-        path = Path(named) if named else _enclosing_home() or _tagged_home() or default_home()
+        path = (
+            Path(named) if named else _enclosing_home() or _tagged_home() or _owning_home() or default_home()
+        )
         return cls.at(path, os.environ)
 
     @property
@@ -155,3 +158,17 @@ def _tagged_home() -> Path | None:
     tag = Tag.parse(os.environ.get(VARIABLE))
     state = Path(tag.state) if tag else None
     return state.parent if state and state.name == "state" and os.path.isdir(state) else None
+
+
+def _owning_home() -> Path | None:
+    """A pane has only a login's variables, so the mark in its worktree's git directory has to tell."""
+    with contextlib.suppress(OSError, ValueError, StopIteration, KeyError):
+        here = Path.cwd()
+        link = next(each / ".git" for each in (here, *here.parents) if (each / ".git").exists())
+        if link.is_file():
+            git_dir = link.parent / os.fsdecode(link.read_bytes()).removeprefix("gitdir:").strip()
+            lines = os.fsdecode((git_dir / "fm-owner").read_bytes()).splitlines()
+            mark = dict(line.partition("=")[::2] for line in lines)
+            if os.path.lexists(f"{mark['home']}/state/{mark['task']}.meta"):
+                return Path(mark["home"])
+    return None

@@ -134,5 +134,8 @@ def hundred(trial: Trial) -> None:
     for text in texts:
         _require_once(trial, text)
     told = trial.mock.told
-    require(texts == sorted(texts, key=lambda text: told.index(text.partition("begins")[0])), "they arrive in order")
+    require(
+        texts == sorted(texts, key=lambda text: told.index(text.partition("begins")[0])),
+        "they arrive in order",
+    )
     require(told.count(" begins ") == len(texts), "no part of one arrives beside them")

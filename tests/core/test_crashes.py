@@ -44,7 +44,7 @@ def killed_at_each_step(sandbox, command, prepare, number=signal.SIGKILL, stride
 
 def assert_tidy(sandbox, task):
     names = {path.name for path in (sandbox.home / "state").iterdir() if task in path.name}
-    assert names == {f"{task}.meta", f"{task}.journal"}
+    assert names - {f".guard-{task}"} == {f"{task}.meta", f"{task}.journal"}
     row = status(sandbox, task)
     assert (row["unfinished"], row["leftovers"]) == (None, [])
     return row

@@ -100,9 +100,9 @@ def test_a_journal_that_we_did_not_write_grants_nothing(folder, data):
 
 
 @quick
-@given(st.text(st.characters(exclude_characters="\n")))  # a row is one line
+@given(st.text(st.characters(exclude_characters="\n\t")))  # tmux escapes both in a name
 def test_any_row_from_tmux_is_a_pane_or_unknown(noise):
-    assert _pane(f"%1:@2:33:0:fleet:{noise}").label == noise
+    assert _pane(f"%1\t@2\t33\t0\tfleet\t{noise}").label == noise
     with pytest.raises(RuntimeUnknown):
         _pane(f"x{noise}")
 

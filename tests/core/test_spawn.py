@@ -4,7 +4,7 @@ from tests.core.helpers import patched, start_by_hand
 
 
 def assert_nothing_is_left(sandbox, tmux):
-    assert sandbox.stored() == {}
+    assert sandbox.stored().keys() <= {f"{sandbox.home}/data/.history.jsonl"}
     assert not tmux.panes()
     assert sandbox.git(sandbox.project, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
     assert len(sandbox.git(sandbox.project, "worktree", "list").splitlines()) == 1

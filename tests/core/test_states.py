@@ -371,7 +371,8 @@ def test_a_moved_worktree_is_pointed_to(sandbox, tmux):
     moved = sandbox.root / "moved"
     sandbox.git(sandbox.project, "worktree", "move", str(sandbox.worktree("a1")), str(moved))
     for command in (["fm-control", "a1", "relaunch"], ["fm-teardown", "a1"]):
-        assert f"set worktree={moved} " in sandbox.run(*command).stderr
+        said = sandbox.run(*command).stderr
+        assert (str(moved) in said, "fm-control a1 rebind" in said) == (True, True)
     assert agent.untouched
-    sandbox.edit_record("a1", worktree=str(moved))
+    sandbox.ok("fm-control", "a1", "rebind")
     sandbox.ok("fm-teardown", "a1")

@@ -48,7 +48,8 @@ def test_tools_of_a_crashed_agent_are_reaped(sandbox, tmux):
 def test_the_real_agent_under_a_killed_wrapper_is_still_the_tasks(sandbox, tmux):
     real = sandbox.install_agent("claude.exe")
     sandbox.install_program("claude", f'#!/bin/sh\n{real} "$@"\nexit $?\n')
-    sandbox.behave(ignore_term=True)
+    # It must not read again: a terminal that its shell has taken back would end it.
+    sandbox.behave(ignore_term=True, on_term="sleep 600")
     agent = sandbox.spawn("a1")
     assert status(sandbox)["pid"] != agent.pid
     assert "exit=unconfirmed" in sandbox.run("fm-control", "a1", "exit", env=QUICK).stderr

@@ -57,12 +57,11 @@ def test_unpushed_commits_refuse_and_are_listed(working):
 
 
 @pytest.mark.parametrize("how", LANDINGS)
-def test_work_that_landed_on_the_remote_goes_and_keeps_a_name(working, how):
+def test_work_that_landed_on_the_remote_goes_and_needs_no_rescue(working, how):
     working.sh("git push -q origin HEAD")
     working.elsewhere(f"{LANDINGS[how]}\ngit push -q origin main :fm/t1")
     working.teardown()
-    assert not working.refs("refs/heads/fm")
-    assert working.tip in working.rescued_commits()
+    assert not working.refs("refs/heads/fm", "refs/fm-rescue")
 
 
 def test_pushed_work_has_landed_even_below_a_colleagues_commit(working):
@@ -146,7 +145,7 @@ def test_a_squash_lands_work_in_a_project_with_no_remote(bench):
     assert "commits not yet on main:" in bench.refused()
     bench.in_project("git merge -q --squash fm/t1; git commit -qm Squash")
     bench.teardown()
-    assert tip in bench.rescued_commits()
+    assert tip not in bench.rescued_commits()
 
 
 def test_work_lands_in_a_shallow_clone(bench):
@@ -241,7 +240,7 @@ def test_work_lands_in_a_default_branch_that_the_remote_has_renamed(working):
     working.elsewhere(f"{SQUASH}; git push -q origin main :fm/t1")
     working.sh("git branch -m main trunk", working.origin)
     working.teardown()
-    assert working.tip in working.rescued_commits()
+    assert not working.refs("refs/heads/fm", "refs/fm-rescue")
 
 
 def test_local_only_work_with_no_default_branch_says_so(bench):

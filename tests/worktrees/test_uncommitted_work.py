@@ -187,7 +187,7 @@ def test_a_dry_run_lists_what_would_go_and_writes_nothing(bench):
     before = everything()
     steps = bench.teardown("--dry-run").stdout
     assert everything() == before
-    for step in ("refs/fm-rescue/t1/1/", "ignored .env", "cache target/", "refs/heads/fm/t1", bench.worktree):
+    for step in ("rescues/1/", "ignored .env", "cache target/", "refs/heads/fm/t1", bench.worktree):
         assert str(step) in steps
 
 

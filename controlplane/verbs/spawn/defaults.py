@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def resolve(context: Context, given: Mapping[str, Any], project: Path) -> dict[str, Any]:
     """`given`, filled in. A model, an effort or arguments that were set for another harness are left out."""
     chosen, levels = dict(given), [project_settings(context.home, context.config, project), context.config]
-    chosen["harness"] = harness(context, given.get("harness") or levels[0].get("harness"))
-    chosen["backend"] = given.get("backend") or os.environ.get("FM_BACKEND") or levels[0].get("backend")
+    chosen["backend"] = _backend(context, given.get("backend"), levels[0].get("backend"))
+    chosen["harness"] = _harness(context, given.get("harness") or levels[0].get("harness"))
     for at, level in enumerate(levels):
         meant_for = next((each["harness"] for each in levels[at:] if "harness" in each), chosen["harness"])
         keys = ["unattended", "trust", "branch_prefix", *["base"] * ("pr" not in given)]
@@ -45,10 +45,11 @@ def _variables(level: Mapping[str, Any]) -> list[tuple[str, str | None]]:
     ]
 
 
-def backend(context: Context, given: str | None) -> Backend:
+def _backend(context: Context, given: str | None, the_projects: str | None) -> Backend:
     name = (
         given
         or os.environ.get("FM_BACKEND")
+        or the_projects
         or context.config.get("backend")
         or one_word(context.home.config / "backend")
         or _surrounding_backend(context)
@@ -63,7 +64,7 @@ def backend(context: Context, given: str | None) -> Backend:
     return chosen
 
 
-def harness(context: Context, given: str | None) -> str:
+def _harness(context: Context, given: str | None) -> str:
     if name := given or context.config.get("harness") or one_word(context.home.config / "crew-harness"):
         return context.harnesses.named(name).name
     installed = [harness.name for harness in context.harnesses if find_program(harness)]

@@ -141,7 +141,7 @@ def _draft(task: Transaction) -> None:
     context, home, adopted = task.context, task.home, task.options.get("worktree")
     project = provision.Project.find(home, task.options.get("project") or adopted)
     options = defaults.resolve(context, task.options, project.primary)
-    backend = defaults.backend(context, options["backend"])
+    backend = options["backend"]
     if adopted:
         where = provision.plan_adoption(home, task.task, project, adopted)
     else:
