@@ -58,11 +58,7 @@ def over_socket(module, backend):
         def ask(path, request, timeout):
             return encoded(replies.get(json.loads(request)["method"], b""))
 
-        processes = Finished(0, b"1 0 ?\n", b"")
-        with (
-            mock.patch(f"{module}.ask_socket", ask),
-            mock.patch("fm_backend_cmux.tree.run_runtime", return_value=processes),
-        ):
+        with mock.patch(f"{module}.ask_socket", ask):
             runtime = backend(HOME, {}, 0.01)
             with contextlib.suppress(RuntimeUnknown):
                 assert isinstance(runtime.read("/s", PANE), str)
