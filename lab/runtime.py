@@ -15,6 +15,7 @@ from lab.runtimes.releases import identify, installed_releases
 from lab.setup import CHECKOUT
 
 _RUNTIMES = ("herdr", "tmux", "zellij")
+_WORKERS = 4  # on eight tasks; with more, most commands only meet a lock
 _SOAK = "import sys; from lab.soak import main; sys.exit(main(sys.argv[1:]))"
 
 
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
     parts = {"tests": [*tests, *places, *for_pytest]}
     if options.operations:
         soak = [f"--backend={name}", f"--operations={options.operations}", f"--seed={options.seed}"]
-        parts[f"{options.operations} soak operations"] = ["-P", "-c", _SOAK, *soak]
+        parts[f"{options.operations} soak operations"] = ["-P", "-c", _SOAK, f"--workers={_WORKERS}", *soak]
     with tempfile.TemporaryDirectory(prefix="fm-runtime") as folder:
         Path(folder, name).symlink_to(os.path.abspath(binary))
         env = {**os.environ, "PATH": os.pathsep.join([folder, *os.get_exec_path()])}
