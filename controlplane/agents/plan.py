@@ -222,6 +222,8 @@ def _opening_prompt(task: Transaction, harness: Harness, choice: Choice, brief: 
             return brief
         task.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
     note = "" if choice.notes_in_brief else task.options.get("note", "")
+    if not harness.opens_files:
+        return f"Follow this brief exactly.\n\n{brief}\n\n{note}"
     return f"Read the brief at {choice.brief} and follow it exactly.\n\n{note}"
 
 

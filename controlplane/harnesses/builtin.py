@@ -203,6 +203,12 @@ _GROK = Harness(
     queues=True,
     working=r"Ctrl\+c:cancel",
     popup=r"^ +❯ /\S+  +\S(.*\n)+ *│ ❯ /",
+    blocked=[r"^ *┃ +\d \([●○]\) Yes, "],
+    # The first choice is the one that allows everything for good.
+    answers=[
+        _answer(rf"^ *┃ +{n} \(.\) Yes, proceed[ █]*\n *┃ +{n + 1} \(.\) No, reject", f"{n}", f"{n + 1}")
+        for n in (1, 2, 3)
+    ],
     dialogs={"project picker": r"^\W*Run Grok Build in a project directory\?"},
 )
 
@@ -215,7 +221,7 @@ _KIMI = Harness(
     model=_MODEL,
     prompt=[],
     ready=r"^ *│ >( |$)|^ *> *$",
-    draft=_draft(" ?│ [>!]", r" *│ *\n ?╰"),
+    draft=_draft("( ?│ )?[>!]", r"( *│ *\n ?╰|\s*\Z)"),
     queues=True,
     working=r"^ *([🌑-🌘]( +· | *$)|[⠀-⣿] \w+(…|\.\.\.))",
     popup=r"^ ?│ > /.*\n ?╰.*\n(.*\n)* ?│ +→ \S",
@@ -314,6 +320,7 @@ _AIDER = Harness(
     effort=["--reasoning-effort", "{effort}"],
     efforts=["low", "medium", "high"],
     prompt=[],
+    opens_files=False,
     interrupt=["ctrl-c"],
     ready=rf"^─+\n(.+\n)*{_AIDER_PROMPT}\s*\Z",
     draft=rf"^─+\n(.+\n)*{_AIDER_PROMPT} .*\S\s*\Z",

@@ -29,6 +29,7 @@ _SHAPE: dict[str, object] = {
     "efforts": [str],
     "effort_names": {"*": str},
     "prompt": [str],
+    "opens_files": bool,
     "up": str,
     "new_conversation": [str],
     "resume": [str],

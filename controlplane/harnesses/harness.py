@@ -45,6 +45,8 @@ class Harness(NamedTuple):
     effort_names: Mapping[str, str] = _NOTHING
     #: Empty if it takes no prompt as an argument. The prompt is then typed, once `ready` shows.
     prompt: Sequence[str] = ("{prompt}",)
+    #: Whether its model can open a file that it is pointed at. If not, the brief is typed whole.
+    opens_files: bool = True
     #: What shows that it is up: "raw" (it took the terminal), "alive", or a pattern on the screen.
     up: str = "raw"
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 ASK = "ask-first"
+#: A command that makes that file, and that no agent takes for harmless.
+ASKING = f"dd if=README of={ASK}"
 
 Event = dict[str, Any]
 

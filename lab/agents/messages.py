@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lab.agents.dialects import ASK
+from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
 
@@ -36,7 +36,8 @@ def _await(trial: Trial, state: str) -> None:
 
 def send(trial: Trial) -> None:
     trial.start()
-    for text in ("One plain line", _LINES, _UNICODE, _LARGE, "Ends with @READ", "Ends with \\"):
+    large = _LARGE[: trial.program.longest].rstrip()
+    for text in ("One plain line", _LINES, _UNICODE, large, "Ends with @READ", "Ends with \\"):
         _converse(trial, text)
 
     trial.refused("shell_command", "send", "!Never sent")
@@ -86,7 +87,7 @@ def answer(trial: Trial) -> None:
     made = trial.sandbox.worktree(TASK) / ASK
     trial.refused("no_question", "answer", "yes")
     for number, reply in enumerate(("yes", "no", "yes")):
-        trial.mock.reply, trial.mock.tool_command = "tool", f"touch {ASK}"
+        trial.mock.reply, trial.mock.tool_command = "tool", ASKING
         require("state=blocked" in _send(trial, f"Errand {number}", "--wait"), "it asks first")
         require(ASK in trial.control("answer").stdout, "the question is printed")
         trial.refused("agent_blocked", "send", "Never sent")

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
@@ -18,6 +19,7 @@ from lab.agents.dialects import Call, dialect_of, newly_said, shell_tool
 
 ANSWER = "The mock has answered."
 _STREAM_PAUSE = 0.3
+_POINTER = re.compile(r"Read the brief at (/\S+) and follow it exactly")
 # grok offers its tools also when it asks for a summary of the turn.
 _ASIDE = re.compile(r"in the agent's reply</system-reminder>\Z")
 
@@ -65,6 +67,11 @@ class MockModel(ThreadingHTTPServer):
             parts.append(turn.said.removeprefix(last.said) if adds else turn.said)
         return "\n".join(parts)
 
+    @staticmethod
+    def open_brief(pointer: re.Match[str]) -> str:
+        """A model that is pointed at its brief reads it."""
+        return json.dumps(Path(pointer[1]).read_text())[1:-1]
+
     def times_told(self, text: str) -> int:
         return normalize("NFC", self.told).count(normalize("NFC", text))  # claude composes accents
 
@@ -81,7 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         if (dialect := dialect_of(self.path)) is None:
             self.send_error(404)
             return
-        request, mock = json.loads(body), self.server
+        mock = self.server
+        request = json.loads(_POINTER.sub(mock.open_brief, body.decode()) if mock.has_tools else body)
         turn, reply = Turn(self.path, json.dumps(request), *newly_said(request)), "answer"
         # A request without tools only asks for a title or a summary.
         if (request.get("tools") or not mock.has_tools) and not _ASIDE.search(turn.said):

@@ -45,6 +45,8 @@ class Program(NamedTuple):
     asks_for_trust: bool = True
     #: Harness settings under which it asks before it runs a command. None if it never does.
     cautious: str | None = ""
+    #: How much of a long message to try. Beyond some size a program may move a part of it to a file.
+    longest: int | None = None
     has_tools: bool = True
     from_pypi: bool = False
 
@@ -173,7 +175,7 @@ PROGRAMS = {
         Program("opencode", "opencode-ai", "1.19.5", "mock/m", _opencode, False, _ASK_OPENCODE),
         Program("pi", "@earendil-works/pi-coding-agent", "1.10.0", "mock/m", _pi, cautious=None),
         Program("gemini", "@google/gemini-cli", "0.72.0", "m", _gemini),
-        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok, asks_for_trust=False),
+        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok, asks_for_trust=False, longest=50_000),
         Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
         Program("copilot", "@github/copilot", "1.0.102", "m", _copilot),
         Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN),

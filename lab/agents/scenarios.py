@@ -8,7 +8,7 @@ from functools import partial
 from controlplane.harnesses.harness import shows
 from controlplane.sdk import wait_for
 from lab.agents import daemon, messages
-from lab.agents.dialects import ASK
+from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.programs import PROGRAMS, Program
 from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
@@ -100,7 +100,7 @@ def popup(trial: Trial) -> None:
 def permission(trial: Trial) -> None:
     """Without --unattended it asks before it runs a command, and that reads as blocked."""
     trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious}\n")
-    trial.mock.reply, trial.mock.tool_command = "tool", f"touch {ASK}"
+    trial.mock.reply, trial.mock.tool_command = "tool", ASKING
     trial.spawn(BRIEF, unattended=False)
     trial.await_activity("blocked")
     _exit(trial)

@@ -149,6 +149,7 @@ def test_an_answered_dialog_that_stays_during_a_restart_is_not_asked_again():
         ("opencode", "  ┃   Allow once   Allow always   Reject", "enter"),
         ("opencode", "  ┃  Always allow\n  ┃   Confirm   Cancel", ""),
         ("gemini", "│   1. Allow once │\n│ ● 2. Allow for this session │", "1"),
+        ("grok", "  ┃  1 (●) Yes, and don't ask\n  ┃  2 (○) Yes, proceed\n  ┃  3 (○) No, reject", "2"),
         ("kimi", "     1. Approve once\n   ▶ 2. Approve for this session\n     3. Reject", "1"),
         ("copilot", "│ Do you want to run this command? │\n│   1. Yes │\n│ ❯ 2. Yes, and don't ask │", "1"),
         ("qwen", "     1. Yes, allow once\n   › 2. Always allow", "1"),

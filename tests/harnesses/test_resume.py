@@ -15,6 +15,12 @@ SCREENS = {"gemini": " >   Type your message", "opencode": "  ╹▀▀▀\r\n c
 RESUME_WORDS = {"codex": "resume", "pi": "--session", "gemini": "--resume", "opencode": "--session"}
 
 
+@pytest.fixture(autouse=True)
+def plain_boxes(configure):
+    """The stand-in does not show typed text where these two do."""
+    configure("".join(f"[harnesses.{name}]\ndraft = ''\n" for name in SCREENS))
+
+
 def write_lines(path, *entries):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{json.dumps(entry)}\n" for entry in entries) + '{"cut off')

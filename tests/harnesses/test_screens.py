@@ -91,6 +91,13 @@ def test_a_prompt_is_typed_only_once_the_box_shows(sandbox, spawn, install_varia
     assert submitted(sandbox.agent("t")) == [pointer(sandbox)]
 
 
+def test_an_agent_that_opens_no_files_is_typed_its_whole_brief(sandbox, configure, spawn):
+    configure("[harnesses.aider]\nready = '^> *$'\ndraft = ''\n")
+    assert spawn("aider", prompt="!Two\nlines").status == 0
+    assert sandbox.agent("t").received == b"\x1b[200~Follow this brief exactly.\r\r!Two\rlines\x1b[201~\r"
+    assert sandbox.agent("t").start["argv"][1:] == ["--no-gitignore"]
+
+
 def test_nothing_is_typed_at_a_dialog(sandbox, configure, spawn):
     configure("[harnesses.kimi]\ndialogs.login = 'Log in'\n")
     sandbox.behave(screen="Log in")
