@@ -29,7 +29,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=f"default: {', '.join(PROGRAMS)}")
     parser.add_argument("--scenario", action="append", choices=known, help="run only this one; repeatable")
-    parser.add_argument("--dir", type=Path, help="where they are installed; default: agents/ under $FM_LAB_DIR")
+    parser.add_argument(
+        "--dir", type=Path, help="where they are installed; default: agents/ under $FM_LAB_DIR"
+    )
     parser.add_argument("--latest", action="store_true", help="try the newest versions, not the known ones")
     arguments = parser.parse_args(argv)
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:

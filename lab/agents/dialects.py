@@ -100,7 +100,10 @@ def _chat(pieces: Iterable[str], call: Call | None) -> Iterator[Event]:
     for piece in pieces:
         yield chunk({"content": piece})
     if call:
-        function = {"name": call.tool, "arguments": json.dumps({"command": call.command, "description": "Wait"})}
+        function = {
+            "name": call.tool,
+            "arguments": json.dumps({"command": call.command, "description": "Wait"}),
+        }
         yield chunk({"tool_calls": [{"index": 0, "id": call.id, "type": "function", "function": function}]})
     yield chunk({}, "tool_calls" if call else "stop")
 

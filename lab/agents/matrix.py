@@ -39,7 +39,9 @@ def _run(program: Program, scenario: Scenario, installed: Path) -> str:
             scenario(trial)
         except (Failed, AssertionError) as failure:
             with contextlib.suppress(AssertionError, OSError):
-                screens = (f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes())
+                screens = (
+                    f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes()
+                )
                 return "\n".join([str(failure), *screens])
             return str(failure) or repr(failure)
     return ""

@@ -103,7 +103,7 @@ def trusting(trial: Trial) -> None:
     spawned = trial.spawn(BRIEF, "--trust", unattended=False)
     require("warning" not in spawned.stderr, f"spawn has nothing to warn of\n{spawned.stderr}")
     trial.await_answer(BRIEF)
-    _converse(trial, _LINES)
+    _converse(trial, "Now that the folder\nis trusted")
 
 
 def sleep(trial: Trial) -> None:
@@ -135,5 +135,8 @@ def hundred(trial: Trial) -> None:
     for text in texts:
         _require_once(trial, text)
     told = trial.mock.told
-    require(texts == sorted(texts, key=lambda text: told.index(text.partition("begins")[0])), "they arrive in order")
+    require(
+        texts == sorted(texts, key=lambda text: told.index(text.partition("begins")[0])),
+        "they arrive in order",
+    )
     require(told.count(" begins ") == len(texts), "no part of one arrives beside them")

@@ -97,7 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
             mock.turns.append(turn)
         turn.endless = reply == "stream"
         pieces = self._thoughts(turn) if turn.endless else [ANSWER]
-        call = Call(f"call_{len(mock.turns)}", shell_tool(request), mock.tool_command) if reply == "tool" else None
+        call = (
+            Call(f"call_{len(mock.turns)}", shell_tool(request), mock.tool_command)
+            if reply == "tool"
+            else None
+        )
         with contextlib.suppress(OSError):
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")

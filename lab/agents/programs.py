@@ -179,7 +179,9 @@ PROGRAMS = {
         Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
         Program("copilot", "@github/copilot", "1.0.102", "m", _copilot),
         Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN),
-        Program("aider", "aider-chat", "0.86.2", "openai/m", _aider, False, None, has_tools=False, from_pypi=True),
+        Program(
+            "aider", "aider-chat", "0.86.2", "openai/m", _aider, False, None, has_tools=False, from_pypi=True
+        ),
     )
 }
 
