@@ -14,7 +14,8 @@ from lab.setup import AGENT_PROGRAMS, CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, La
 #: Each command, what it does, and the programs that it needs.
 COMMANDS = {
     "setup": ("get everything that the other commands need", TEST_PROGRAMS),
-    "demo": ("play a task's life on private tmux and zellij servers", DEMO_PROGRAMS),
+    "demo": ("play a day's work on private tmux and zellij servers", DEMO_PROGRAMS),
+    "picture": ("make the README's picture of the dashboard from a real run", {"tmux": "tmux"}),
     "test": ("run the tests, or with --quick a sample; arguments go to pytest", TEST_PROGRAMS),
     "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
@@ -23,7 +24,7 @@ COMMANDS = {
 USAGE = "\n".join(
     [
         "usage: fm-lab <command> [arguments]\n",
-        *(f"  {name:<8}{summary}" for name, (summary, _) in COMMANDS.items()),
+        *(f"  {name:<9}{summary}" for name, (summary, _) in COMMANDS.items()),
         "\nWhat it installs goes under $FM_LAB_DIR, by default .lab/ in the checkout.",
     ]
 )
@@ -31,7 +32,7 @@ USAGE = "\n".join(
 
 def main(argv: Sequence[str]) -> int:
     command, *arguments = argv or [""]
-    bare = command in ("setup", "demo")
+    bare = command in ("setup", "demo", "picture")
     if command in ("-h", "--help") or (bare and arguments in (["-h"], ["--help"])):
         print(USAGE)
         return 0

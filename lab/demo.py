@@ -1,4 +1,4 @@
-"""`fm-lab demo`: two tasks' lives, played with the real commands on private servers, each step checked."""
+"""`fm-lab demo`: a day's work, played with the real commands on private servers, each step checked."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import psutil
 
 from controlplane.sdk import Home, wait_for
 from controlplane.testing import Result, Sandbox
+from lab.doubles.chat import install_chat, messages
 from lab.runtimes.zellij import RealZellij
 
 TASKS = {"docs": "tmux", "login": "zellij"}
@@ -49,10 +50,11 @@ class Story:
 def play(story: Story) -> None:
     sandbox = story.sandbox
     zellij = RealZellij(sandbox)
+    install_chat(sandbox)
 
     story.chapter("Start two agents, each in a git worktree and a pane of its own.")
     for task, backend in TASKS.items():
-        story.command("fm-spawn", task, "--backend", backend, "--harness", "claude", "--prompt", "Fix it.")
+        story.command("fm-spawn", task, "--backend", backend, "--harness", "chat", "--prompt", "Read it.")
     bystander, first = map(sandbox.agent, TASKS)
     story.check("one agent works in each worktree", bystander.alive and first.alive)
 
@@ -76,24 +78,35 @@ def play(story: Story) -> None:
     story.check("a new agent has replaced the old one", second.pid != first.pid and not first.alive)
     story.check("it was given the note", "Carry on." in second.start["argv"][-1])
 
-    story.chapter("Stop the agent. Its pane and its work stay.")
-    story.command("fm-control", "login", "exit")
-    story.check("it is gone, and nothing was typed at it", not second.alive and not second.received)
+    story.chapter("Send it a message. The stand-in asks a question when it is told to; read it, and say yes.")
+    story.command("fm-control", "login", "wait")
+    story.command("fm-control", "login", "send", "ask", "--wait")
+    story.check("the message arrived once, whole", messages(second) == ["ask"])
+    story.check("its question is shown", "Allow" in story.command("fm-control", "login", "answer").stdout)
+    story.command("fm-control", "login", "answer", "yes")
+    story.check("that was yes for this once", [each["key"] for each in second.events("answer")] == ["1"])
 
-    story.chapter("Leave an uncommitted file in its worktree, and try to tear the task down.")
-    (worktree / "fix.py").write_text("print('fixed')\n")
+    story.chapter("Have it write a file, wait for the end of its turn, and review the work.")
+    story.command("fm-control", "login", "wait")
+    story.command("fm-control", "login", "send", "!echo 'fixed = True' > fix.py")
+    story.command("fm-control", "login", "wait")
+    diff = story.command("fm-control", "login", "diff").stdout
+    story.check("the diff has the new file, though git does not track it yet", "+fixed = True" in diff)
+
+    story.chapter("Try to tear the task down before its work has landed.")
     refusal = story.command("fm-teardown", "login", status=1).stderr
     story.check(
         "it refused, and the file is still there", "REFUSED" in refusal and (worktree / "fix.py").exists()
     )
 
-    story.chapter("Commit the work and merge it. Now teardown completes.")
-    sandbox.git(worktree, "add", "fix.py")
-    sandbox.git(worktree, "commit", "-m", "Fix the login")
-    story.command("git", "merge", "--quiet", "fm/login")
+    story.chapter("Land the work. Now teardown completes.")
+    story.command("fm-control", "login", "land", "--commit", "--message", "Fix the login")
+    story.check("the work is on main", sandbox.git(sandbox.project, "show", "main:fix.py") == "fixed = True")
     story.command("fm-teardown", "login")
-    story.check("the worktree and the record are gone", not worktree.exists() and not record.path.exists())
-    story.check("the work is on main", (sandbox.project / "fix.py").exists())
+    story.check(
+        "its agent, its worktree and its record are gone",
+        not (second.alive or worktree.exists() or record.path.exists()),
+    )
 
     story.chapter("Tear down the other task, whose agent has been running all along.")
     story.check("none of this reached the agent on tmux", bystander.untouched)

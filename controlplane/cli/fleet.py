@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 #: Where each command's request is, and what it does. A verb on one task stands for its bulk form.
 COMMANDS = {
     "status": ("verbs.status:Overview", "say what is true of every task (the default)"),
+    "top": ("dashboard:Top", "watch and steer every task on one screen"),
     "next": ("api.next:Next", "go to the first task that needs you"),
     "events": ("api.events:Events", "print the fleet's history, follow it, or be notified"),
     "doctor": ("verbs.doctor:Doctor", "find what is wrong, and say how to put it right"),
@@ -37,6 +38,7 @@ COMMANDS = {
     "restore": ("verbs.rescues:Restore", "bring rescued work back into a worktree"),
     "accept": ("verbs.accept:Accept", "let the commands in a project's .fm.toml run"),
     "plugins": ("verbs.plugins:Plugins", "list the installed backends and plugins"),
+    "mcp": ("mcp:Serve", "offer the verbs as tools to a supervising agent"),
     "shims": ("firstmate.shims:Shims", "have a firstmate checkout call these commands"),
     "completion": ("cli.scripts:Completion", "print the completion script for bash, zsh or fish"),
 }

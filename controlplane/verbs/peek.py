@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ class Peek(TaskRequest[Screen]):
 
     lines: int | None = option("the last N lines, reaching into the scrollback", "N", convert=int)
     unseen: bool = option("do not count this as having looked at the task")
+    colour: bool = option("in the JSON, keep its colours where the runtime has them")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,8 +46,9 @@ class Peek(TaskRequest[Screen]):
             screen, why = view.screen(where.pane), where.why or why
             if not self.unseen:
                 mark_seen(context, view, seen, screen)
-            if self.lines and where.pane and Capability.HISTORY in view.backend.capabilities:
-                screen = view.backend.history(view.server, where.pane, self.lines)
+            count = self.lines or (self.colour and screen and screen.rstrip().count("\n") + 1)
+            if count and where.pane and Capability.HISTORY in view.backend.capabilities:
+                screen = view.backend.history(view.server, where.pane, count, colour=self.colour)
         except ControlError as error:
             if not path.exists():
                 raise
@@ -60,5 +63,6 @@ class Peek(TaskRequest[Screen]):
             screen, source = files.read_text(path, limit=REPLY_LIMIT), "saved"
         shown = screen.rstrip().split("\n")[-(self.lines or 0) :]
         return Outcome(
-            shown, {"task": task, "source": source, "screen": "\n".join(shown) if self.lines else screen}
+            [re.sub("\x1b\\[[0-9;:]*m", "", line) for line in shown] if self.colour else shown,
+            {"task": task, "source": source, "screen": "\n".join(shown) if self.lines else screen},
         )

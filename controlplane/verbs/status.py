@@ -89,12 +89,14 @@ class Overview(HomeRequest[FleetStatus]):
         return Outcome([], only_waiting(data) if self.waiting else data)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Status(TaskRequest[TaskStatus]):
     """What is true of the task now."""
 
+    unlanded: bool = option("also count the work that has not landed")
+
     def run(self, context: Context, task: str) -> Outcome:
-        data = report(Survey(context, [task]))
+        data = report(Survey(context, [task]), unlanded=self.unlanded)
         if not (rows := data.pop("tasks")):
             read_record(context.home, task)  # which words the error, and offers the nearest id
             raise ControlError(
@@ -127,6 +129,10 @@ def _state(row: Row) -> Iterator[tuple[str, str]]:
     for name in ("harness", "project", "branch", "base", "worktree"):
         if row[name]:
             yield name, row[name]
+    if row.get("unlanded"):
+        from controlplane.worktrees.landed import Risk
+
+        yield "unlanded", str(Risk(**row["unlanded"]))
 
 
 def _history(row: Row) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,40 @@
+"""`fm-fleet top`. Only running it imports Textual."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from controlplane.errors import ControlError
+from controlplane.outcome import Outcome
+from controlplane.verbs.request import HomeRequest, Pathlike, Result, option
+
+if TYPE_CHECKING:
+    from controlplane.context import Context
+
+
+@dataclass(frozen=True, kw_only=True)
+class Top(HomeRequest[Result]):
+    """Every task, the most urgent first, beside the selected one's screen or diff. Press ? for the keys."""
+
+    streams = True
+    project: Pathlike | None = option("only the tasks of this project", "PROJECT", short="-p")
+
+    def run(self, context: Context) -> Outcome:
+        return self.across(context, ())
+
+    def across(self, context: Context, hosts: Sequence[str]) -> Outcome:
+        if not (os.isatty(0) and os.isatty(1)):
+            raise ControlError("no_terminal", "the dashboard needs a terminal", next_step="fm-fleet status")
+        gc.disable()  # until the first tasks are on the screen
+        from controlplane.dashboard.feed import feeding
+
+        with feeding(hosts, self.project) as feeds:
+            # The first look at the fleet is under way during this import.
+            from controlplane.dashboard.app import Dashboard
+
+            (app := Dashboard(feeds)).run()
+        return Outcome([], {}, app.return_code or 0)

@@ -1,0 +1,97 @@
+"""A box over the list. It takes every key from the moment that it opens."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from controlplane.dashboard.text import plain
+from controlplane.text import printable
+
+
+class Closed(Exception):
+    """The person has left the dialog."""
+
+
+class Field(Input):
+    def on_paste(self, event: events.Paste) -> None:
+        """An `Input` would keep the first line alone."""
+        event.prevent_default().stop()
+        self.replace(printable(" ".join(event.text.split())), *self.selection)
+
+
+class Dialog(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "close", priority=True)]
+    DEFAULT_CSS = """
+    Dialog { align: center middle; }
+    Dialog > Vertical { width: 100; max-width: 96%; height: auto; padding: 0 1; border: round $accent; }
+    Dialog VerticalScroll { height: auto; max-height: 60vh; }
+    Dialog Horizontal { height: 1; }
+    Dialog .label { width: 9; color: $text-muted; }
+    Dialog Field { width: 1fr; }
+    Dialog #keys { margin-top: 1; color: $accent; }
+    """
+
+    def __init__(self, title: str, fields: Mapping[str, str]) -> None:
+        super().__init__()
+        self.closed = False
+        self._title, self._body, self._hints = title, Static(), Static(id="keys")
+        self._fields = {name: Field(printable(value), compact=True) for name, value in fields.items()}
+        self._keys: Mapping[str, str] = {}
+        self._pressed: asyncio.Future[str] | None = None
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {name: field.value for name, field in self._fields.items()}
+
+    def compose(self) -> ComposeResult:
+        with Vertical() as box:
+            box.border_title = plain([self._title], "bold")
+            for name, field in self._fields.items():
+                yield Horizontal(Static(name, classes="label"), field)
+            yield VerticalScroll(self._body, can_focus=not self._fields)
+            yield self._hints
+
+    def on_mount(self) -> None:
+        self.set_focus(next(iter(self._fields.values()), self.query_one(VerticalScroll)))
+
+    def say(self, lines: Iterable[str], keys: Mapping[str, str] | None = None) -> None:
+        self._keys = {**(keys or {}), "escape": "close"}
+        self._body.update(plain(lines))
+        hints = (f"{key.replace('escape', 'esc')} {does}" for key, does in self._keys.items() if does)
+        self._hints.update(plain(["   ".join(hints)]))
+
+    async def ask(self, lines: Iterable[str], keys: Mapping[str, str] | None = None) -> str:
+        """Which of `keys` is pressed. A key that came before the question does not count."""
+        if self.closed:
+            raise Closed
+        self.say(lines, keys)
+        self._pressed = asyncio.get_running_loop().create_future()
+        if (key := await self._pressed) == "escape":
+            raise Closed
+        return key
+
+    def on_key(self, event: events.Key) -> None:
+        if not self._fields:
+            self._press(event.key)
+
+    def on_input_submitted(self) -> None:
+        self._press("enter")
+
+    def action_close(self) -> None:
+        self._press("escape")
+        if not self.closed:
+            self.closed = True
+            self.dismiss()
+
+    def _press(self, key: str) -> None:
+        if key in self._keys and self._pressed and not self._pressed.done():
+            self._pressed.set_result(key)

@@ -1,0 +1,88 @@
+"""Which verbs and options a supervising agent gets. Schemas and descriptions come from the requests."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from jsonschema import Draft202012Validator
+
+from controlplane.api.fleet import Fleet
+from controlplane.cli.fleet import COMMANDS
+from controlplane.errors import misuse
+from controlplane.verbs import CONTROL, load
+from controlplane.verbs.request import Option, Request, Result, TaskRequest
+
+_LOOKING = ("status", "peek", "diff", "wait", "log", "path", "doctor", "rescued", "plugins")
+_CHANGING = (
+    *("spawn", "send", "interrupt", "sleep", "exit", "relaunch"),
+    *("update", "land", "teardown", "restore", "recover"),
+)
+_WITHHELD = {
+    *("force", "legacy_record"),  # they overrule a refusal
+    *("unattended", "trust", "agent_args", "env"),  # they can answer or silence an agent's questions
+    "relaunch",  # a restored task would get its old permissions, or the configured ones
+    *("prune", "prune_older_than", "fix"),  # they delete
+    *("attach", "colour"),  # they are for a terminal
+}
+#: Set wherever a verb has them. No configuration turns prompts off, and an agent's look is not a person's.
+_ALWAYS = {"attended": True, "unseen": True}
+#: What these do when no task is named.
+_ON_ALL: Mapping[str, Callable[[Fleet], Callable[..., Result]]] = {
+    "status": lambda fleet: fleet.status,
+    "wait": lambda fleet: fleet.select(all=True).wait,
+}
+_PLACES = {name: place for name, (place, _) in (COMMANDS | CONTROL).items()} | {"spawn": "verbs.spawn:Spawn"}
+
+
+class Tool(NamedTuple):
+    name: str
+    kind: type[Request[Any]]
+    changes: bool
+
+    @property
+    def description(self) -> str:
+        every = " With no task, it is for all of them." * (self.name in _ON_ALL)
+        return inspect.cleandoc(self.kind.__doc__ or "") + every
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        hidden = {*_WITHHELD, *_ALWAYS, *["dry_run"] * (not self.changes)}
+        kinds = [self.kind, *[load(COMMANDS[self.name][0])] * (self.name in _ON_ALL)]
+        options = {name: about for kind in kinds for name, about in kind.options() if about.help}
+        if issubclass(self.kind, TaskRequest):
+            options = {"task": Option("the task's id", "task", required=self.name not in _ON_ALL), **options}
+        return {
+            "type": "object",
+            "properties": {name: _property(about) for name, about in options.items() if name not in hidden},
+            "required": [name for name, about in options.items() if about.required],
+            "additionalProperties": False,
+        }
+
+    def call(self, fleet: Fleet, arguments: Mapping[str, Any]) -> Result:
+        if faults := list(Draft202012Validator(self.schema).iter_errors(arguments)):
+            details = (": ".join([*map(str, fault.path), fault.message]) for fault in faults)
+            raise misuse(f"{self.name} does not take these arguments", *details)
+        own = dict(self.kind.options())
+        options = {**arguments, **{name: value for name, value in _ALWAYS.items() if name in own}}
+        method: Callable[..., Result] = getattr(fleet, self.name)
+        if not issubclass(self.kind, TaskRequest):
+            return method(**options)
+        if (task := options.pop("task", None)) is None:
+            return _ON_ALL[self.name](fleet)(**options)
+        if filters := options.keys() - own:
+            raise misuse(f"{' and '.join(sorted(filters))} cannot go with a task")
+        return method(task, **options)
+
+
+def offered(*, allow_changes: bool) -> dict[str, Tool]:
+    names = _LOOKING + _CHANGING * allow_changes
+    return {name: Tool(name, load(_PLACES[name]), name in _CHANGING) for name in names}
+
+
+def _property(about: Option) -> dict[str, Any]:
+    kinds: dict[object, Any] = {str: "string", int: "integer"}
+    one = {"type": kinds.get(about.convert, ["number", "string"]) if about.metavar else "boolean"}
+    one |= {"enum": list(about.choices)} if about.choices else {}
+    return {**({"type": "array", "items": one} if about.many else one), "description": about.help}

@@ -1,0 +1,164 @@
+import threading
+
+import psutil
+
+from controlplane.dashboard.text import diff_lines, screen_lines
+from lab.doubles.chat import messages
+
+
+def test_a_day_s_work_by_keys(sandbox, chat, at_dashboard):
+    agent = chat("a1", "--prompt=ask")
+
+    async def story(person):
+        await person.until("Allow this command?")
+        await person.press("a")
+        await person.until("y yes")
+        await person.press("y")
+        await person.until("Answered the question of a1.")
+        await person.until("1 finished")
+        await person.press("s", *"!seq 3 >x", "enter")
+        await person.until(lambda: "+3 -0" in person.line("▶ a1") and "finished" in person.line("▶ a1"))
+        await person.press("d")
+        await person.until("+++ b/x")
+        await person.press("x")
+        await person.until("REFUSED")
+        assert "Next: " in person.screen
+        await person.press("y", "escape")
+        await person.until(lambda: "REFUSED" not in person.screen)
+        await person.press("l")
+        await person.until("[ ] --commit")
+        await person.press("c")
+        await person.until("y land")
+        assert not (sandbox.project / "x").exists()
+        await person.press("y")
+        await person.until("Landed a1 in main")
+        await person.press("x")
+        await person.until("y teardown")
+        assert agent.alive
+        await person.press("y")
+        await person.until("No tasks.")
+        await person.press("n", "b", "tab", "tab", *str(sandbox.project), "tab", *"chat", "enter")
+        await person.until("Started b")
+
+    at_dashboard(story)
+    assert [each["key"] for each in agent.events("answer")] == ["1"]
+    assert messages(agent) == ["!seq 3 >x"]
+    assert (sandbox.project / "x").exists()
+    assert not agent.alive
+    assert sandbox.agent("b").alive
+
+
+def test_a_key_never_reaches_another_task_than_the_one_that_was_chosen(sandbox, chat, at_dashboard):
+    first, second = chat("a1", "--prompt=hold"), chat("a2")
+
+    async def story(person):
+        await person.until(lambda: "working" in person.line("▶ a1"))
+        sandbox.ok("fm-control", "a2", "send", "ask")
+        await person.until(lambda: "a2" in person.screen.splitlines()[2])
+        await person.press("x")
+        await person.until("y teardown")
+        assert "teardown a1" in person.screen
+        sandbox.ok("fm-teardown", "a1")
+        successor = chat("a1")
+        await person.press("y")
+        await person.until("has another agent")
+        assert successor.untouched
+        await person.press("escape")
+        sandbox.ok("fm-teardown", "a1")
+        await person.until("The selected task has gone")
+        await person.press("x")
+        await person.until("No task is selected")
+
+    at_dashboard(story)
+    assert not first.received
+    assert second.alive
+
+
+def test_a_question_that_has_changed_is_not_answered(sandbox, chat, at_dashboard):
+    agent = chat("a1", "--prompt=ask")
+
+    async def story(person):
+        await person.until("1 asking")
+        await person.press("a")
+        await person.until("y yes")
+        sandbox.ok("fm-control", "a1", "answer", "no")
+        sandbox.ok("fm-control", "a1", "send", "Something else.\nask", "--wait")
+        await person.press("y")
+        await person.until("has changed since you read it")
+
+    at_dashboard(story)
+    assert [each["key"] for each in agent.events("answer")] == ["3"]
+
+
+def test_hung_servers_and_hosts_freeze_nothing_and_leave_nothing(sandbox, chat, tmux, at_dashboard):
+    sandbox.behave(screen="[red]not markup[/nothing]\r\nchat> ")
+    chat("a1")
+    sandbox.install_program("ssh", "#!/bin/sh\nexec sleep 600\n")
+    record, own = sandbox.record("a1"), psutil.Process()
+    threads, children = set(threading.enumerate()), set(own.children())
+    hung = tmux.hung(record)
+
+    async def story(person):
+        await person.until("▶ .:a1")
+        await person.until("[red]not markup[/nothing]")
+        await person.until("far: no answer for")
+        hung.__enter__()
+        await person.press("i")
+        await person.until("Checking…")
+        await person.press("escape", "question_mark")
+        await person.until("start a new task")
+
+    try:
+        at_dashboard(story, hosts=[".", "far"])
+        sandbox.eventually(lambda: set(threading.enumerate()) <= threads, 5)
+        assert set(own.children()) <= children
+    finally:
+        hung.__exit__(None, None, None)
+
+
+def test_in_a_real_pane_with_no_colour_it_attaches_and_comes_back(sandbox, chat, tmux):
+    agent = chat("a1", "--prompt=[b]hello")
+
+    def outer(*words):
+        return sandbox.ok("tmux", "-u", "-L", "outer", *words).stdout
+
+    def shows(text):
+        sandbox.eventually(lambda: text in outer("capture-pane", "-p"), 60)
+
+    outer("new-session", "-d", "-x80", "-y24", "env -u TMUX NO_COLOR=1 fm-fleet top; echo ended $?; read _")
+    shows("you: [b]hello")
+    shows("1 finished")
+    assert "▶ a1" in outer("capture-pane", "-p")
+    outer("send-keys", "s", "xy lyq", "Enter")  # typed faster than a dialog opens
+    shows("the message")
+    assert messages(agent) == ["xy lyq"]
+    outer("send-keys", "Enter")
+    client = sandbox.eventually(lambda: tmux.tmux("list-clients", "-F", "#{client_name}"), 60)
+    tmux.tmux("detach-client", "-t", client)
+    shows("▶ a1")
+    outer("send-keys", "q")
+    shows("ended 0")
+
+
+def test_without_a_terminal_it_says_what_to_run(sandbox):
+    done = sandbox.run("fm-fleet", "top")
+    assert (done.status, done.stdout) == (1, "")
+    assert "Next: fm-fleet status" in done.stderr
+
+
+def test_of_all_escapes_only_colours_are_obeyed():
+    text = "\x1b[31mred\x1b[0m \x1b]52;c;aGk=\a \x1b]8;;link\x1b\\ \x1b[2J\x9b2J\r\u202e\udcff [@click=x]"
+    (line,) = screen_lines(text)
+    assert [(span.start, span.end, span.style.color.number) for span in line.spans if span.style] == [
+        (0, 3, 1)
+    ]
+    for shown in (line, *diff_lines(text)):
+        assert shown.plain.isprintable()
+        assert "[@click=x]" in shown.plain
+
+
+def test_peek_keeps_colours_only_if_asked(sandbox, chat):
+    chat("a1")
+    assert "\x1b[1ma stand-in" in sandbox.ok("fm-control", "a1", "peek", "--colour", "--json").json["screen"]
+    assert sandbox.ok("fm-control", "a1", "peek", "--colour").stdout.startswith("a stand-in agent\n")
+    assert "\x1b" not in sandbox.ok("fm-control", "a1", "peek", "--json").json["screen"]
