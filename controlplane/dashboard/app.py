@@ -211,9 +211,9 @@ class Board(Screen[None]):
             self._start(task.name, look(task), task=task)
 
     async def action_attach(self) -> None:
-        await self._on_selected("attach to", self._attach)
+        await self._on_selected("attach to", self._hand_over)
 
-    async def _attach(self, dialog: Dialog, task: Task) -> list[str]:
+    async def _hand_over(self, dialog: Dialog, task: Task) -> list[str]:
         dialog.say(["Finding its pane…"])
         command = (await actions.off_screen(lambda: task.feed.fleet.attach(task.id))).command
         if dialog.closed:

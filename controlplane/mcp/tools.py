@@ -49,7 +49,7 @@ class Tool(NamedTuple):
     @property
     def schema(self) -> dict[str, Any]:
         hidden = {*_WITHHELD, *_ALWAYS, *["dry_run"] * (not self.changes)}
-        kinds = [self.kind, *[load(COMMANDS[self.name][0])] * (self.name in _ON_ALL)]
+        kinds = [self.kind, load(COMMANDS[self.name][0])] if self.name in _ON_ALL else [self.kind]
         options = {name: about for kind in kinds for name, about in kind.options() if about.help}
         if issubclass(self.kind, TaskRequest):
             options = {"task": Option("the task's id", "task", required=self.name not in _ON_ALL), **options}
