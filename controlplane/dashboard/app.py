@@ -72,7 +72,7 @@ class Board(Screen[None]):
     Board Listing { height: auto; max-height: 50%; }
     Board Preview { height: 1fr; border: round $primary; border-title-color: $text; }
     Board.wide Container { layout: horizontal; }
-    Board.wide Listing { width: 55%; max-width: 90; height: 1fr; max-height: 100%; }
+    Board.wide Listing { width: auto; max-width: 62%; height: 1fr; max-height: 100%; }
     Board.wide Preview { width: 1fr; }
     """
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import threading
@@ -19,12 +20,10 @@ from controlplane.verbs.request import Pathlike
 from controlplane.waiting import wait_for
 
 Row = Mapping[str, Any]
-# In seconds. Events announce whatever is urgent; these looks are for the rest.
-_LIST_EVERY, _COUNT_EVERY, _FOLLOW_AGAIN = 15, 15, 10
-_PREVIEW_SOONEST, _PREVIEW_LATEST = 0.5, 6
-_BETWEEN_EVENTS = 0.4
-_SLOW = 3
-_SCROLLBACK = 200
+# In seconds. Events announce whatever is urgent, so a fleet at rest needs few looks; see `Feed._resting`.
+_LIST_AT_REST, _COUNT_AT_REST, _PREVIEW_AT_REST, _EVENTS_AT_REST = 60, 60, 15, 0.9
+_COUNT_EVERY, _PREVIEW_SOONEST, _FOLLOW_AGAIN, _SLOW = 10, 0.5, 10, 3
+_LARGE_FLEET = 50
 
 
 class Work(NamedTuple):
@@ -61,7 +60,7 @@ class Feed:
         self._subject: Subject | None = None
         self._stale_at: dict[str, float] = {}
         self._preview_pause = _PREVIEW_SOONEST
-        self._following = self._closed = False
+        self._deaf = self._closed = False
         steps = (self._list, self._follow, self._count, self._preview)
         self._alarms = {step: threading.Event() for step in steps}
         self.threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
@@ -114,6 +113,13 @@ class Feed:
                 self._problems, pause = [as_control_error(error).message], _SLOW
             self.on_change()
 
+    def _resting(self, seconds: float, otherwise: float) -> float:
+        """A pause for when no agent works. Each look costs less in a small fleet, so there it is shorter."""
+        rows = self.rows or {}
+        if any(row["state"] == "working" for row in rows.values()):
+            return otherwise
+        return seconds * min(max(len(rows) / _LARGE_FLEET, 0.25), 1)
+
     def _list(self) -> float:
         self._asked_at, before = time.monotonic(), self.rows
         try:
@@ -128,22 +134,28 @@ class Feed:
         self._problems = [*incomplete_lines(unseen), *status.warnings]
         if before is not None:
             self._alarms[self._count].set()
-        settled = status.complete and all(row.state != "busy" for row in status.tasks)
-        return _LIST_EVERY if settled and self._following else _SLOW
+        settled = status.complete and not self._deaf and all(row.state != "busy" for row in status.tasks)
+        return self._resting(_LIST_AT_REST, _COUNT_EVERY) if settled else _SLOW
 
     def _follow(self) -> float:
+        self._deaf, turns = False, itertools.count()
+
         def listen(event: Event) -> None:
             if event.data and event.data.get("live"):
                 self.refresh(event.data["task"])
             elif event.kind == "waiting" and not self.host:
-                time.sleep(_BETWEEN_EVENTS)  # a follower looks again as soon as this returns
-            self._following = True
+                # A follower looks again when this returns.
+                self._alarms[self._follow].wait(self._resting(_EVENTS_AT_REST, 0))
+                # It does not announce what changed while it was starting.
+                if next(turns) == 1:
+                    self._alarms[self._list].set()
             if self._closed:
                 raise ControlError("closed", "the dashboard has ended")
 
         with contextlib.suppress(ControlError):  # the list says what is wrong, and is polled meanwhile
             Fleet(host=self.host or (), on_event=listen).events(follow=True)
-        self._following = False
+        self._deaf = True
+        self._alarms[self._list].set()
         return _FOLLOW_AGAIN
 
     def _count(self) -> float:
@@ -151,8 +163,9 @@ class Feed:
         rows, work, now = self.rows or {}, self.work, time.monotonic()
         ages = {task: now - work[task].at if task in work else now for task in rows}
         due = [task for task in rows if task not in work or work[task].at < self._stale_at.get(task, 0)]
-        if not due and min(ages.values(), default=0) < _COUNT_EVERY:
-            return _COUNT_EVERY
+        pause = self._resting(_COUNT_AT_REST, _COUNT_EVERY)
+        if not due and min(ages.values(), default=0) < pause:
+            return pause
         watched = self._subject and self._subject.task
         weights = {task: 10 if task == watched or rows[task]["state"] == "working" else 1 for task in rows}
         task = max(due or rows, key=lambda task: (ages[task] * weights[task], -rows[task]["attention"]))
@@ -165,7 +178,7 @@ class Feed:
         self.work = {**{name: work[name] for name in rows if name in work}, task: found}
         for gone in set(self._stale_at) - set(rows):
             del self._stale_at[gone]
-        return 0 if due else _COUNT_EVERY
+        return 0 if due else pause
 
     def _preview(self) -> float | None:
         if not (subject := self._subject):
@@ -174,11 +187,11 @@ class Feed:
             if subject.diff:
                 sight = Sight(subject, self.fleet.diff(subject.task).diff, "diff")
             else:
-                screen = self.fleet.peek(subject.task, lines=_SCROLLBACK, colour=True, unseen=True)
+                screen = self.fleet.peek(subject.task, colour=True, unseen=True)
                 sight = Sight(subject, screen.screen, screen.source)
         except ControlError as error:
             sight = Sight(subject, "\n".join(explained(error)), "error")
-        slower = min(self._preview_pause * 1.5, _PREVIEW_LATEST)
+        slower = min(self._preview_pause * 1.5, self._resting(_PREVIEW_AT_REST, 2))
         self._preview_pause = slower if sight == self.sight else _PREVIEW_SOONEST
         self.sight = sight
         return self._preview_pause * (3 if subject.diff else 1)

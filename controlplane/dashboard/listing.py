@@ -20,7 +20,8 @@ from controlplane.outcome import name_of
 from controlplane.text import printable, size
 
 STATE_STYLES = {"died": "bold red", "blocked": "bold magenta", "finished": "bold yellow", "working": "green"}
-_HEADINGS = ("TASK", "STATE", "FOR", "PROJECT", "LINES", "TO LAND", "PR", "MEM")
+# Padded to their cells' usual width, so that the columns stay where they are.
+_HEADINGS = ("TASK", "STATE   ", "FOR", "PROJECT", "LINES   ", "TO LAND", "PR", "MEM")
 _GAP = "  "
 
 
@@ -78,8 +79,8 @@ class Listing(Widget):
         if self.selected:
             self._at = tasks.index(self.selected)
         if cells != self._cells:
-            self.refresh(layout=len(cells) != len(self._cells))
             self._cells = cells
+            self.refresh(layout=True)
 
     def move(self, step: int) -> None:
         self._select(self._at + step * bool(self.selected))
@@ -104,10 +105,16 @@ class Listing(Widget):
     def get_content_height(self, *_: object, **__: object) -> int:
         return len(self.tasks) + 1
 
+    def get_content_width(self, *_: object, **__: object) -> int:
+        return sum(self._widths()) + len(_GAP) * (len(_HEADINGS) + 1)
+
+    def _widths(self) -> list[int]:
+        return [max(map(cell_len, column)) for column in zip(_HEADINGS, *self._cells, strict=False)]
+
     def render(self) -> Text:
         room = max(self.size.height - 1, 1)
         self._top = max(min(self._top, self._at, len(self.tasks) - room), self._at - room + 1, 0)
-        widths = [max(map(cell_len, column)) for column in zip(_HEADINGS, *self._cells, strict=False)]
+        widths = self._widths()
         for column, least in ((3, 7), (0, 8)):
             excess = sum(widths) + len(_GAP) * len(widths) - self.size.width
             widths[column] = min(widths[column], max(widths[column] - excess, least))

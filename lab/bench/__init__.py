@@ -10,7 +10,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from lab.bench import report, scenarios, talk
+from lab.bench import report, scenarios, talk, top
 from lab.bench.timing import Failed, Timings
 from lab.bench.tools import Firstmate, Ours, Tool, why_firstmate_may_not_run
 
@@ -32,6 +32,8 @@ def main(argv: list[str]) -> int:
         notes += talk.conversation(timings, options.rounds)
         if options.fleet:
             notes += scenarios.fleet(timings, options.fleet, options.rounds)
+        if options.top:
+            notes += top.dashboard(options.fleet or 1, options.rounds)
         if options.crowd:
             notes += scenarios.crowd(timings, options.crowd, options.rounds)
         if options.large_repo:
@@ -49,6 +51,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--rounds", type=int, default=11, help="samples of each command (default: 11)")
     add("--peer", type=Path, metavar="CHECKOUT", help="time this checkout of firstmate too")
     add("--fleet", type=int, default=50, metavar="N", help="running tasks, among 10 N records (default: 50)")
+    add("--top", action="store_true", help="also measure the dashboard, which takes three minutes")
     slow = {"--crowd": (5000, "among N idle processes"), "--large-repo": (50_000, "a teardown of N files")}
     for flag, (size, what) in slow.items():
         add(flag, type=int, nargs="?", const=size, default=0, metavar="N", help=f"also time {what} ({size})")
