@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -29,6 +30,8 @@ class Top(HomeRequest[Result]):
     def across(self, context: Context, hosts: Sequence[str]) -> Outcome:
         if not (os.isatty(0) and os.isatty(1)):
             raise ControlError("no_terminal", "the dashboard needs a terminal", next_step="fm-fleet status")
+        for number in (signal.SIGHUP, signal.SIGTERM):  # so that no client is left behind
+            signal.signal(number, signal.default_int_handler)
         gc.disable()  # until the first tasks are on the screen
         from controlplane.dashboard.feed import feeding
 

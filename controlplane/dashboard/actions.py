@@ -124,9 +124,8 @@ async def _change(dialog: Dialog, task: Task | None, work: Callable[[], Result])
 
 def _require_same(task: Task) -> None:
     """A dialog may have stood open while the task was torn down, and another was given its id."""
-    now = vars(task.feed.fleet.status(task.id))
-    if any(now[fact] != task.row[fact] for fact in ("pid", "worktree", "project", "branch")):
-        message = f"{task.name} has another agent or branch than the list showed, so nothing was changed"
+    if task.feed.fleet.status(task.id).instance != task.row["instance"]:
+        message = f"{task.name} is no longer the task that the list showed, so nothing was changed"
         raise Refusal("identity_changed", message, next_step="close this, and look at the task again")
 
 

@@ -33,7 +33,7 @@ class Dialog(ModalScreen[None]):
     DEFAULT_CSS = """
     Dialog { align: center middle; }
     Dialog > Vertical { width: 100; max-width: 96%; height: auto; padding: 0 1; border: round $accent; }
-    Dialog VerticalScroll { height: auto; max-height: 60vh; }
+    Dialog VerticalScroll { height: auto; max-height: 70vh; }
     Dialog Horizontal { height: 1; }
     Dialog .label { width: 9; color: $text-muted; }
     Dialog Field { width: 1fr; }

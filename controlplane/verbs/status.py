@@ -19,6 +19,7 @@ from controlplane.verbs.request import Fields, HomeRequest, Pathlike, Result, Ta
 
 class TaskRow(Fields):
     task: str
+    instance: str | None  #: What tells it from an earlier or later task with the same id.
     backend: str | None
     harness: str | None
     record: Literal["valid", "unbound", "invalid", "unreadable", "remote"]

@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import re
 import select
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal
+from unicodedata import normalize
 
-from lab.agents.dialects import dialect_of
+from lab.agents.dialects import Call, dialect_of, newly_said, shell_tool
 
 ANSWER = "The mock has answered."
 _STREAM_PAUSE = 0.3
+# grok offers its tools also when it asks for a summary of the turn.
+_ASIDE = re.compile(r"in the agent's reply</system-reminder>\Z")
 
 Reply = Literal["answer", "stream", "tool"]
 
@@ -26,6 +30,8 @@ class Turn:
 
     path: str
     body: str
+    answers: int  #: How many of the model's it holds.
+    said: str  #: What it holds after the last of them.
     open: bool = True
     endless: bool = False
 
@@ -33,10 +39,10 @@ class Turn:
 class MockModel(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, tool_command: str) -> None:
+    def __init__(self, tool_command: str, *, has_tools: bool = True) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.tool_command = tool_command
+        self.tool_command, self.has_tools = tool_command, has_tools
         #: How turns are met. A tool is called once; after that they are answered.
         self.reply: Reply = "answer"
         self.turns: list[Turn] = []
@@ -49,6 +55,18 @@ class MockModel(ThreadingHTTPServer):
     @property
     def streaming(self) -> list[Turn]:
         return [turn for turn in self.turns if turn.open]
+
+    @property
+    def told(self) -> str:
+        """All that the model has been told. A request that only adds to an unanswered one counts for that."""
+        parts = [turn.said for turn in self.turns[:1]]
+        for last, turn in itertools.pairwise(self.turns):
+            adds = turn.answers == last.answers and turn.said != last.said
+            parts.append(turn.said.removeprefix(last.said) if adds else turn.said)
+        return "\n".join(parts)
+
+    def times_told(self, text: str) -> int:
+        return normalize("NFC", self.told).count(normalize("NFC", text))  # claude composes accents
 
     def turn_with(self, text: str) -> Turn | None:
         """The first turn that held this text."""
@@ -64,18 +82,23 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return
         request, mock = json.loads(body), self.server
-        turn, reply = Turn(self.path, json.dumps(request)), "answer"
+        turn, reply = Turn(self.path, json.dumps(request), *newly_said(request)), "answer"
         # A request without tools only asks for a title or a summary.
-        if request.get("tools"):
+        if (request.get("tools") or not mock.has_tools) and not _ASIDE.search(turn.said):
             reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
             mock.turns.append(turn)
         turn.endless = reply == "stream"
         pieces = self._thoughts(turn) if turn.endless else [ANSWER]
+        call = (
+            Call(f"call_{len(mock.turns)}", shell_tool(request), mock.tool_command)
+            if reply == "tool"
+            else None
+        )
         with contextlib.suppress(OSError):
             self.send_response(200)
             self.send_header("content-type", "text/event-stream")
             self.end_headers()
-            for event in dialect(pieces, mock.tool_command if reply == "tool" else None):
+            for event in dialect(pieces, call):
                 name = f"event: {event['type']}\n" if "type" in event else ""
                 self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             if "/chat/" in self.path:

@@ -15,7 +15,8 @@ def pid_in(sandbox, name):
 
 
 def note_pid(sandbox, name):
-    return f"echo $$ > {sandbox.root}/{name}; exec sleep 600"
+    # Not `sleep`: macOS would hide its tag.
+    return f'echo $$ > {sandbox.root}/{name}; exec {sys.executable} -SEc "import time; time.sleep(600)"'
 
 
 @pytest.mark.parametrize("command", ["fm-control a1 exit", "fm-control a1 relaunch", "fm-teardown a1"])
@@ -47,7 +48,8 @@ def test_tools_of_a_crashed_agent_are_reaped(sandbox, tmux):
 def test_the_real_agent_under_a_killed_wrapper_is_still_the_tasks(sandbox, tmux):
     real = sandbox.install_agent("claude.exe")
     sandbox.install_program("claude", f'#!/bin/sh\n{real} "$@"\nexit $?\n')
-    sandbox.behave(ignore_term=True)
+    # It must not read again: a terminal that its shell has taken back would end it.
+    sandbox.behave(ignore_term=True, on_term="sleep 600")
     agent = sandbox.spawn("a1")
     assert status(sandbox)["pid"] != agent.pid
     assert "exit=unconfirmed" in sandbox.run("fm-control", "a1", "exit", env=QUICK).stderr
@@ -152,7 +154,9 @@ def test_a_stopped_server_does_not_block_teardown(sandbox, tmux):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fault is injected into the /proc reader")
-def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux):
+def test_a_scan_that_could_not_be_completed_says_so(sandbox, tmux, pytestconfig):
+    if pytestconfig.option.darwin:
+        pytest.skip("macOS lists every process or none")
     agent = sandbox.spawn("a1")
     prelude = """
         from controlplane.processes import linux
