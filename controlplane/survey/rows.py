@@ -12,6 +12,7 @@ from typing import Any
 from controlplane.agents import leftovers
 from controlplane.processes.table import Process, read_process
 from controlplane.store import history
+from controlplane.store.record import instance_of
 from controlplane.survey.activity import WAITING, activities
 from controlplane.survey.attention import judge
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
@@ -75,6 +76,7 @@ def _row(survey: Survey, entry: Entry) -> Row:
     address = entry.view.address if entry.view else None
     return {
         "task": entry.task,
+        "instance": instance_of(entry.record) if entry.view else None,
         "backend": entry.backend_name,
         "harness": entry.record.get("harness"),
         "record": entry.state,
