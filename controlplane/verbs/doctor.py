@@ -90,7 +90,7 @@ def examine(context: Context) -> tuple[list[Finding], Survey]:
 def _usual_server(context: Context) -> list[Server]:
     """Where a new task would go, since the panes of lost records may be there."""
     with contextlib.suppress(ControlError):
-        backend = spawn_defaults.backend(context, None)
+        backend = spawn_defaults.backend(context)
         return [Server(backend, backend.server_for(Record(context.home.state)))]
     return []
 

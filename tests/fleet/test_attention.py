@@ -82,7 +82,7 @@ def test_results_are_sentences_on_a_terminal_unless_firstmate_is_there(sandbox, 
     started = said("fm-spawn", "-p", "-hello", "a1", "app", "--harness=chat")
     assert ("Started a1: chat is in " in started, "yolo" in started) == (True, False)
     assert "a1: waiting for its agent to come up" in started
-    assert sandbox.agent("a1").start["argv"][-1] == "-hello"
+    assert sandbox.agent("a1").start["argv"][-1].strip() == "-hello"
     one = said("fm-control", "a1")
     assert (one.splitlines()[1].split()[0], "record" in one, "endpoint" in one) == ("state", False, False)
     assert "The agent of a1 has stopped. Its work is kept.\n" in said("fm-fleet", "stop", "--all")

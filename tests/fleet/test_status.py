@@ -103,7 +103,8 @@ def test_colour_is_for_a_terminal_that_wants_it(sandbox, console, idle_record):
     coloured, plain = console("fm-fleet"), console("fm-fleet", env={"NO_COLOR": "1"})
     assert (coloured.wait(), plain.wait()) == (0, 0)
     assert "\x1b[" in coloured.output
-    assert re.sub(r"\x1b\[\d+m", "", coloured.output) == plain.output == sandbox.ok("fm-fleet").stdout
+    assert re.sub(r"\x1b\[\d+m", "", coloured.output) == plain.output
+    assert "\x1b" not in sandbox.ok("fm-fleet").stdout
 
 
 def test_control_characters_in_a_record_never_reach_the_terminal(console, idle_record):

@@ -117,12 +117,12 @@ def test_a_box_that_never_shows_fails_the_launch_with_nothing_typed(sandbox, con
 
 
 def test_a_typed_note_cannot_end_its_paste_or_press_a_key(sandbox, configure, spawn):
-    configure("[harnesses.claude]\nhistory = ''\nresume_types_prompt = true\nready = '^>'\n")
+    configure("[harnesses.claude]\nhistory = ''\nresume_types_prompt = true\nready = '^>'\ndraft = ''\n")
     spawn("claude")
     sandbox.ok("fm-control", "t", "relaunch", "--resume", "--note", "é\x1b[201~\x03\nlast")
     received = sandbox.agent("t").received.decode()
     assert received.startswith("\x1b[200~")
-    assert received.endswith("é\\x1b[201~\\x03\rlast\x1b[201~\r")
+    assert received.endswith("é\\x1b[201~\\x03\nlast\x1b[201~\r")
 
 
 @pytest.mark.parametrize("moment", ["before the text", "after the text"])

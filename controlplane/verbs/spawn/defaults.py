@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def resolve(context: Context, given: Mapping[str, Any], project: Path) -> dict[str, Any]:
     """`given`, filled in. A model, an effort or arguments that were set for another harness are left out."""
     chosen, levels = dict(given), [project_settings(context.home, context.config, project), context.config]
-    chosen["backend"] = _backend(context, given.get("backend"), levels[0].get("backend"))
+    chosen["backend"] = backend(context, given.get("backend"), levels[0].get("backend"))
     chosen["harness"] = _harness(context, given.get("harness") or levels[0].get("harness"))
     for at, level in enumerate(levels):
         meant_for = next((each["harness"] for each in levels[at:] if "harness" in each), chosen["harness"])
@@ -45,7 +45,7 @@ def _variables(level: Mapping[str, Any]) -> list[tuple[str, str | None]]:
     ]
 
 
-def _backend(context: Context, given: str | None, the_projects: str | None) -> Backend:
+def backend(context: Context, given: str | None = None, the_projects: str | None = None) -> Backend:
     name = (
         given
         or os.environ.get("FM_BACKEND")
