@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     known = {name: None for program in PROGRAMS.values() for name in scenarios_for(program)}
     parser = argparse.ArgumentParser(
         prog="fm-lab agents",
-        description="Install real agents from npm and PyPI, and run the commands on them against a mock model. "
+        description="Install real agents from npm and PyPI, and run the commands on them with a mock model. "
         "They run as an unprivileged user, with an empty environment and no network but loopback.",
         allow_abbrev=False,
     )
