@@ -14,7 +14,7 @@ from controlplane.harnesses.harness import TRUST, shows
 HARNESS = Catalog(BUILT_IN).named
 RULE = "─" * 20
 SIDEBAR = " " * 70 + "/the/sidebar"
-# The screen round the box, which includes an earlier message; then the box empty, with drafts, and as a shell.
+# The screen round the box, with an earlier message; then the box empty, with drafts, and as a shell.
 BOXES = {
     "claude": (
         f"❯ earlier\n\n{RULE}\n{{}}\n{RULE}\n  auto mode on",
