@@ -75,7 +75,8 @@ def as_control_error(error: BaseException) -> ControlError:
     if isinstance(error, ControlError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        return ControlError("interrupted", "interrupted", next_step="run this command again", exit_code=130)
+        step = str(error) or "run this command again"  # a verb that must not be repeated gives its own
+        return ControlError("interrupted", "interrupted", next_step=step, exit_code=130)
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return ControlError("io_error", f"{place}{error.strerror or error}")

@@ -41,6 +41,7 @@ from controlplane.verbs import (
     sleep,
     spawn,
     teardown,
+    update,
     wait,
 )
 from controlplane.verbs.change import Change
@@ -134,7 +135,7 @@ class Fleet:
     answer = _on_task(answer.Answer)
     wait = _on_task(wait.Wait)
     diff = _on_task(diff.Diff)
-    update = _on_task(land.Update)
+    update = _on_task(update.Update)
     land = _on_task(land.Land)
     sleep = _on_task(sleep.Sleep)
     interrupt = _on_task(interrupt.Interrupt)

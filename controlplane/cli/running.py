@@ -182,7 +182,8 @@ def _print(lines: Sequence[str], data: Mapping[str, Any], status: int, as_json: 
 
 
 def _report(error: ControlError, changes: Sequence[str], as_json: bool) -> int:
-    done = f"Done before it stopped at stage '{error.stage}': {'; '.join(changes)}."
+    where = f" at stage '{error.stage}'" if error.stage else ""
+    done = f"Done before it stopped{where}: {'; '.join(changes)}."
     lines = [f"{error.prefix}: {error.message}", *error.details]
     if error.code != "outcome_unknown":
         lines.append(done if changes else "Nothing was changed.")

@@ -12,7 +12,7 @@ CONTROL = {
     "wait": ("verbs.wait:Wait", "wait until the agent needs you"),
     "diff": ("verbs.diff:Diff", "show all of its work"),
     "land": ("verbs.land:Land", "bring its work into its base, or open a pull request"),
-    "update": ("verbs.land:Update", "bring its base's new commits into it"),
+    "update": ("verbs.update:Update", "bring its base's new commits into it"),
     "sleep": ("verbs.sleep:Sleep", "stop an idle agent until it is sent a message"),
     "interrupt": ("verbs.interrupt:Interrupt", "end the agent's turn and keep the agent"),
     "exit": ("verbs.exit:Exit", "stop the agent; keep its pane and its work"),

@@ -14,6 +14,7 @@ from typing import Any
 
 from controlplane.context import Context
 from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import misuse
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.store.record import read_record
 from controlplane.text import parse_duration, size
@@ -47,8 +48,8 @@ class Rescued(HomeRequest[Rescues]):
     """List the work that teardowns have rescued."""
 
     prune: str | None = option("delete this task's rescues", "RESCUE")
-    prune_older_than: float | str | None = option(
-        "delete every rescue of this age, such as 30d", "AGE", convert=parse_duration, excludes=["prune"]
+    prune_older_than: str | None = option(
+        "delete every rescue of this age, such as 30d", "AGE", excludes=["prune"]
     )
     dry_run: bool = option(DRY_RUN)
 
@@ -65,7 +66,7 @@ class Rescued(HomeRequest[Rescues]):
         chosen = (
             rescue.select(home, self.prune)
             if self.prune
-            else rescue.older_than(home, float(self.prune_older_than or 0))
+            else rescue.older_than(home, _age(self.prune_older_than or ""))
         )
         pruned = []
         for task, own in itertools.groupby(chosen, lambda each: each.task):
@@ -177,6 +178,14 @@ def _holding(context: Context, verb: str, task: str, dry_run: bool) -> Iterator[
     with Transaction(context, verb, task, {}, force=False, dry_run=dry_run) as call:
         take_control(call)
         yield
+
+
+def _age(text: str) -> float:
+    """A bare 30 would be seconds, where days were probably meant."""
+    with contextlib.suppress(ValueError):
+        if text[-1:].isalpha():
+            return parse_duration(text)
+    raise misuse(f"--prune-older-than must be an age with its unit, such as 30d or 12h, not '{text}'")
 
 
 def _line(found: Mapping[str, Any]) -> str:

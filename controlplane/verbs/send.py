@@ -25,6 +25,7 @@ from controlplane.verbs.sleep import wake
 from controlplane.waiting import wait_for
 
 _LIMIT = 512 * 1024
+_SENT = "sent the message"
 # A queued message begins its turn within this long of the last one's end.
 _BETWEEN_TURNS = 1.5
 
@@ -59,6 +60,14 @@ class Send(Change[Sent]):
             raise misuse("--timeout goes with --wait")
 
     def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+        try:
+            return self._send(context, task)
+        except KeyboardInterrupt:
+            if _SENT in context.changes:
+                raise KeyboardInterrupt(f"the message has arrived; fm-control {task} wait") from None
+            raise
+
+    def _send(self, context: Context, task: str) -> Outcome:
         woke = wake(context, task, dry=self.dry_run)
         if woke and self.dry_run:
             return dry_run(self.name, task, [*woke.data["steps"], "send the message"])
@@ -99,7 +108,7 @@ class Send(Change[Sent]):
             task.context.changes[:] = [
                 each for each in task.context.changes if not each.startswith("began to")
             ]
-            task.changed("sent the message")
+            task.changed(_SENT)
             looks.mark(task.home, task.task, idle=False)
             facts = {"harness": console.harness.name}
             return success_line(

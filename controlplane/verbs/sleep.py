@@ -52,7 +52,11 @@ class Sleep(Change[Asleep]):
             if harness and shows(harness.draft, screen):
                 raise refuse("draft_in_box", "the draft in its box would be lost", "attach")
             if (doing := activity(task.context, task.view, seen, screen)) != "idle" or not harness:
-                raise refuse("agent_working", f"it is {doing or 'not shown to be idle'}", "wait")
+                raise refuse(
+                    "agent_working",
+                    f"it is {doing or 'not shown to be idle'}",
+                    "answer" if doing == "blocked" else "wait",
+                )
             try:
                 if task.view.pin("fm_agent") != seen.agents[0].pin:
                     raise NothingToResume("another program started its agent")

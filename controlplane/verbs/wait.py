@@ -13,6 +13,7 @@ from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.outcome import Event, Outcome, success_line
 from controlplane.store.record import read_record
+from controlplane.survey.rows import intent_of
 from controlplane.survey.watch import Watch
 from controlplane.text import parse_duration
 from controlplane.verbs.request import Done, TaskRequest, option
@@ -82,11 +83,12 @@ def _cannot_come(
 ) -> ControlError | None:
     entry = next((each for each in watch.survey.entries if each.task == task), None)
     cause, step = None, f"fm-control {task} status"
-    if state == "stopped":
-        cause, step = (
-            "its agent has stopped" if entry else "it has been torn down",
-            f"fm-control {task} relaunch",
-        )
+    if state == "stopped" and not entry:
+        cause, step = "it has been torn down", "fm-fleet status"
+    elif state == "stopped" and entry and intent_of(entry) == "asleep":
+        cause, step = "it is asleep", f"wake it with fm-control {task} send or attach"
+    elif state == "stopped":
+        cause, step = "its agent has stopped", f"fm-control {task} relaunch --resume"
     elif entry and (entry.damaged or entry.state == "remote"):
         cause = "its record is damaged" if entry.damaged else "it runs on another host"
     elif state == "unknown" and entry and entry.view and (seen := watch.survey.seen[task]).agents:

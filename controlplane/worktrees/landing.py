@@ -67,7 +67,8 @@ class Checkout(NamedTuple):
             raise ControlError("bad_base", f"{self.root} shares no commit with its base")
         return found.text.strip()
 
-    def add_all(self, git: Git, wired: Sequence[str], *options: str) -> None:
+    def add_all(self, git: Git, wired: Sequence[str], *options: str) -> list[str]:
+        """Return the files that are new."""
         unwanted = [
             *(f":(exclude,literal){path}" for path in wired),
             *(f":(exclude,glob)**/{name}" for name in dirty.LITTER),
@@ -79,6 +80,7 @@ class Checkout(NamedTuple):
             )
         if not options:
             git.run("add", "--update")
+        return files
 
     @contextlib.contextmanager
     def with_everything_added(self, wired: Sequence[str], *, intent_only: bool = False) -> Iterator[Git]:
@@ -173,13 +175,33 @@ def join(
         ).status:
             done = git.attempt("commit", "--quiet", "--file=-", stdin=os.fsencode(message))
         if not done.status:
-            return git.text("rev-parse", "HEAD")
+            result = git.text("rev-parse", "HEAD")
+            if method == "rebase":
+                _require_as_merged(Git(git.directory), result, target, source)
+            return result
         if conflicts := git.fields("diff", "-z", "--name-only", "--diff-filter=U"):
             raise Conflict(*conflicts)
         raise failure(f"git would not {method}", done)
 
 
-def move(branch: str, old: str | None, new: str, task: Checkout) -> bool:
+def _require_as_merged(scratch: Git, rebased: str, target: str, source: str) -> None:
+    """A rebase leaves merge commits out, with whatever was changed in them."""
+    scratch.run("reset", "--hard", "--quiet", "--no-recurse-submodules", target)
+    scratch.attempt(
+        "merge", "--quiet", "--squash", "--ff", "--no-autostash", "--no-verify-signatures", source
+    )
+    if lost := scratch.fields(
+        "diff-index", "--cached", "-z", "--name-only", "--ignore-submodules=none", rebased
+    ):
+        raise Refusal(
+            "rebase_loses_work",
+            "a rebase would give other files than a merge, as when a merge commit has changes of its own",
+            details=lost[:_LINES_SHOWN],
+            next_step="land with --merge or --squash",
+        )
+
+
+def move(branch: str, old: str | None, new: str, task: Checkout, warn: Callable[[str], None]) -> bool:
     """Move a branch, with its checkout's files. If it has left `old`, change nothing and return False."""
     with sole_writer(task.root):
         if task.refs().branch(branch) != old:
@@ -204,7 +226,22 @@ def move(branch: str, old: str | None, new: str, task: Checkout) -> bool:
         now = task.refs().branch(branch)
         if done.status and now == old:
             raise failure(f"git would not move {branch}", done)
-        return bool(now) and not commits.beyond(task.git, [new], [now or ""], "-1")
+    if place and old and not done.status and (place / ".gitmodules").is_file():
+        _move_submodules(place, old, new, warn)
+    return bool(now) and not commits.beyond(task.git, [new], [now or ""], "-1")
+
+
+def _move_submodules(place: Path, old: str, new: str, warn: Callable[[str], None]) -> None:
+    """One that stayed behind would look edited, and the next commit would take it back."""
+    changes = Git(place).fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
+    paths = [
+        path
+        for modes, path in zip(changes[::2], changes[1::2], strict=True)
+        if modes.split()[1] == "160000" and (layout.git_dir(place / path) or not modes.startswith(":160000"))
+    ]
+    git = Git.with_hooks(place).using(GIT_LITERAL_PATHSPECS="1")
+    if paths and (done := git.attempt("submodule", "update", "--init", "--recursive", "--", *paths)).status:
+        warn(f"run git submodule update in {place}, whose submodules did not follow: {done.complaint}")
 
 
 def failure(what: str, done: Finished) -> ControlError:
@@ -226,9 +263,24 @@ def _scratch_checkout(call: Call, task: Checkout, commit: str) -> Iterator[Git]:
         task.git.write("worktree", "add", "--quiet", "--no-checkout", "--detach", place, commit)
         layout.share_keys(layout.git_dir(place) or place, task.common)
         Git(place).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+        if any(each.suffix != ".sample" for each in hooks.glob("*")):
+            _lend_ignored_files(place, task.root, project)
         yield Git.with_hooks(place).using({"core.hooksPath": str(hooks), "rerere.enabled": "false"})
     finally:
         remove_scratch(call)
+
+
+def _lend_ignored_files(place: Path, *checkouts: Path) -> None:
+    """Hooks often run what has been installed, such as `node_modules/.bin/lint`."""
+    for checkout in filter(layout.git_dir, checkouts):
+        listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        for path in Git(checkout).fields(*listing):
+            link = place / path
+            if layout.physical(link.parent).is_relative_to(place) and not place.is_relative_to(
+                checkout / path
+            ):
+                with contextlib.suppress(OSError):
+                    link.symlink_to(checkout / path)
 
 
 def remove_scratch(call: Call) -> None:

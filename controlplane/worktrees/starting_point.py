@@ -38,6 +38,8 @@ def choose(task: str, wanted: Wanted, checkout: Path, warn: Callable[[str], None
     git, common = Git(checkout), layout.repository(checkout) or checkout
     refs, fields, fork = branches.Refs(git, common), {}, None
     named, branch = wanted.branch, wanted.branch or _usual_name(task, wanted.prefix, refs, warn)
+    if named and (spelt_out := _named_branch(git, refs, named))[0]:
+        named = branch = spelt_out[1] or named
     if wanted.pr:
         pull = forge.view(
             checkout, str(wanted.pr), "url", "baseRefName", "headRefName", "headRefOid", "isCrossRepository"
@@ -62,7 +64,8 @@ def choose(task: str, wanted: Wanted, checkout: Path, warn: Callable[[str], None
         fields[base.KEY] = target
     if named and (existing := refs.branch(branch)):
         if user := branches.user_of(branch, common, but=None):
-            step = "switch that checkout to another branch, or adopt it with --worktree"
+            step = f"start a new branch from it with --base {branch}, or switch that checkout to another"
+            step += ", or adopt it with --worktree" * (layout.git_dir(user) != common)
             raise ControlError("branch_in_use", f"branch {branch} is checked out in {user}", next_step=step)
         if (newest := base.newest(git, refs, branch, warn)) and newest.commit != existing:
             warn(f"{branch} is behind {newest.name}, and was left where it is")

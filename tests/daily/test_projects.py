@@ -123,6 +123,7 @@ def test_rescues_show_their_size_and_only_old_ones_are_pruned(sandbox, tmux):
         sandbox.ok("fm-teardown", task, "--force")
     [manifest] = sandbox.home.glob("data/old/rescues/1/*.json")
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "created": "2020-01-01T00:00:00Z"}))
+    assert "with its unit" in sandbox.run("fm-fleet", "rescued", "--prune-older-than=30").stderr
     assert sandbox.ok("fm-fleet", "rescued", "--prune-older-than=30d").stdout == "pruned old@1\n"
     [kept] = sandbox.ok("fm-fleet", "rescued", "--json").json["rescues"]
     assert (kept["task"], kept["size"] >= 50_000) == ("new", True)

@@ -1,5 +1,7 @@
 """A message goes to a proven agent once, whole, or not at all."""
 
+import signal
+
 import pytest
 
 from lab.doubles.chat import HARNESS, messages, release
@@ -62,6 +64,15 @@ def test_a_working_agent_gets_it_only_if_its_harness_queues(sandbox, chat):
         release(sandbox, agent)
         assert sender.communicate(timeout=60)[0] == "queued a1 harness=chat state=idle\n"
     assert (sandbox.worktree("a1") / "done").exists()
+
+
+def test_an_interrupted_wait_does_not_advise_sending_again(sandbox, chat):
+    agent = chat()
+    with in_background(sandbox, "fm-control", "a1", "send", "hold", "--wait") as sender:
+        sandbox.eventually(lambda: messages(agent))
+        sandbox.eventually(lambda: not sandbox.run("fm-control", "a1", "rebind").status)
+        sender.send_signal(signal.SIGINT)
+        assert "the message has arrived; fm-control a1 wait" in sender.communicate(timeout=60)[1]
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash", "zsh", "fish"])

@@ -63,7 +63,9 @@ def test_a_branch_that_was_there_is_never_deleted(bench):
     )
 
 
-@pytest.mark.parametrize(("name", "options"), [("topic", ["--branch=topic"]), ("fm/t1", [])])
+@pytest.mark.parametrize(
+    ("name", "options"), [("topic", ["--branch=topic"]), ("topic", ["--branch=origin/topic"]), ("fm/t1", [])]
+)
 def test_a_branch_on_the_remote_is_carried_on(bench, name, options):
     bench.add_origin()
     pushed = bench.elsewhere(PUSH.format(name))

@@ -147,6 +147,114 @@ def test_a_killed_landing_is_finished_by_its_rerun_and_passes_for_none(diverged,
     assert (land(diverged, "--squash")["result"], worktrees(diverged)) == ("landed", 2)
 
 
+def test_a_rebase_that_would_drop_a_merge_commits_own_change_refuses(diverged):
+    control(diverged.sandbox, "update", task="t1")
+    diverged.sh("echo fix >>two; git commit -qa --amend --no-edit")
+    diverged.track("echo later >later")
+    error = refused(diverged, "land", "--rebase")
+    assert (error["code"], error["details"]) == ("rebase_loses_work", ["two"])
+    diverged.refused()
+
+
+def install_hook(bench, name, script):
+    bench.in_project(
+        f"mkdir -p .git/hooks; echo '#!/bin/sh\n{script}' >.git/hooks/{name}; chmod +x .git/hooks/*"
+    )
+
+
+@pytest.mark.parametrize("signal", ["INT", "KILL"])
+def test_a_command_that_is_stopped_during_the_commits_hook_spoils_no_commit(diverged, signal):
+    diverged.sh("echo new >new")
+    ours = "$(ps -o ppid= -p $PPID)"
+    install_hook(diverged, "pre-commit", f"rm $0; kill -{signal} {ours}; sleep 1")
+    assert diverged.sandbox.run("fm-control", "t1", "land", "--commit").status in (130, -9)
+    land(diverged, "--commit", "--teardown")
+    assert diverged.in_project("git log --format= --name-status --grep='Work of' --no-merges") == "A\tnew"
+
+
+def test_a_hook_that_refuses_the_commit_leaves_the_index_as_it_was(diverged):
+    diverged.sh("echo new >new; echo staged >one; git add one; echo edited >one")
+    install_hook(diverged, "pre-commit", "exit 1")
+    before = diverged.sh("git status --porcelain; git ls-files --stage")
+    assert refusal(diverged.sandbox, "land", "--commit", task="t1")["code"] == "git_failed"
+    assert diverged.sh("git status --porcelain; git ls-files --stage") == before
+
+
+def test_hooks_find_the_ignored_files_that_they_run(diverged):
+    diverged.in_project("mkdir -p .git/info tools; echo tools/ >>.git/info/exclude; echo true >tools/lint")
+    install_hook(diverged, "commit-msg", ". ./tools/lint")
+    land(diverged, "--squash")
+    assert diverged.in_project("cat tools/lint; git ls-files").split() == [
+        "true",
+        "README",
+        "one",
+        "theirs",
+        "two",
+    ]
+
+
+@pytest.mark.parametrize(
+    "hiding", ["git update-index --skip-worktree one; echo edit >one", "echo >new; git add new; rm new"]
+)
+def test_what_a_commit_would_not_take_is_not_sent_round_in_a_circle(diverged, hiding):
+    diverged.sh(hiding)
+    assert "by hand" in refused(diverged, "land", "--commit")["next"]
+
+
+def test_submodules_follow_a_branch_that_moves(bench):
+    library = bench.sandbox.make_project(bench.sandbox.root / "library")
+    bench.in_project("git config --global protocol.file.allow always")
+    bench.track(f"git submodule -q add {library} lib")
+    bench.spawn("--no-fetch")
+    bench.sh("git commit -q --allow-empty -m Newer", library)
+    bench.track("git -C lib pull -q")
+    control(bench.sandbox, "update", task="t1")
+    assert bench.sh("git -C lib log -1 --format=%s; git status --porcelain") == "Newer"
+    bench.sh("git commit -q --allow-empty -m Newest", library)
+    bench.sh("git -C lib fetch -q; git -C lib checkout -q origin/main; git commit -qam Bump")
+    land(bench)
+    assert bench.in_project("git -C lib log -1 --format=%s; git status --porcelain") == "Newest"
+
+
+def test_commits_that_diff_did_not_show_land_only_in_a_named_branch(bench):
+    bench.in_project(
+        "git switch -qc feature; git commit -q --allow-empty -m Half; git tag v; git switch -q main"
+    )
+    bench.spawn("--base=v")
+    bench.commit()
+    assert refused(bench, "land")["code"] == "foreign_commits"
+    assert "come along" in land(bench, "--into=main")["warnings"][0]
+
+
+def test_work_on_the_tasks_branch_is_not_called_landed_while_head_is_elsewhere(bench):
+    bench.spawn()
+    bench.commit()
+    bench.sh("git checkout -q --detach HEAD~")
+    assert refused(bench, "land")["code"] == "off_its_branch"
+
+
+def test_what_the_check_writes_does_not_land_unseen(bench):
+    bench.track("echo 'check = \"date >check.log\"' >.fm.toml")
+    bench.in_project("fm-fleet accept")
+    bench.spawn()
+    bench.sh("echo new >new")
+    assert refusal(bench.sandbox, "land", "--commit", task="t1")["details"] == ["check.log"]
+    bench.sh("echo check.log >.gitignore")
+    land(bench, "--commit", "--teardown")
+    assert bench.in_project("git ls-files").split() == [".fm.toml", ".gitignore", "README", "new"]
+
+
+def test_the_files_of_another_task_do_not_change_in_the_middle_of_its_turn(sandbox, bench, chat):
+    parent = chat("p", "--prompt=hold")
+    bench.spawn("--base=fm/p", "--harness=claude")
+    bench.commit()
+    assert refused(bench, "land")["next"].startswith("fm-control p wait")
+    release(sandbox, parent)
+    control(sandbox, "wait", task="p")
+    land(bench)
+    assert (sandbox.worktree("p") / "work").exists()
+
+
 def test_a_turn_that_is_running_refuses(sandbox, bench, chat):
     agent = chat("t1", "--prompt=hold")
     bench.worktree = sandbox.worktree("t1")
@@ -181,6 +289,7 @@ def test_a_pull_request_is_opened_once_and_recorded(bench):
     bench.spawn()
     for name in ("one", "two"):
         tip = bench.commit(name)
+        land(bench)  # the remote's base is the one that counts
         assert land(bench, "--pr", "--message=--Title $x\n\nBody")["pr"] == url
         assert bench.sandbox.git(bench.origin, "rev-parse", "fm/t1") == tip
     asked = "pr\ncreate\n--base\nmain\n--head\nfm/t1\n--title=--Title $x\n--body=Body\n"

@@ -1,29 +1,41 @@
-"""`fm-control <task> land` and `update`: the task's work into its base, and the base's into the task."""
+"""`fm-control <task> land`: the task's work into its base."""
 
 from __future__ import annotations
 
 import contextlib
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from controlplane.agents.activity import activity_now
+from controlplane.agents.activity import activity_now as activity_now
 from controlplane.context import Context
-from controlplane.endpoints.membership import require_no_other_agent
+from controlplane.endpoints.membership import require_no_other_agent as require_no_other_agent
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.outcome import Outcome, success_line
-from controlplane.verbs.accept import project_command, run_project_command
+from controlplane.verbs.accept import project_command
+from controlplane.verbs.accept import run_project_command as run_project_command
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.land.work import Work, conflicts_refuse
 from controlplane.verbs.request import Done, option
 from controlplane.verbs.teardown import Teardown
-from controlplane.worktrees import base, branches, commits, dirty, forge, hidden, landed, landing, provision
+from controlplane.worktrees import (
+    base,
+    branches,
+    commits,
+    forge,
+    landed,
+    landing,
+)
+from controlplane.worktrees import dirty as dirty
+from controlplane.worktrees import hidden as hidden
+from controlplane.worktrees import provision as provision
 from controlplane.worktrees.git import Git, sole_writer
-from controlplane.worktrees.landing import Checkout, Conflict, Method
+from controlplane.worktrees.landing import Checkout as Checkout
+from controlplane.worktrees.landing import Conflict as Conflict
+from controlplane.worktrees.landing import Method
 
 _ATTEMPTS = 5
-_SHOWN = 20
 
 
 class Landed(Done):
@@ -64,7 +76,7 @@ class Land(Change[Landed]):
         return Outcome([*done.lines, *gone.lines], {**done.data, "teardown": gone.data}, gone.exit_code)
 
     def check(self, task: Transaction) -> Plan:
-        work = _Work(task, may_commit=self.commit)
+        work = Work(task, may_commit=self.commit)
         refs = work.checkout.refs()
         into = self.into or base.branch_of(task.record, refs) or ""
         if into == work.branch or not (start := base.newest(work.git, refs, into, task.warn)):
@@ -74,15 +86,29 @@ class Land(Change[Landed]):
                 f"task {task.task} cannot land in '{into}': {cause}",
                 next_step="name one with --into",
             )
-        with work.as_it_would_be() as (git, tip), _conflicts_refuse(task, start.name):
+        if self.pr and (pushed := refs.remote(into, remote := base.remote_of(work.git, into))):
+            start = base.Tip(f"{remote}/{into}", pushed)
+        self._require_own_work_only(task, work, start)
+        with work.as_it_would_be() as (git, tip), conflicts_refuse(task, start.name):
             new = commits.beyond(git, [tip], [start.commit])
             changing = landing.foresee(git, start.commit, tip, task.warn) if new and not self.pr else None
             if changing and (here := refs.branch(into)) and here != start.commit:
                 changing += git.fields("diff-tree", "-r", "-z", "--name-only", here, start.commit)
-        if not new or (changing == [] and (self.squash or self.rebase or landed.LANDED in task.record)):
+        is_there = not new or (
+            changing == [] and (self.squash or self.rebase or landed.LANDED in task.record)
+        )
+        own = branches.own_branch(task.task, task.record, work.checkout.git_dir)
+        if (own_tip := refs.branch(own)) and commits.beyond(
+            work.git, [own_tip], [work.head, start.commit], "-1"
+        ):
+            cause = f"branch {own} has commits that are not checked out in {work.checkout.root}"
+            if is_there:
+                raise Refusal("off_its_branch", cause, next_step=f"run git switch {own} there")
+            task.warn(f"{cause}, and they do not land")
+        if is_there:
             return Plan(list, lambda: self._already_there(task, work, into, start.commit))
         if not self.pr:
-            landing.require_clear_way(into, work.checkout.common, changing or ())
+            work.require_clear_way(into, changing or ())
         elif not (work.branch and base.remote_of(work.git, into)):
             raise ControlError(
                 "no_remote",
@@ -95,7 +121,7 @@ class Land(Change[Landed]):
         method: Method = "squash" if self.squash else "rebase" if self.rebase else "merge"
 
         def apply() -> Outcome:
-            run_project_command(task, "check", test)
+            work.test(test)
             tip = work.commit(self.message or f"Work of task {task.task}")
             return (
                 self._pull_request(task, work, into, tip)
@@ -113,12 +139,21 @@ class Land(Change[Landed]):
             apply,
         )
 
-    def _already_there(self, task: Transaction, work: _Work, into: str, commit: str) -> Outcome:
+    def _require_own_work_only(self, task: Transaction, work: Work, start: base.Tip) -> None:
+        """`diff` does not show the commits that the task started from."""
+        if carried := commits.beyond(work.git, [work.checkout.fork_point(task.record)], [start.commit]):
+            cause = f"{len(carried)} commit(s) that task {task.task} started from are not in {start.name}"
+            if not (self.into or self.pr):
+                step = "name the branch with --into; those commits then come along"
+                raise Refusal("foreign_commits", cause, next_step=step)
+            task.warn(f"{cause}, and come along")
+
+    def _already_there(self, task: Transaction, work: Work, into: str, commit: str) -> Outcome:
         tip = work.commit(self.message or f"Work of task {task.task}")
         task.rewrite({landed.LANDED: f"{tip}:{commit}:{into}"})
         return success_line("already-landed", task.task, {"into": into})
 
-    def _land(self, task: Transaction, work: _Work, into: str, tip: str, method: Method) -> Outcome:
+    def _land(self, task: Transaction, work: Work, into: str, tip: str, method: Method) -> Outcome:
         checkout = work.checkout
         may_forward = method == "rebase" or not (self.message or work.git.config.get("merge.ff") == "false")
         with landing.in_turn(checkout.common):
@@ -127,13 +162,13 @@ class Land(Change[Landed]):
                 if not (start := base.newest(work.git, refs, into, task.warn)):
                     break
                 message = self.message or _message(work, into, start.commit, tip, method)
-                with _conflicts_refuse(task, start.name):
+                with conflicts_refuse(task, start.name):
                     result = landing.join(
                         task, checkout, start.commit, tip, method, message, may_forward=may_forward
                     )
                 # Noted first: it counts only once the branch holds that commit.
                 task.rewrite({landed.LANDED: f"{tip}:{result}:{into}"})
-                if landing.move(into, refs.branch(into), result, checkout):
+                if landing.move(into, refs.branch(into), result, checkout, task.warn):
                     task.changed(f"moved {into} to {result[:9]}")
                     if work.git.remotes:
                         task.context.say(f"{into} has moved here, and has not been pushed")
@@ -142,7 +177,7 @@ class Land(Change[Landed]):
                     )
         raise ControlError("target_moved", f"{into} keeps moving", next_step="run this command again")
 
-    def _pull_request(self, task: Transaction, work: _Work, into: str, tip: str) -> Outcome:
+    def _pull_request(self, task: Transaction, work: Work, into: str, tip: str) -> Outcome:
         root, branch, remote = work.checkout.root, work.branch or "", base.remote_of(work.git, into) or ""
         remote = work.git.config.get("remote.pushdefault") or remote
         if (
@@ -165,133 +200,16 @@ class Land(Change[Landed]):
             if done.status or not (url := done.text.strip().rpartition("\n")[2]).startswith("http"):
                 raise ControlError("gh_failed", f"gh opened no pull request: {done.complaint}")
             task.changed(f"opened {url}")
+        if (earlier := task.record.get("pr", url)) != url:
+            task.warn(f"the task's pull request is now {url}; {earlier} was left as it is")
         task.rewrite({"pr": url})
         return success_line("pull-request", task.task, {"into": into, "pr": url})
 
 
-class Updated(Done):
-    """`result` is `updated` or `up-to-date`."""
-
-    base: str
-    commit: str
-
-
-@dataclass(frozen=True)
-class Update(Change[Updated]):
-    """Fetch the task's base, and merge it into the task. A conflict refuses, with nothing changed."""
-
-    name = "update"
-
-    def check(self, task: Transaction) -> Plan:
-        work = _Work(task, may_commit=False)
-        checkout, name = work.checkout, base.branch_of(task.record, work.checkout.refs()) or ""
-        if not task.dry_run:
-            base.fetch(work.git, [name], task.warn)
-        if not (branch := work.branch) or not (
-            source := base.newest(work.git, checkout.refs(), name, task.warn)
-        ):
-            cause = f"there is no branch '{name}'" if branch else "its worktree is on no branch"
-            raise ControlError("bad_base", f"task {task.task} cannot be updated: {cause}")
-        if not (new := commits.beyond(work.git, [source.commit], [work.head])):
-            return Plan(
-                list,
-                lambda: success_line("up-to-date", task.task, {"base": source.name, "commit": work.head}),
-            )
-        with work.as_it_would_be() as (git, tip), _conflicts_refuse(task, source.name):
-            changing = landing.foresee(git, tip, source.commit, task.warn)
-            landing.require_clear_way(branch, checkout.common, changing or ())
-
-        def apply() -> Outcome:
-            message = f"Merge {source.name} into {branch}"
-            with _conflicts_refuse(task, source.name):
-                result = landing.join(
-                    task, checkout, work.head, source.commit, "merge", message, may_forward=True
-                )
-            if not landing.move(branch, work.head, result, checkout):
-                raise ControlError(
-                    "target_moved", f"{branch} has moved meanwhile", next_step="run this command again"
-                )
-            task.changed(f"moved {branch} to {result[:9]}")
-            return success_line("updated", task.task, {"base": source.name, "commit": result})
-
-        return Plan(lambda: [f"merge {len(new)} commit(s) of {source.name} into {branch}"], apply)
-
-
-class _Work:
-    """The task's worktree, with no turn running in it and, unless `may_commit`, nothing uncommitted."""
-
-    def __init__(self, task: Transaction, *, may_commit: bool) -> None:
-        self._task = task
-        provision.require_usable(task, "go on")
-        seen, tag = task.observe(), task.context.caller.tag
-        require_no_other_agent(task.view, seen)
-        by_itself = tag and tag.names(task.home.state, task.task)
-        if not by_itself and activity_now(task.context, task.view, seen) in ("working", "blocked"):
-            message = f"the agent of task {task.task} is in the middle of a turn"
-            raise Refusal("agent_working", message, next_step=f"fm-control {task.task} wait, or interrupt it")
-        self.checkout = checkout = Checkout.of(task.record)
-        self.git, self.branch = checkout.git, branches.branch_at(checkout.git_dir)
-        self._wired = [
-            path for paths in task.context.plugins.call("fm_wired_files", call=task) for path in paths
-        ]
-        found = dirty.scan(
-            checkout.root, checkout.git_dir, self.git, dirty.cache_names(task.config), self._wired
-        )
-        self.head, self.risks = found.head or "HEAD", found.risks()
-        # These cannot go into a commit of this repository.
-        stuck = found.paused.operation or found.conflicts or found.nested or found.unpushed_submodules
-        if self.risks and (stuck or not may_commit):
-            step = (
-                "commit or discard them"
-                if stuck or task.verb != Land.name
-                else "commit them, or add --commit"
-            )
-            message = f"worktree {checkout.root} has uncommitted changes."
-            raise Refusal("uncommitted_work", message, details=self.risks[:_SHOWN], next_step=step)
-
-    @contextlib.contextmanager
-    def as_it_would_be(self) -> Iterator[tuple[Git, str]]:
-        """git that writes nothing in the repository, and the tip with everything committed."""
-        if self.risks:
-            with self.checkout.with_everything_added(self._wired) as git:
-                yield git, self.checkout.as_if_committed(git)
-        else:
-            with self.git.with_scratch_objects(self.checkout.common) as git:
-                yield git, self.head
-
-    def commit(self, message: str) -> str:
-        """Return the tip. If a hook refuses, the index is as it was."""
-        if not self.risks:
-            return self.head
-        with hidden.scratch_index(Git.with_hooks(self.checkout.root), self.checkout.git_dir) as git:
-            self.checkout.add_all(git, self._wired)
-            if (done := git.attempt("commit", "--quiet", "--file=-", stdin=message.encode())).status:
-                raise landing.failure("git would not commit", done)
-        self.git.run("reset", "--quiet")
-        self._task.changed("committed what was uncommitted")
-        return self.git.text("rev-parse", "HEAD")
-
-
-def _message(work: _Work, into: str, start: str, tip: str, method: Method) -> str:
+def _message(work: Work, into: str, start: str, tip: str, method: Method) -> str:
     if method != "squash":
         return f"Merge {work.branch or tip[:9]} into {into}"
     bodies: Sequence[str] = work.git.fields(
         "log", "-z", "--reverse", "--no-merges", "--format=%B", f"{start}..{tip}"
     )
     return "\n\n".join(body.strip() for body in bodies) or f"Squash {work.branch}"
-
-
-@contextlib.contextmanager
-def _conflicts_refuse(task: Transaction, other: str) -> Iterator[None]:
-    try:
-        yield
-    except Conflict as conflict:
-        names = ", ".join(conflict.args[:5])
-        how = f"Rebase onto {other}" if "rebase" in task.options else f"Merge {other} into your branch"
-        ask = f"{how}, resolve the conflicts in {names}, and commit."
-        raise Refusal(
-            "conflict",
-            f"task {task.task} conflicts with {other}",
-            details=[f"conflict: {path}" for path in conflict.args[:_SHOWN]],
-            next_step=shlex.join(["fm-control", task.task, "send", ask]),
-        ) from None
