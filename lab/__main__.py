@@ -16,6 +16,7 @@ COMMANDS = {
     "setup": ("get everything that the other commands need", TEST_PROGRAMS),
     "demo": ("play a day's work on private tmux and zellij servers", DEMO_PROGRAMS),
     "picture": ("make the README's picture of the dashboard from a real run", {"tmux": "tmux"}),
+    "reference": ("make the manual's generated pages from the source", {}),
     "test": ("run the tests, or with --quick a sample; arguments go to pytest", TEST_PROGRAMS),
     "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
@@ -25,7 +26,7 @@ COMMANDS = {
 USAGE = "\n".join(
     [
         "usage: fm-lab <command> [arguments]\n",
-        *(f"  {name:<9}{summary}" for name, (summary, _) in COMMANDS.items()),
+        *(f"  {name:<11}{summary}" for name, (summary, _) in COMMANDS.items()),
         "\nWhat it installs goes under $FM_LAB_DIR, by default .lab/ in the checkout.",
     ]
 )
@@ -33,7 +34,7 @@ USAGE = "\n".join(
 
 def main(argv: Sequence[str]) -> int:
     command, *arguments = argv or [""]
-    bare = command in ("setup", "demo", "picture")
+    bare = command in ("setup", "demo", "picture", "reference")
     if command in ("-h", "--help") or (bare and arguments in (["-h"], ["--help"])):
         print(USAGE)
         return 0

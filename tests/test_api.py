@@ -28,7 +28,7 @@ def program(sandbox, tmux):
 
 
 def test_the_manual_s_examples(program):
-    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/how-to/script.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert len(examples) >= 4
     program("\n".join(examples))

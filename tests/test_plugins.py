@@ -12,7 +12,7 @@ from controlplane.hookspecs import Hooks
 from controlplane.plugins import BACKENDS, PLUGINS
 from lab.setup import CHECKOUT, EXAMPLE
 
-MANUAL = CHECKOUT / "docs/plugins.md"
+MANUAL = CHECKOUT / "docs/how-to/add-a-backend.md"
 VARIANT = """
 from controlplane.sdk import *
 from fm_backend_tmux import TmuxBackend
@@ -180,7 +180,8 @@ def test_the_manuals_gate_works_as_printed(sandbox, tmux, install):
 
 def test_the_manual_names_every_hook_and_backend_method():
     names = [name for kind in (Hooks, sdk.Backend) for name, value in vars(kind).items() if callable(value)]
-    assert not [name for name in names if name[0] != "_" and f"`{name}`" not in MANUAL.read_text()]
+    page = (CHECKOUT / "docs/reference/plugin-api.md").read_text()
+    assert not [name for name in names if name[0] != "_" and f"`{name}(" not in page]
 
 
 def imports(root, pattern):

@@ -39,7 +39,7 @@ class Filter(Request[Any]):
     backend: str | None = option("filter: tasks on this backend", "B")
     harness: str | None = option("filter: tasks with this harness", "H")
     stopped: bool = option("filter: tasks whose agent has stopped")
-    gone: bool = option("filter: tasks that have lost their pane")
+    gone: bool = option("filter: tasks whose agent has stopped and whose pane is gone or another's")
     landed: bool = option("filter: tasks whose commits are all merged, with nothing uncommitted")
     idle_for: float | str | None = option(
         "filter: agents that have been idle this long, such as 30m", "AGE", convert=parse_duration

@@ -42,11 +42,17 @@ class Land(Change[Landed]):
 
     name = "land"
     merge: bool = option("merge, or fast-forward if that is enough (the default)")
-    squash: bool = option("make one commit of it", excludes=["merge"])
-    rebase: bool = option("put its commits on top", excludes=["merge", "squash"])
-    pr: bool = option("push it, and open a pull request through gh", excludes=["merge", "squash", "rebase"])
-    into: str | None = option("another branch than its base", "BRANCH")
-    message: str | None = option("for the commit, or the pull request's title and body", "TEXT")
+    squash: bool = option("land it as one commit", excludes=["merge"])
+    rebase: bool = option("put copies of its commits on top of the base", excludes=["merge", "squash"])
+    pr: bool = option(
+        "push it, and open a pull request through gh unless one is open",
+        excludes=["merge", "squash", "rebase"],
+    )
+    into: str | None = option("land in this branch instead of its base", "BRANCH")
+    message: str | None = option(
+        "the commit's message, or the pull request's title and body; with it a merge never fast-forwards",
+        "TEXT",
+    )
     commit: bool = option("first commit whatever is uncommitted")
     teardown: bool = option("tear the task down afterwards")
 

@@ -18,6 +18,8 @@ class Installed(Result):
 
 @dataclass(frozen=True)
 class Plugins(HomeRequest[Installed]):
+    """List each plugin with its package and version, what it can do, and whether its runtime is there."""
+
     def run(self, context: Context) -> Outcome:
         plugins = describe_plugins(context)
         return Outcome([_line(plugin) for plugin in plugins], {"plugins": plugins})

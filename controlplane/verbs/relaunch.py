@@ -44,11 +44,17 @@ class Relaunch(Change[Relaunched]):
 
     name, starts_agent, stops_agent = "relaunch", True, True
     force: bool = option("kill an agent that ignores SIGTERM")
-    backend: str | None = option("move the task to this runtime", "B", in_bulk=False)
-    harness: str | None = option("the agent program, such as claude or codex", "H", in_bulk=False)
+    backend: str | None = option("close the task's pane, and open one in this runtime", "B", in_bulk=False)
+    harness: str | None = option(
+        "change the agent program, which resets the model and the effort", "H", in_bulk=False
+    )
     model: str | None = option("the agent's model, or 'default'", "M")
     effort: str | None = option(", ".join(EFFORTS), "E", choices=EFFORTS)
-    note: str | None = option("a progress note for the new agent", "TEXT", from_file=("--note-file", 1 << 20))
+    note: str | None = option(
+        "a progress note for the new agent, added to the end of the brief",
+        "TEXT",
+        from_file=("--note-file", 1 << 20),
+    )
     resume: bool = option("carry on the task's own conversation")
 
     def check(self, task: Transaction) -> Plan:

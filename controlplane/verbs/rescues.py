@@ -46,7 +46,7 @@ class Rescues(Done):
 class Rescued(HomeRequest[Rescues]):
     """List the work that teardowns have rescued."""
 
-    prune: str | None = option("delete this task's rescues", "RESCUE")
+    prune: str | None = option("delete a task's rescues for good, or only <task>@<number>", "RESCUE")
     prune_older_than: float | str | None = option(
         "delete every rescue of this age, such as 30d", "AGE", convert=parse_duration, excludes=["prune"]
     )

@@ -43,7 +43,9 @@ class Send(Change[Sent]):
     """Give the agent a message, and wake it first if it is asleep."""
 
     name, needs_agent, wakes_agent = "send", True, True
-    message: str = option("the text", "TEXT", positional=True, required=True, from_file=("--file", _LIMIT))
+    message: str = option(
+        "the message, of up to 512 KiB", "TEXT", positional=True, required=True, from_file=("--file", _LIMIT)
+    )
     _: KW_ONLY
     wait: bool = option("return when the turn that it began has ended", in_bulk=False)
     timeout: float | str | None = option(

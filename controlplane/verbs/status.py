@@ -82,7 +82,7 @@ class Overview(HomeRequest[FleetStatus]):
         "only the tasks of this project: its name, or a path in it", "PROJECT", short="-p"
     )
     waiting: bool = option("only agents that are idle, blocked or have died")
-    unlanded: bool = option("add a column for work that has not landed")
+    unlanded: bool = option("add a column for work that has not landed, as of the last fetch")
 
     def run(self, context: Context) -> Outcome:
         tasks = tasks_in(context.home, str(self.project)) if self.project else None

@@ -38,7 +38,7 @@ class Site(NamedTuple):
 class Program(NamedTuple):
     name: str
     package: str
-    version: str  #: The one that docs/harnesses.md reports on.
+    version: str  #: The one that docs/reference/harnesses.md reports on.
     model: str
     #: Writes its settings, and returns the variables that it needs.
     set_up: Callable[[Site], dict[str, str]]

@@ -8,7 +8,8 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
     !COMMAND     as long as that shell command runs
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
-its own), `die_after` (bytes of input), `inbox` (a file that gets every message) and `on_term`.
+its own), `die_after` (bytes of input), `inbox` (a file that gets every message), `on_term` and `script`
+(for a message in plain words, the turns that it stands for).
 """
 
 import json
@@ -94,6 +95,8 @@ class Chat:
 
     def begin(self, message: str) -> None:
         last, end = message.rpartition("\n")[2], time.time() + self.behaviour.get("turn", 0.3)
+        last, *later = self.behaviour.get("script", {}).get(last, [last])
+        self.queue[:0] = later
         self.said.append(f"\x1b[36myou:\x1b[0m {message.splitlines()[0][:70]}")
         self.turn_is_over = lambda: time.time() > end
         if last == "die":

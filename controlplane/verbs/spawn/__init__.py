@@ -34,7 +34,9 @@ class Spawn(Change[Spawned]):
 
     name, makes_task, starts_agent = "spawn", True, True
     project: Pathlike | None = option(
-        "a git repository (default: the current one)", "project", positional=True
+        "a git repository, or a name in the home's projects/ (default: the current one)",
+        "project",
+        positional=True,
     )
     _: KW_ONLY
     prompt: str | None = option(
@@ -42,13 +44,21 @@ class Spawn(Change[Spawned]):
     )
     base: str | None = option("the branch to start from and land in (default: the default branch)", "REF")
     branch: str | None = option("work on this local or remote branch, or make it", "NAME")
-    pr: int | None = option("work on this pull request", "N", convert=int, excludes=["branch"])
-    no_fetch: bool = option("do not ask the remote first")
-    worktree: Pathlike | None = option(
-        "adopt this linked worktree instead of making one", "PATH", excludes=["base", "branch", "pr"]
+    pr: int | None = option(
+        "work on this pull request's branch; needs gh", "N", convert=int, excludes=["branch"]
     )
-    backend: str | None = option("the runtime (default: the one this runs in, else tmux)", "B")
-    harness: str | None = option("the agent program, such as claude or codex", "H")
+    no_fetch: bool = option("do not fetch the base first")
+    worktree: Pathlike | None = option(
+        "adopt this linked worktree instead of making one; teardown removes it like any other",
+        "PATH",
+        excludes=["base", "branch", "pr"],
+    )
+    backend: str | None = option(
+        "the runtime (default: FM_BACKEND, the configured one, the one this runs in, else tmux)", "B"
+    )
+    harness: str | None = option(
+        "the agent program, such as claude or codex (default: the configured or only installed one)", "H"
+    )
     model: str | None = option("the agent's model, or 'default'", "M")
     effort: str | None = option(", ".join(EFFORTS), "E", choices=EFFORTS)
     env: Sequence[str] = option(
@@ -57,10 +67,12 @@ class Spawn(Change[Spawned]):
     agent_args: Sequence[str] = option(
         "one more argument for the agent", "ARG", many=True, verbatim=True, spelling="--agent-arg"
     )
-    scout: bool = option("the task yields a report, not commits")
-    unattended: bool = option("turn the agent's permission prompts off")
-    attended: bool = option("keep them on, whatever the configuration says", excludes=["unattended"])
-    trust: bool = option("say yes if the agent asks whether to trust the folder")
+    scout: bool = option("the task yields data/<task>/report.md, not commits, and its prompt says so")
+    unattended: bool = option("turn the agent's permission prompts off, at every launch")
+    attended: bool = option(
+        "keep its permission prompts on, whatever the configuration says", excludes=["unattended"]
+    )
+    trust: bool = option("say yes if the agent asks whether to trust the folder, at every launch")
     attach: bool = option("go to its pane afterwards")
 
     def open(self, task: Transaction) -> None:
