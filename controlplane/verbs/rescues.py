@@ -47,9 +47,9 @@ class Rescues(Done):
 class Rescued(HomeRequest[Rescues]):
     """List the work that teardowns have rescued."""
 
-    prune: str | None = option("delete this task's rescues", "RESCUE")
+    prune: str | None = option("delete a task's rescues for good, or only <task>@<number>", "RESCUE")
     prune_older_than: str | None = option(
-        "delete every rescue of this age, such as 30d", "AGE", excludes=["prune"]
+        "delete every rescue of this age, which needs a unit, such as 30d", "AGE", excludes=["prune"]
     )
     dry_run: bool = option(DRY_RUN)
 
