@@ -29,10 +29,15 @@ def main(argv: list[str]) -> int:
         "--operations", type=int, default=1000, help="of the soak; 0 for none (default: 1000)"
     )
     parser.add_argument("--seed", type=int, default=1, help="of the soak (default: 1)")
+    parser.add_argument(
+        "--workers", type=int, help=f"of both parts (default: as `test` has, and {_WORKERS} for the soak)"
+    )
     parser.add_argument("-k", dest="only", metavar="EXPRESSION", help="only those of its tests that match")
     options, for_pytest = parser.parse_known_args(argv)
     if options.operations < 0:
         parser.error("--operations must be at least 0")
+    if options.workers is not None and options.workers < 1:
+        parser.error("--workers must be at least 1")
     try:
         binary = shutil.which(options.binary) or os.path.abspath(options.binary)
         name, release = identify(binary) or ("", "")
@@ -45,11 +50,13 @@ def main(argv: list[str]) -> int:
     places = ["tests/backends"] if name == "tmux" else []
     wanted = [name, *(f"not {other}" for other in installed_releases(name) if other not in release)]
     selection = " and ".join([*wanted, *([f"({options.only})"] if options.only else [])])
-    tests = ["-m", "pytest", f"-n{capacity().workers}", "--dist=worksteal", "-rfEs", "-k", selection]
+    workers = options.workers or capacity().workers
+    tests = ["-m", "pytest", f"-n{workers}", "--dist=worksteal", "-rfEs", "-k", selection]
     parts = {"tests": [*tests, *places, *for_pytest]}
     if options.operations:
         soak = [f"--backend={name}", f"--operations={options.operations}", f"--seed={options.seed}"]
-        parts[f"{options.operations} soak operations"] = ["-P", "-c", _SOAK, f"--workers={_WORKERS}", *soak]
+        soak.append(f"--workers={options.workers or _WORKERS}")
+        parts[f"{options.operations} soak operations"] = ["-P", "-c", _SOAK, *soak]
     with tempfile.TemporaryDirectory(prefix="fm-runtime") as folder:
         Path(folder, name).symlink_to(os.path.abspath(binary))
         env = {**os.environ, "PATH": os.pathsep.join([folder, *os.get_exec_path()])}
