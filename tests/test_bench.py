@@ -18,14 +18,17 @@ def test_one_round_fills_in_every_row(need, capsys):
     assert main(["--rounds", "1", "--fleet", "1", "--large-repo", "20", *crowd]) == 0
     printed = capsys.readouterr().out
     judged = ["interrupt", "exit", "exit when already stopped", "relaunch", "fm-teardown", "--help"]
-    for row in (*judged, "send", "completing a task id"):
-        assert re.search(rf"^\| {row} +\| \d+ +\| \d+ .* at most [\d.]+: (met|missed)", printed, re.MULTILINE)
+    for row in (*judged, "send", "path", "completing a task id"):
+        assert re.search(
+            rf"^\| {row} +\| \d+ +\| [a-z ]+, \d+ ms .* at most [\d.]+: (met|missed)", printed, re.MULTILINE
+        )
     for line in (
-        "status of 10 records",
+        "status of 25 records",
         "relaunch --all of 1 tasks",
         "Peak memory",
         "wait sees",
-        "git's own status",
+        "fm-spawn of 20 files",
+        "fm-teardown of 20 files",
     ):
         assert line in printed
     assert printed.count("at most one pass each") == (5 if crowd else 0)
@@ -33,15 +36,15 @@ def test_one_round_fills_in_every_row(need, capsys):
 
 def test_targets_are_judged_on_medians():
     timings = Timings()
-    for who, times in {"ours": (0.1, 0.2, 9), "floor": (0.1,), "firstmate": (3,)}.items():
+    for who, times in {"ours": (0.1, 0.2, 9), "import floor": (0.1,), "firstmate": (3,)}.items():
         timings.rows["exit"][who] = [Sample(seconds, 90_000_000, "") for seconds in times]
     cells = [cell.strip() for cell in report.table(timings)[-1].strip("|").split("|")]
     assert cells == [
         "exit",
         "200",
-        "100",
+        "import floor, 100 ms",
         "2.00",
-        "at most 1.5: missed",
+        "at most 1: missed",
         "3000",
         "15.00",
         "at least 10: met",

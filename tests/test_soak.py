@@ -42,6 +42,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
         ("rescue", "work"),
         ("box --only send", "messages"),
         ("swap --only land --only 'work: commit'", "landings"),
+        ("history --only exit --round 8", "history"),
     ],
 )
 @pytest.mark.slow

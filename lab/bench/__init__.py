@@ -33,11 +33,11 @@ def main(argv: list[str]) -> int:
         if options.fleet:
             notes += scenarios.fleet(timings, options.fleet, options.rounds)
         if options.top:
-            notes += top.dashboard(options.fleet or 1, options.rounds)
+            notes += top.dashboard(options.top, options.rounds)
         if options.crowd:
             notes += scenarios.crowd(timings, options.crowd, options.rounds)
         if options.large_repo:
-            notes += scenarios.large_repository(timings, options.large_repo, options.rounds)
+            scenarios.large_repository(timings, options.large_repo, options.rounds)
     except Failed as failure:
         print(f"error: {failure}", file=sys.stderr)
         return 1
@@ -50,13 +50,18 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--rounds", type=int, default=11, help="samples of each command (default: 11)")
     add("--peer", type=Path, metavar="CHECKOUT", help="time this checkout of firstmate too")
-    add("--fleet", type=int, default=50, metavar="N", help="running tasks, among 10 N records (default: 50)")
-    add("--top", action="store_true", help="also measure the dashboard, which takes three minutes")
-    slow = {"--crowd": (5000, "among N idle processes"), "--large-repo": (50_000, "a teardown of N files")}
+    add(
+        "--fleet", type=int, default=200, metavar="N", help="running tasks, among 25 N records (default: 200)"
+    )
+    slow = {
+        "--top": (50, "the dashboard on N tasks, which takes three minutes"),
+        "--crowd": (5000, "among N idle processes"),
+        "--large-repo": (100_000, "a spawn and a teardown of N files"),
+    }
     for flag, (size, what) in slow.items():
         add(flag, type=int, nargs="?", const=size, default=0, metavar="N", help=f"also time {what} ({size})")
     options = parser.parse_args(argv)
-    if options.rounds < 1 or min(options.fleet, options.crowd, options.large_repo) < 0:
+    if options.rounds < 1 or min(options.fleet, options.top, options.crowd, options.large_repo) < 0:
         parser.error("--rounds must be at least 1, and no size may be negative")
     if not shutil.which("tmux"):
         parser.error("tmux must be on PATH")

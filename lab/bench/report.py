@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from lab.bench.timing import FLOOR, OURS, PEER, Timings
+from lab.bench.timing import BARE, FLOOR, GIT, OURS, PEER, Timings
 from lab.bench.tools import EXIT, EXIT_AGAIN, INTERRUPT, RELAUNCH, TEARDOWN
 
-SEND, HELP, COMPLETION = "send", "--help", "completing a task id"
-#: The most that each may take, in floors.
-OVER_THE_FLOOR = {
-    EXIT: 1.5,
-    RELAUNCH: 2.5,
-    TEARDOWN: 2.0,
-    INTERRUPT: 1.3,
-    EXIT_AGAIN: 1.3,
+SEND, PATH, HELP, COMPLETION = "send", "path", "--help", "completing a task id"
+LARGE_STATUS = "status of 5000 records, 200 running"
+#: The most that each may take, as a multiple of its yardstick.
+AT_MOST = {
+    EXIT: 1.0,
+    INTERRUPT: 1.0,
+    EXIT_AGAIN: 1.0,
+    RELAUNCH: 2.0,
+    TEARDOWN: 1.5,
     SEND: 2.0,
-    HELP: 0.4,
-    COMPLETION: 0.4,
-    "status of 500 records, 50 running": 3,
-    "relaunch --all of 50 tasks": 40,
+    PATH: 5,
+    HELP: 5,
+    COMPLETION: 5,
+    LARGE_STATUS: 6,
+    "fm-spawn of 100000 files": 1.5,
+    f"{TEARDOWN} of 100000 files": 1.5,
 }
-#: How many times as fast as firstmate each must be. 0.8 is 1.25 times its time.
-BESIDE_FIRSTMATE = {EXIT: 10, RELAUNCH: 10, TEARDOWN: 5, INTERRUPT: 0.8, EXIT_AGAIN: 0.8}
-MEMORY_LIMIT = 80 * 10**6
-_HEADS = ("Command", "ms", "Floor, ms", "Floors", "Target", "firstmate, ms", "Times as fast", "Target", "MB")
+#: How many times as fast as firstmate each must be.
+BESIDE_FIRSTMATE = {EXIT: 10, RELAUNCH: 10, TEARDOWN: 5, INTERRUPT: 1, EXIT_AGAIN: 1}
+_MEMORY_LIMIT, _LARGE_STATUS_MEMORY_LIMIT = 80 * 10**6, 150 * 10**6
+_HEADS = ("Command", "ms", "Yardstick", "Ratio", "Target", "firstmate, ms", "Times as fast", "Target", "MB")
 
 
 def verdict(met: bool) -> str:
@@ -40,17 +43,23 @@ def table(timings: Timings) -> list[str]:
 
 
 def memory(timings: Timings) -> str:
-    peak, row = max((_peak(timings, row), row) for row in timings.rows)
-    limit = f"under {MEMORY_LIMIT / 1e6:g} MB: {verdict(peak < MEMORY_LIMIT)}"
-    return f"Peak memory: {peak / 1e6:.0f} MB, in {row}; {limit}."
+    peaks = {row: _peak(timings, row) for row in timings.rows}
+    large = peaks.pop(LARGE_STATUS, 0)
+    peak, row = max((peak, row) for row, peak in peaks.items())
+    judged = [(peak, row, _MEMORY_LIMIT), *[(large, LARGE_STATUS, _LARGE_STATUS_MEMORY_LIMIT)] * bool(large)]
+    return "\n".join(
+        f"Peak memory: {peak / 1e6:.0f} MB, in {row}; under {limit / 1e6:g} MB: {verdict(peak < limit)}."
+        for peak, row, limit in judged
+    )
 
 
 def _row(timings: Timings, name: str) -> tuple[str, ...]:
     ours, over, beside = timings.ours(name), ["", "", ""], ["", "", ""]
-    if floor := timings.median(name, FLOOR):
-        most = OVER_THE_FLOOR.get(name)
-        target = f"at most {most:g}: {verdict(ours / floor <= most)}" if most else ""
-        over = [f"{floor * 1000:.0f}", f"{ours / floor:.2f}", target]
+    for yardstick in (FLOOR, BARE, GIT):
+        if unit := timings.median(name, yardstick):
+            most = AT_MOST.get(name)
+            target = f"at most {most:g}: {verdict(ours / unit <= most)}" if most else ""
+            over = [f"{yardstick}, {unit * 1000:.0f} ms", f"{ours / unit:.2f}", target]
     if peer := timings.median(name, PEER):
         least = BESIDE_FIRSTMATE[name]
         beside = [

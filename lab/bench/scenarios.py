@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import signal
 import statistics
 import sys
@@ -14,13 +15,13 @@ from pathlib import Path
 
 from controlplane.testing import Sandbox
 from lab.bench import passes
-from lab.bench.report import COMPLETION, HELP, verdict
-from lab.bench.timing import FLOOR, GIT, OURS, Sample, Timings, floor, require, timed
+from lab.bench.report import COMPLETION, HELP, PATH, verdict
+from lab.bench.timing import BARE, FLOOR, GIT, OURS, Sample, Timings, bare, floor, require, timed
 from lab.bench.tools import EXIT, EXIT_AGAIN, INTERRUPT, RELAUNCH, TEARDOWN, Ours, Tool
 
 _LIFE = (INTERRUPT, RELAUNCH, EXIT, EXIT_AGAIN, TEARDOWN)
 _SLOW_ROUNDS = 3
-_FEW = 5
+_RECORDS_A_RUNNING_TASK = 25
 _PRESS_TAB = """
 . "$1"
 COMP_WORDS=(fm-control "$2") COMP_CWORD=1 COMP_LINE="fm-control $2" COMP_POINT=$((11 + ${#2}))
@@ -49,34 +50,38 @@ def lifecycle(timings: Timings, tools: Sequence[Tool], rounds: int, suffix: str 
 
 
 def fleet(timings: Timings, running: int, rounds: int) -> list[str]:
-    few, records = min(_FEW, running), running * 10
-    with Ours() as small, Ours() as large:
+    bulk, records = (running + 1) // 2, running * _RECORDS_A_RUNNING_TASK
+    bulk_row = f"relaunch --all of {bulk} tasks"
+    with Ours() as tool:
+        sandbox = tool.sandbox
+
+        def take(row: str, run: Callable[[], Sample], yardstick: str = FLOOR) -> None:
+            timings.take(row, {OURS: run, yardstick: partial(bare if yardstick == BARE else floor, sandbox)})
+
         _say(f"spawning {running} tasks")
-        for tool, count in ((small, few), (large, running)):
-            for number in range(count):
-                tool.spawn(f"task-{number}")
-        sandbox = large.sandbox
-
-        def take(row: str, run: Callable[[], Sample]) -> None:
-            timings.take(row, {OURS: run, FLOOR: partial(floor, sandbox)})
-
+        for number in range(bulk):
+            tool.spawn(f"task-{number}")
+        singly = sum(tool.do(RELAUNCH, f"task-{number}").seconds for number in range(bulk))
         for _ in range(min(rounds, _SLOW_ROUNDS)):
-            take(f"relaunch --all of {running} tasks", partial(_relaunch_all, sandbox, running))
+            take(bulk_row, partial(_relaunch_all, sandbox, bulk))
+        for number in range(bulk, running):
+            tool.spawn(f"task-{number}")
         _say(f"adding {records - running} stopped tasks")
-        _add_stopped_tasks(large, records - running)
-        script = sandbox.root / "completion.bash"
+        _add_stopped_tasks(tool, records - running)
+        script, worktree = sandbox.root / "completion.bash", str(sandbox.worktree("task-0"))
         script.write_text(timed(sandbox, "fm-fleet", "completion", "bash").stdout)
-        many_row, few_row = f"status of {records} records, {running} running", f"status of {few} running"
         for _ in range(rounds):
-            take(many_row, partial(_status, sandbox, records, running))
-            take(few_row, partial(_status, small.sandbox, few, few))
-            take(HELP, partial(_prints, "usage:", sandbox, "fm-control", "--help"))
             take(
-                COMPLETION,
-                partial(_prints, "task-0", sandbox, "bash", "-c", _PRESS_TAB, "-", script, "task-"),
+                f"status of {records} records, {running} running", partial(_status, sandbox, records, running)
             )
-    ratio = timings.ours(many_row) / timings.ours(few_row)
-    return [f"The status of {records} records takes {ratio:.2f} times as long as that of {few}."]
+            take(PATH, partial(_prints, worktree, sandbox, "fm-control", "task-0", "path"), BARE)
+            take(HELP, partial(_prints, "usage:", sandbox, "fm-control", "--help"), BARE)
+            tab = partial(_prints, "task-0", sandbox, "bash", "-c", _PRESS_TAB, "-", script, "task-")
+            take(COMPLETION, tab, BARE)
+    share = timings.ours(bulk_row) / singly
+    return [
+        f"{bulk_row} takes {share:.2f} of the time of single commands; a third: {verdict(share <= 1 / 3)}."
+    ]
 
 
 def crowd(timings: Timings, size: int, rounds: int) -> list[str]:
@@ -96,11 +101,15 @@ def crowd(timings: Timings, size: int, rounds: int) -> list[str]:
                 f"- {step}: {extra:.0f} ms more; observations {looks}, passes {listings}; "
                 f"at most one pass each: {verdict(listings <= looks)}"
             )
-    return [f"Among {size} idle processes, where one pass of psutil takes {one_pass * 1000:.0f} ms:", *notes]
+    ratio = timings.ours(EXIT + suffix) / timings.ours(EXIT)
+    return [
+        f"Among {size} idle processes, where one pass of psutil takes {one_pass * 1000:.0f} ms:",
+        *notes,
+        f"- {EXIT} takes {ratio:.2f} times as long as without them; at most twice: {verdict(ratio <= 2)}",
+    ]
 
 
-def large_repository(timings: Timings, files: int, rounds: int) -> list[str]:
-    row = f"{TEARDOWN} of {files} files"
+def large_repository(timings: Timings, files: int, rounds: int) -> None:
     with Ours() as tool:
         sandbox, twin = tool.sandbox, tool.sandbox.root / "twin"
         _say(f"making a repository of {files} files")
@@ -115,20 +124,20 @@ def large_repository(timings: Timings, files: int, rounds: int) -> list[str]:
             ["push", "-q", "origin", "main"],
         ):
             sandbox.git(sandbox.project, *step)
-        by_hand = 'git -C "$2" status --porcelain && git -C "$1" worktree remove "$2"'
+        git = partial(timed, sandbox, "git", "-C", sandbox.project, "worktree")
         for number in range(min(rounds, _SLOW_ROUNDS)):
             task = f"large-{number}"
-            tool.spawn(task)
-            sandbox.git(sandbox.project, "worktree", "add", "--quiet", "--detach", str(twin))
+            spawn = partial(
+                timed, sandbox, "fm-spawn", task, sandbox.project, "--backend=tmux", "--harness=claude"
+            )
+            add = partial(git, "add", "--quiet", "--detach", twin)
+            timings.take(f"fm-spawn of {files} files", {OURS: spawn, GIT: add})
+            tool.await_agent(task)
             for worktree in (sandbox.worktree(task), twin):
                 sandbox.git(worktree, "status")  # a new index has git read the newest files again
-            os.sync()  # files that have not reached the disk are far quicker to remove, and the twin is newer
-            git = partial(timed, sandbox, "sh", "-c", by_hand, "-", sandbox.project, twin)
-            timings.take(row, {OURS: partial(tool.do, TEARDOWN, task), GIT: git})
-    gits = timings.median(row, GIT)
-    assert gits
-    ratio = timings.ours(row) / gits
-    return [f"{row} takes {ratio:.2f} times as long as git's own status and removal, {gits * 1000:.0f} ms."]
+            os.sync()  # files that have not reached the disk are far quicker to remove
+            removals = {OURS: partial(tool.do, TEARDOWN, task), GIT: partial(git, "remove", twin)}
+            timings.take(f"{TEARDOWN} of {files} files", removals)
 
 
 def _life(tools: Sequence[Tool]) -> Iterator[tuple[str, str]]:
@@ -171,11 +180,16 @@ def _add_stopped_tasks(tool: Ours, count: int) -> None:
     record, agent = sandbox.record(model), sandbox.agent(model)
     tool.tmux.close(record)
     sandbox.eventually(lambda: not agent.alive)
+    # Copied by hand, since each `git worktree add` reads all the worktrees before it.
+    common = sandbox.project / ".git"
     for number in range(1, count):
         task = f"stopped-{number}"
-        sandbox.git(
-            sandbox.project, "worktree", "add", "-qb", f"fm/{task}", record["worktree"].replace(model, task)
-        )
+        for folder in (Path(record["worktree"]), common / "worktrees" / model):
+            copy = shutil.copytree(folder, folder.with_name(task))
+            for path in (copy / name for name in (".git", "gitdir", "HEAD", "fm-owner")):
+                if path.exists():
+                    path.write_text(path.read_text().replace(model, task))
+        shutil.copy(common / "refs/heads/fm" / model, common / "refs/heads/fm" / task)
         record.path.with_stem(task).write_text(record.text.replace(model, task))
 
 

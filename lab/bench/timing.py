@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from controlplane.testing import Sandbox
 
-OURS, FLOOR, PEER, GIT = "ours", "floor", "firstmate", "git"
+OURS, PEER = "ours", "firstmate"
+#: The yardsticks that a command is timed beside.
+FLOOR, BARE, GIT = "import floor", "bare interpreter", "git"
 _FLOOR_PROGRAM = (
     "import pluggy, psutil, filelock, libtmux\n"
     "from importlib.metadata import entry_points\n"
@@ -41,6 +43,10 @@ def timed(sandbox: Sandbox, *argv: str | Path, env: Mapping[str, str] | None = N
 
 def floor(sandbox: Sandbox) -> Sample:
     return timed(sandbox, sys.executable, "-c", _FLOOR_PROGRAM)
+
+
+def bare(sandbox: Sandbox) -> Sample:
+    return timed(sandbox, sys.executable, "-c", "pass")
 
 
 def require(fact: object, otherwise: str) -> None:

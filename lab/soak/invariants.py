@@ -12,7 +12,7 @@ import psutil
 
 
 class Breach(Exception):
-    """`invariant` is one of decoy, agents, work, messages, landings, records and rerun."""
+    """`invariant` is one of decoy, agents, work, messages, landings, history, records and rerun."""
 
     def __init__(self, invariant: str, task: str | None, message: str) -> None:
         super().__init__(message)

@@ -79,6 +79,7 @@ class Round:
         self._in_parallel(runners, clear_away)
         world.work.check(afresh=True)
         world.day.check_landings()
+        world.history.check()
 
     def _in_parallel(self, runners: Sequence[Runner], job: Callable[[Runner], None]) -> None:
         with ThreadPoolExecutor(len(runners)) as pool:

@@ -37,10 +37,15 @@ def _no_swap() -> None:
     _replace("worktrees.landing.move", lambda: True)
 
 
+def _no_history() -> None:
+    _replace("store.history.append", lambda: None)
+
+
 SABOTAGES = {
     "ownership": _no_ownership_check,
     "lock": _no_lock,
     "rescue": _no_rescue,
     "box": _no_look_at_the_box,
     "swap": _no_swap,
+    "history": _no_history,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import threading
+import time
 from collections.abc import Iterator, Sequence
 
 import psutil
@@ -14,6 +15,7 @@ from lab.doubles.chat import install_chat
 from lab.soak.commands import Command, Ending, Runner
 from lab.soak.day import Day
 from lab.soak.decoys import Decoys
+from lab.soak.history import History
 from lab.soak.invariants import Agents, Breach, check_records, read_record
 from lab.soak.log import Log
 from lab.soak.stages import STAGES, Stage
@@ -97,7 +99,7 @@ class World:
         self.log = log
         sandbox.env.update(_PATIENCE, FM_DEBUG="1")
         self.stages = [STAGES[name](sandbox) for name in backends]
-        self.work, self.day = Work(sandbox), Day(sandbox)
+        self.work, self.day, self.history = Work(sandbox), Day(sandbox), History(sandbox.home)
         install_chat(sandbox)
         sandbox.behave(on_term=self.work.last_words, inbox=str(self.day.inbox), turn=0.1)
         self._destinations = itertools.cycle(backends)
@@ -128,6 +130,7 @@ class World:
         """Run commands at once. Whatever happens beside it, none may hang or crash."""
         home = self.decoys.home if role == "other home" else self.sandbox.home
         with self.log.under_way(commands[0].task, ", ".join(each.verb for each in commands)) as began:
+            clock = time.time()
             endings = runner.run(commands, {**self.sandbox.env, "FM_HOME": str(home)})
         for command, ending in zip(commands, endings, strict=True):
             detail = ending.reply.get("error", {}).get("message") or ending.reply.get("result", "")
@@ -140,6 +143,7 @@ class World:
             if home == self.sandbox.home:
                 next(slot for slot in self.slots if slot.task == command.task).learn(command, ending)
                 self.day.learn(command, ending)
+                self.history.learn(command, ending, clock, time.time())
         self.check()
         for command, ending in zip(commands, endings, strict=True):
             if ending.code in ("hung", "crashed"):

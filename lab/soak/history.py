@@ -1,0 +1,77 @@
+"""The invariant that the history tells what the commands reported: no result is missing, and none made up."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from lab.soak.commands import Command, Ending
+from lab.soak.invariants import Breach
+
+#: The results that mean a change, and the verb of each.
+_RESULTS = {
+    "spawned": "spawn",
+    "relaunched": "relaunch",
+    "interrupt-delivered": "interrupt",
+    "stopped": "exit",
+    "asleep": "sleep",
+    "sent": "send",
+    "queued": "send",
+    "answered": "answer",
+    "landed": "land",
+    "updated": "update",
+    "complete": "teardown",
+}
+_ROUNDING = 0.001
+
+
+class _Run(NamedTuple):
+    began: float
+    ended: float
+    result: str
+
+    def spans(self, moment: float) -> bool:
+        return self.began - _ROUNDING <= moment <= self.ended + _ROUNDING
+
+
+class History:
+    def __init__(self, home: Path) -> None:
+        self._files = [home / "data/.history.1.jsonl", home / "data/.history.jsonl"]
+        self._runs: defaultdict[tuple[str, str], list[_Run]] = defaultdict(list)
+
+    def learn(self, command: Command, ending: Ending, began: float, ended: float) -> None:
+        self._runs[command.task, command.name].append(
+            _Run(began, ended, ending.reply.get("result", ending.code))
+        )
+
+    def check(self) -> None:
+        """No command may be running."""
+        lines = [line for path in self._files if path.exists() for line in path.read_text().splitlines()]
+        entries = list(map(json.loads, lines))
+        kept_since = entries[0]["at"] if self._files[0].exists() else 0
+        told = defaultdict(list)
+        for entry in entries:
+            task, event, moment = entry["task"], entry["event"], entry["at"]
+            if (verb := _RESULTS.get(event)) == entry["verb"]:
+                told[task, event].append(moment)
+                makers = [run for run in self._runs[task, verb] if run.result in (event, "killed")]
+                wakers = self._runs[task, "send"] if verb == "relaunch" else []
+                if not any(run.spans(moment) for run in (*makers, *wakers)):
+                    raise Breach("history", task, f"no command reported this: {entry}")
+        for (task, verb), runs in self._runs.items():
+            for run in runs:
+                owed = _RESULTS.get(run.result) == verb and run.began > kept_since
+                if (
+                    owed
+                    and not any(map(run.spans, told[task, run.result]))
+                    and not _follows_a_kill(run, runs)
+                ):
+                    raise Breach("history", task, f"{verb} reported '{run.result}', and the history lacks it")
+
+
+def _follows_a_kill(run: _Run, runs: list[_Run]) -> bool:
+    """Then it may have found its job done, by a command that could no longer say so."""
+    last = max((each.began for each in runs if each.result in _RESULTS and each.ended < run.began), default=0)
+    return any(each.result == "killed" and last <= each.ended and each.began < run.ended for each in runs)
