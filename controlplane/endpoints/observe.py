@@ -85,14 +85,7 @@ def works_there(root: Process, worktree: str, census: Census) -> bool:
 
 def tagged_processes(view: TaskView, census: Census) -> list[Process]:
     """The processes that descend from any of our launches of this task."""
-    if (ours := view.tag) is None:
-        return []
-    return [
-        process
-        for tag, processes in census.tagged.items()
-        if tag._replace(launch=ours.launch) == ours
-        for process in processes
-    ]
+    return list(census.of_any_launch(view.tag)) if view.tag else []
 
 
 def _agents_on(root: Process, view: TaskView, census: Census) -> list[Process]:
@@ -124,10 +117,10 @@ def _may_be_own(agent: Process, view: TaskView, census: Census) -> bool:
 
 def _locate(view: TaskView, snapshot: Snapshot, census: Census, agents: Sequence[Process]) -> Location:
     assert view.address
-    last_proven = view.last_proven
+    last_proven, scope, labels = view.last_proven, view.address.scope, view.labels
     pinned_root = census.table.pinned(last_proven.root)
-    in_scope = [pane for pane in snapshot.panes if view.address.scope in (None, pane.scope)]
-    labelled = list({pane.id: pane for pane in in_scope if pane.label in view.labels}.values())
+    in_scope = [pane for pane in snapshot.panes if scope is None or pane.scope == scope]
+    labelled = list({pane.id: pane for pane in in_scope if pane.label in labels}.values())
 
     if found := _by_identity([*in_scope, *snapshot.panes], pinned_root, agents, census):
         return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
 
@@ -83,14 +83,9 @@ class Census:
         there = (filter(head.shares_terminal, self.table.in_session(head.session)) for head in heads)
         return list(chain(*there)) or [root]
 
-    def working_in(self, directory: str) -> list[Process]:
+    def working_in(self, directory: str) -> Sequence[Process]:
         """The processes whose directory is `directory`, already resolved, or lies inside it."""
-        return [
-            process
-            for cwd, there in self._by_directory.items()
-            if inside(cwd, directory)
-            for process in there
-        ]
+        return self._by_enclosing_folder.get(directory, [])
 
     def agents_in(self, worktree: str, recorded: str = "") -> list[Process]:
         """One process for each agent that works in the worktree, and not in another one nested there."""
@@ -111,6 +106,17 @@ class Census:
                 shared = any(self._is_under_a_server(start, tag) for start in starts)
                 if not shared and not came_through_a_server(process.environment):
                     found.setdefault(tag, []).append(process)
+        return found
+
+    def of_any_launch(self, tag: Tag) -> list[Process]:
+        """The processes of the task that `tag` names, whichever launch they came from."""
+        return self._by_task.get(tag._replace(launch=""), [])
+
+    @cached_property
+    def _by_task(self) -> dict[Tag, list[Process]]:
+        found: dict[Tag, list[Process]] = {}
+        for tag, processes in self.tagged.items():
+            found.setdefault(tag._replace(launch=""), []).extend(processes)
         return found
 
     def _is_under_a_server(self, process: Process, tag: Tag) -> bool:
@@ -140,11 +146,13 @@ class Census:
         return [process for process in self.table if not process.in_kernel and process.is_mine]
 
     @cached_property
-    def _by_directory(self) -> dict[str, list[Process]]:
+    def _by_enclosing_folder(self) -> dict[str, list[Process]]:
         found: dict[str, list[Process]] = {}
         for process in self._mine:
-            if process.cwd:
-                found.setdefault(process.cwd, []).append(process)
+            folder, below = process.cwd, None
+            while folder and folder != below:
+                found.setdefault(folder, []).append(process)
+                folder, below = os.path.dirname(folder), folder
         return found
 
     def _match(self, process: Process) -> Match | None:

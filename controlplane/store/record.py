@@ -30,11 +30,12 @@ class _Line(NamedTuple):
 class Record(Mapping[str, str]):
     """An immutable record. As a mapping it gives the last value of a repeated key, as firstmate does."""
 
-    __slots__ = ("_lines", "_values", "path")
+    __slots__ = ("_keys", "_lines", "_values", "path")
 
     def __init__(self, path: Path, text: str = "") -> None:
         self.path = path
         self._lines = tuple(_parse(path, text))
+        self._keys = [line.key for line in self._lines]
         self._values = {line.key: _trimmed(line) for line in self._lines if line.key is not None}
 
     @classmethod
@@ -56,7 +57,7 @@ class Record(Mapping[str, str]):
 
     def exact(self, key: str) -> str | None:
         """The value of a key that stands once and is not empty. Identities are read this way."""
-        return self._values[key] or None if len(self.line_numbers(key)) == 1 else None
+        return self._values[key] or None if self._keys.count(key) == 1 else None
 
     def changed(self, changes: Mapping[str, str | None]) -> Record:
         """A copy with keys set, or removed by `None`. Every other line keeps its value and order."""
