@@ -20,7 +20,8 @@ from controlplane.processes.terminal import Terminal
 from controlplane.store.journal import Typing
 from controlplane.waiting import wait_for
 
-_ENTER_PRESSES = 3
+_PRESSES = 3
+_ARROWS = ("up", "down")
 _REACTION_TIME = 1
 _REPAINT = 0.3
 # Escape sequences, and every control character but tab and line feed.
@@ -148,12 +149,12 @@ class Console:
 
     def _submit(self) -> None:
         # A program that is still busy with the text may swallow an Enter.
-        for attempt in range(1, _ENTER_PRESSES + 1):
+        for attempt in range(1, _PRESSES + 1):
             before = self._unblocked()
             if self.harness.activity(before) == "blocked":
                 raise self._undelivered("asks a question that Enter would answer")
             self.task.backend.send(self.task.view.server, self.pane, b"\r")
-            patience = self.task.context.limits.settle_wait * attempt / _ENTER_PRESSES
+            patience = self.task.context.limits.settle_wait * attempt / _PRESSES
             if wait_for(partial(self._has_left_the_box, before), patience):
                 return
         raise self._undelivered("did not react to Enter")
@@ -211,6 +212,9 @@ class Console:
             if self.harness.activity(screen) != "blocked":
                 message = f"the question had gone after {at} of the keys, so the rest were not pressed"
                 raise ControlError("no_question", message, next_step=f"fm-control {self.task.task} peek")
+            if name in _ARROWS and at < len(keys) - 1:
+                screen = self._move_selection(name, screen)
+                continue
             self._press(ANSWER_KEYS.get(name) or name.encode())
             self.task.changed("pressed a key")
             screen = self._next_screen(
@@ -220,6 +224,17 @@ class Console:
             message = f"{self.harness.name} did not react to {' '.join(keys)}"
             raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
         return self.harness.activity(screen) != "blocked"
+
+    def _move_selection(self, arrow: str, before: str) -> str:
+        """A dialog that has just come up may undo the move, and the next key would choose something else."""
+        for _ in range(_PRESSES):
+            self._press(ANSWER_KEYS[arrow])
+            self.task.changed("pressed a key")
+            self._next_screen(before, self.task.context.limits.settle_wait)
+            if not wait_for(lambda: self.screen() == before, _REACTION_TIME / 2):
+                return self.screen()
+        message = f"{arrow} did not move the selection of {self.harness.name}, so nothing was chosen"
+        raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
 
     def _next_screen(self, before: str, timeout: float) -> str:
         """The screen once it has changed and come to rest. An answer may well end the agent."""

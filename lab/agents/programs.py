@@ -196,7 +196,17 @@ def install(folder: Path, programs: Sequence[Program], *, latest: bool) -> None:
     for program in (each for each in wanted if each.from_pypi):
         shutil.rmtree(target := folder / program.package, ignore_errors=True)
         release = program.package if latest else f"{program.package}=={program.version}"
-        _install_with(folder, sys.executable, "-m", "pip", "install", f"--target={target}", release)
+        _install_with(
+            folder,
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-warn-conflicts",
+            f"--target={target}",
+            release,
+        )
 
 
 def _install_with(folder: Path, *command: str) -> None:

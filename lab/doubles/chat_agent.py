@@ -8,8 +8,8 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
     !COMMAND     as long as that shell command runs
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
-its own), `die_after` (bytes of input), `inbox` (a file that gets every message), `on_term` and `script`
-(for a message in plain words, the turns that it stands for).
+its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
+every message), `on_term` and `script` (for a message in plain words, the turns that it stands for).
 """
 
 import json
@@ -41,14 +41,21 @@ class Chat:
         self.behaviour, self.queue = behaviour, opening
         self.question = TRUST if behaviour.get("trust") else ""
         self.box = self.unread = b""
+        self.downs = 0
         self.said: list[str] = []
         self.turn_is_over: Callable[[], bool] | None = None
+
+    @property
+    def row(self) -> int:
+        """The selected answer."""
+        return 1 + max(self.downs - int(self.behaviour.get("drops_arrows", 0)), 0)
 
     def paint(self) -> None:
         draft = self.box.decode(errors="replace")
         draft = draft if draft.isprintable() and len(draft) < 50 else f"[{len(self.box)} bytes]"
         status = "\x1b[33mworking (esc to stop)\x1b[0m" if self.turn_is_over else ""
-        box = self.question or f"{status}\r\n\x1b[2m{'-' * 30}\x1b[0m\r\nchat> {draft}"
+        question = self.question.replace(f" {self.row}.", f">{self.row}.") if self.row > 1 else self.question
+        box = question or f"{status}\r\n\x1b[2m{'-' * 30}\x1b[0m\r\nchat> {draft}"
         screen = self.behaviour.get("screen") or "\r\n".join([*self.said[-8:], box])
         os.write(1, f"\x1b[H\x1b[2J\x1b[1ma stand-in agent\x1b[0m\r\n{screen}".encode())
 
@@ -68,9 +75,11 @@ class Chat:
 
     def press(self, key: bytes) -> None:
         if self.question:
-            if key in (b"1", b"2", b"3", b"\r"):
-                log("answer", key=key.decode(), question=self.question.partition("\r")[0])
-                self.question = ""
+            if key == b"B":  # the end of the down arrow
+                self.downs += 1
+            elif key in (b"1", b"2", b"3", b"\r"):
+                log("answer", key=key.decode(), question=self.question.partition("\r")[0], row=self.row)
+                self.question, self.downs = "", 0
         elif key == b"\x1b":
             self.turn_is_over = None
         elif key != b"\r":

@@ -27,6 +27,14 @@ def test_keys_that_come_after_the_question_has_gone_are_not_pressed(sandbox, cha
     assert agent.received == b"1"
 
 
+@pytest.mark.parametrize(("dropped", "chosen"), [(0, [3]), (1, [3]), (9, [])])
+def test_an_arrow_that_was_dropped_never_makes_enter_choose_another_answer(sandbox, chat, dropped, chosen):
+    sandbox.behave(drops_arrows=dropped)
+    agent = chat("a1", "--prompt=ask")
+    done = sandbox.run("fm-control", "a1", "answer", "--keys", "down", "down", "enter")
+    assert ([event["row"] for event in agent.events("answer")], done.status) == (chosen, int(not chosen))
+
+
 def test_trust_answers_that_question_alone_and_again_after_a_relaunch(sandbox, chat):
     sandbox.behave(trust=True)
     assert chat("a2").untouched
