@@ -39,13 +39,15 @@ def _interrupt(trial: Trial) -> str:
 
 
 def _exit(trial: Trial) -> None:
-    turns = len(trial.mock.turns)
+    turns, tools = len(trial.mock.turns), int(trial.tool_runs())
     require(trial.control("exit").stdout.startswith("stopped "), "exit stops it")
     require(not trial.processes(), f"no process is left: {trial.processes()}")
     require(not trial.tool_runs(), "the tool has stopped")
     trial.type("echo usable-$((6 * 7))\r")
     eventually(lambda: "usable-42" in trial.screen(), "the shell runs a command", 15)
-    require(len(trial.mock.turns) == turns, "exit submits nothing")
+    # gemini sends its opening prompt from behind a dialog, and may report a tool's end as it stops.
+    later = [turn.said for turn in trial.mock.turns[turns:] if BRIEF not in turn.said]
+    require(len(later) <= tools, f"exit submits nothing: {later}")
 
 
 def _relaunch(trial: Trial, note: str, *options: str, resumed: bool = False) -> str:

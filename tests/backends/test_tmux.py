@@ -11,7 +11,9 @@ class TestTmux(Conformance):
 
 @pytest.mark.parametrize("name", ["my.project", "work: api"])
 def test_a_task_joins_and_stays_in_a_session_whatever_its_name(sandbox, tmux, name):
-    # Before 3.7 tmux turns both characters into underscores.
+    # Before 3.7 tmux turns both characters into underscores, and before 3.2 it refuses them.
+    if tmux.tmux("-V").startswith("tmux 3.1"):
+        pytest.skip("this tmux has no such sessions")
     own = tmux.tmux("new-session", "-d", "-P", "-F", "#{pane_id}", "-s", name)
     inside = {"TMUX": f"{tmux.show(own, 'socket_path')},1,0", "TMUX_PANE": own}
     sandbox.ok("fm-spawn", "a1", "app", "--harness=claude", env=inside)
