@@ -35,6 +35,10 @@ class ControlError(Exception):
         #: What had been done before it.
         self.changes: list[str] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be pickled, whatever arguments a subclass takes."""
+        return Exception.__new__, (type(self), self.message), vars(self)
+
     def describe(self) -> dict[str, Any]:
         """The `error` of the JSON output."""
         return {

@@ -1,6 +1,7 @@
 """`Fleet`, used from programs of its own, since it runs with its caller's environment."""
 
 import inspect
+import pickle
 import re
 import sys
 import textwrap
@@ -10,6 +11,7 @@ import pytest
 
 import controlplane
 from controlplane.cli import fleet as fleet_command
+from controlplane.plugins import BrokenPlugin
 from controlplane.store import history
 from controlplane.store.home import Home
 from controlplane.verbs import CONTROL, load
@@ -100,6 +102,9 @@ def test_a_result_is_frozen_and_declares_what_the_json_has(program):
         ("relaunch('a', effort='huge')", "--effort must be one of"),
         ("relaunch('a', model=5)", "--model must be text"),
         ("spawn('a', base='main', worktree='.')", "not allowed with"),
+        ("teardown('a', force='no')", "--force must be True or False"),
+        ("spawn('a', env={'A': 'b'})", "--env must be text"),
+        ("select([], stopped=True).teardown()", "the list of tasks is empty"),
         ("select().exit()", "say which tasks"),
         ("select(all=True).relaunch(harness='codex')", "for one task only"),
     ],
@@ -112,6 +117,25 @@ def test_a_bad_value_is_a_usage_error(program, call, cause):
         except ControlError as error:
             assert error.code == "usage" and {cause!r} in error.message, error
     """)
+
+
+def test_a_callback_that_raises_cuts_no_change_short(sandbox, program):
+    before = sandbox.spawn("a1")
+    program("""
+        for verb in (lambda f: f.relaunch("a1"), lambda f: f.select(["a1"]).relaunch()):
+            try:
+                verb(Fleet(on_event=lambda event: open("/no/such/log")))
+                raise SystemExit("the error was lost")
+            except FileNotFoundError:
+                assert (fleet.status("a1").agent, fleet.status("a1").unfinished) == ("alive", None)
+    """)
+    assert (before.alive, len(sandbox.agents())) == (False, 3)
+
+
+def test_an_error_can_cross_to_another_process():
+    error = BrokenPlugin("gate", "it has a typo")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), copy.describe()) == (BrokenPlugin, str(error), error.describe())
 
 
 def test_another_host_answers_alike(program):

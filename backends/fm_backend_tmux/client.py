@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import threading
@@ -15,6 +16,8 @@ from controlplane.sdk import REPLY_LIMIT, RuntimeUnknown, login_environment, run
 _NOT_RUNNING = ("no server running on ", "(No such file or directory)", "(Connection refused)")
 _FROM_THE_ROOT = ("/bin/sh", "-c", 'cd / && exec /usr/bin/env -i "$@"', "sh")
 _LAST_OUTPUT_WAIT = 0.2
+#: A hung server keeps a killed client's pipes open, and with them our thread. Later calls wait for that one.
+_stuck: dict[object, threading.Thread] = {}
 
 
 class Failed(RuntimeUnknown):
@@ -43,6 +46,12 @@ def tmux(arguments: list[str], timeout: float, *, as_login: bool = False) -> lis
     argv = [os.path.abspath(program), "-u", *arguments]
     if as_login:
         argv = [*_FROM_THE_ROOT, *map("=".join, login_environment("TMUX_TMPDIR").items()), *argv]
+    server, late = _identity(arguments), f"tmux did not answer within {timeout:g} s"
+    if earlier := _stuck.get(server):
+        earlier.join(timeout)
+        if earlier.is_alive():
+            raise Failed(late, ())
+        _stuck.pop(server, None)
     # libtmux runs the command inside the constructor. Making the object first gives us its process to
     # kill while another thread waits in there.
     call = tmux_cmd.__new__(tmux_cmd)
@@ -61,7 +70,9 @@ def tmux(arguments: list[str], timeout: float, *, as_login: bool = False) -> lis
         if hasattr(call, "process"):
             call.process.kill()
         worker.join(_LAST_OUTPUT_WAIT)
-        raise Failed(f"tmux did not answer within {timeout:g} s", getattr(call, "stdout", ()))
+        if server and worker.is_alive():
+            _stuck[server] = worker
+        raise Failed(late, getattr(call, "stdout", ()))
     if failures:
         raise RuntimeUnknown(f"cannot run tmux: {failures[0]!r}")
     if call.returncode:
@@ -71,6 +82,14 @@ def tmux(arguments: list[str], timeout: float, *, as_login: bool = False) -> lis
     if sum(map(len, call.stdout)) > REPLY_LIMIT:
         raise RuntimeUnknown(f"tmux printed more than {REPLY_LIMIT} bytes")
     return call.stdout
+
+
+def _identity(arguments: Sequence[str]) -> tuple[int, int] | None:
+    """Of the socket that they name. A new server at the same path has another."""
+    with contextlib.suppress(OSError, ValueError):
+        socket = os.stat(arguments[arguments.index("-S") + 1])
+        return socket.st_dev, socket.st_ino
+    return None
 
 
 def load_buffer(server: str, name: str, data: bytes, timeout: float) -> None:

@@ -162,7 +162,10 @@ class Console:
     def _has_left_the_box(self, before: str) -> bool:
         screen = self.task.view.screen(self.pane)
         if self.agent.again() is None:
-            raise self._undelivered("ended as Enter was pressed, so whether it took the text is not known")
+            message = (
+                f"{self.harness.name} ended as Enter was pressed, and may or may not have taken the text"
+            )
+            raise ControlError("prompt_undelivered", message)
         if screen is None or screen == before:
             return False
         if self.harness.draft and not self.harness.has_empty_box(screen):

@@ -148,7 +148,7 @@ class WaitForMany(HomeRequest[AllReached]):
         if not (tasks := select(context, self.wanted, None, fallen_only=False).chosen):
             raise ControlError("no_task", "no task was selected", next_step="fm-fleet status")
         reached = self.verb.on_all(context, tasks, each=self.each)
-        results = [{"result": state, "task": task} for task, state in reached.items()]
+        results = [{"result": state, "task": task, "ok": True} for task, state in reached.items()]
         return Outcome(
             [f"{state} {task}" for task, state in reached.items()], {**results[0], "results": results}
         )

@@ -82,6 +82,8 @@ def _on_each(kind: Callable[P, Change[Any]]) -> Callable[Concatenate[Tasks, P], 
 
 def _selecting(kind: Callable[P, Filter]) -> Callable[Concatenate[Fleet, P], Tasks]:
     def method(self: Fleet, /, *arguments: P.args, **options: P.kwargs) -> Tasks:
+        if not (arguments[0] if arguments else options.get("tasks", True)):
+            raise misuse("the list of tasks is empty; leave it out to go by the filters alone")
         return Tasks(self, kind(*arguments, **options))
 
     return _documented(method, kind)
@@ -192,7 +194,18 @@ class Fleet:
         return self._call(request, work)
 
     def _call(self, request: Request[R], work: Callable[[Context], Outcome]) -> R:
-        context = Context(self._home, listener=self._on_event)
+        raised: list[BaseException] = []
+
+        def listener(event: Event) -> None:
+            try:
+                if not raised:
+                    self._on_event(event)
+            except (Exception, SystemExit) as error:
+                raised.append(error)
+                if not request.changes:  # a change is carried through first
+                    raise
+
+        context = Context(self._home, listener=listener)
         try:
             done = work(context)
         except (ControlError, OSError) as error:
@@ -201,6 +214,8 @@ class Fleet:
             raise KeyboardInterrupt if failure.code == "interrupted" else failure from None
         finally:
             context.release()
+            if raised:
+                raise raised[0]
         if done.exit_code == 130:
             raise KeyboardInterrupt
         data = {"ok": not done.exit_code, "warnings": context.warnings, **done.data}

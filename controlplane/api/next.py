@@ -37,7 +37,8 @@ class Next(HomeRequest[NextUp]):
         data = (on_hosts(context, hosts, "status", look, as_json=True) if hosts else look.run(context)).data
         for line in incomplete_lines(data["diagnostics"]):
             context.warn(line)
-        for row in sorted((each for each in data["tasks"] if each["state"] in NEEDS_YOU), key=by_urgency):
+        waiting = sorted((each for each in data["tasks"] if each["state"] in NEEDS_YOU), key=by_urgency)
+        for row in waiting:
             if row["endpoint"] != "present":
                 context.say(f"{name_of(row)} needs you, and has no pane to go to; see fm-fleet recover")
                 continue
@@ -47,5 +48,6 @@ class Next(HomeRequest[NextUp]):
                 else attach.run(context, row["task"])
             )
             return done._replace(data={**done.data, "state": row["state"]})
-        context.say("no task needs you")
+        if not waiting:
+            context.say(f"no task {'is seen to need' if data['diagnostics'] else 'needs'} you")
         return Outcome([], {"task": None, "state": None, "command": None})

@@ -70,7 +70,9 @@ async def answer(dialog: Dialog, task: Task) -> list[str]:
     asked = await off_screen(lambda: fleet.answer(task.id))
     replies = {reply[0]: reply for reply in asked.answers or ()}
     digits = {**dict.fromkeys("123456789", ""), "1-9": "press that key"}
-    key = await dialog.ask((asked.question or "").split("\n"), replies | digits)
+    dialog.say(lines := (asked.question or "").split("\n"))
+    dialog.show_the_end()  # where the question is
+    key = await dialog.ask(lines, replies | digits)
 
     def press() -> Result:
         if fleet.answer(task.id).question != asked.question:

@@ -35,7 +35,7 @@ _KEYS = (
     ("up,k", "move(-1)", "↑ k", "the one before"),
     ("home,g", "move(-99999)", "home g", "the most urgent"),
     ("end,G", "move(99999)", "", ""),
-    ("enter", "attach", "enter", "attach; detach to come back (inside tmux: the prefix, then L)"),
+    ("enter", "attach", "enter", "attach; detach to come back (inside tmux: the prefix, then l or L)"),
     ("d", "diff", "d", "its diff, or its screen again; page up and page down scroll"),
     ("pagedown,space", "page(1)", "", ""),
     ("pageup", "page(-1)", "", ""),

@@ -69,6 +69,9 @@ class Dialog(ModalScreen[None]):
         hints = (f"{key.replace('escape', 'esc')} {does}" for key, does in self._keys.items() if does)
         self._hints.update(plain(["   ".join(hints)]))
 
+    def show_the_end(self) -> None:
+        self.call_after_refresh(self.query_one(VerticalScroll).scroll_end, animate=False)
+
     async def ask(self, lines: Iterable[str], keys: Mapping[str, str] | None = None) -> str:
         """Which of `keys` is pressed. A key that came before the question does not count."""
         if self.closed:

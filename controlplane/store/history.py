@@ -95,5 +95,5 @@ def parse(line: bytes) -> dict[str, Any] | None:
     with contextlib.suppress(ValueError, LookupError, RecursionError):
         entry: dict[str, Any] = json.loads(line[line.rindex(b'{"task":') :])
         if entry.pop("version") == VERSION and entry.keys() >= {"event", "verb", "message"}:
-            return entry if isinstance(entry["at"], float) else None
+            return entry if isinstance(entry["at"], float) and 0 < entry["at"] < 2**35 else None
     return None

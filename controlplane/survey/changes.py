@@ -16,6 +16,7 @@ from controlplane.survey.watch import Watch
 WATCH = "watch"  #: The `verb` of these entries.
 #: A state that lasts less long is a flicker.
 _MUST_LAST = 0.4
+_ANSWERS = ("answered", "pressed")
 _WORDS = {
     "working": "its agent is working",
     "idle": "its agent is idle",
@@ -29,21 +30,21 @@ class Follower:
         self._home, self._watch = context.home, Watch(context)
         self._settled: dict[str, str] = {}
         self._logged: dict[str, str] = {}
+        self._began: dict[tuple[str, str], float] = {}
 
     def batches(self) -> Iterator[list[dict[str, Any]]]:
         """What there is already, and then every moment whatever is new, which may be nothing."""
         with contextlib.closing(history.Tail(self._home, back=0)) as tail:
             past = list(history.read(self._home))
-            began: dict[tuple[str, str], float] = {}
             # Whatever came between the two reads is in both.
             yield past + [entry for entry in tail.read() if entry not in past[-100:]]
             for turn, states in enumerate(self._watch.states()):
                 now, found = time.monotonic(), self._noted(tail.read())
-                began = {pair: began.get(pair, now) for pair in states.items()}
+                self._began = {pair: self._began.get(pair, now) for pair in states.items()}
                 self._settled = {
                     task: self._settled.get(task, "") if turn else states[task] for task in states
                 }
-                for (task, state), since in began.items():
+                for (task, state), since in list(self._began.items()):
                     if state in _WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
                         found += self._write(tail, task, state)
                 yield found
@@ -66,6 +67,9 @@ class Follower:
 
     def _noted(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         for entry in entries:
-            if entry["verb"] == WATCH or entry["event"] in ("spawned", "relaunched"):
+            if entry["verb"] == WATCH or entry["event"] in ("spawned", "relaunched", *_ANSWERS):
                 self._logged[entry["task"]] = entry["event"]
+            if entry["event"] in _ANSWERS:  # so a question that follows at once is another one
+                self._settled[entry["task"]] = ""
+                self._began.pop((entry["task"], "blocked"), None)
         return entries

@@ -224,4 +224,10 @@ def _about_agents(view: TaskView, seen: Observation) -> Iterator[Finding]:
         unproven = "and is not proven to be the task's; if it is, give its pane the task's label back"
         beside = f"beside its own, {seen.agents[0]}" if seen.agents else unproven
         message = f"{', '.join(map(str, extra))} works in {worktree} {beside}"
-        yield Finding("duplicate_agent", task, message, kill(extra), worktree)
+        fix = kill(extra)
+        for tag in filter(None, map(seen.census.tag_of, extra)):
+            if not tag.names(view.home.state, tag.task) and os.path.exists(f"{tag.state}/{tag.task}.meta"):
+                home = os.path.dirname(tag.state)
+                message = f"the agent of task {tag.task} of another home, {home}, works in {worktree}"
+                fix = f"FM_HOME={shlex.quote(home)} {control(tag.task, 'status')}"
+        yield Finding("duplicate_agent", task, message, fix, worktree)

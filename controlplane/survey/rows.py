@@ -134,7 +134,7 @@ def _lost(task: str, agent: Process) -> Diagnostic | None:
 
 def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
     from controlplane.survey.call import ReadingCall
-    from controlplane.worktrees import layout
+    from controlplane.worktrees import layout, moves
     from controlplane.worktrees.landed import at_risk
 
     if entry.view is None:
@@ -142,5 +142,7 @@ def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
     worktree = Path(entry.view.worktree)
     if out_of_reach(worktree) or (os.path.isdir(worktree) and layout.git_dir(worktree) is None):
         return None  # there may be files, and git cannot say which of them are saved
+    if not os.path.isdir(worktree) and moves.find(survey.context.home, entry.task, entry.record):
+        return None
     risk = at_risk(entry.record, ReadingCall(survey.context, entry.view).wired_files())
     return None if risk is None else risk._asdict()

@@ -42,6 +42,8 @@ class Change(TaskRequest[R]):
     stops_agent: ClassVar[bool] = False
     #: It takes the pane and the worktree away, and holds the meta lock to its end.
     removes_task: ClassVar[bool] = False
+    #: It stops or repairs, which has to work whatever setting or plugin is broken.
+    is_a_way_out: ClassVar[bool] = False
     #: firstmate's words, where this verb has its own.
     when_busy: ClassVar[str] = "another lifecycle action is already running for task {task}"
     when_missing: ClassVar[str] = NO_TASK
@@ -97,7 +99,7 @@ class Change(TaskRequest[R]):
         return outcome
 
     def admit(self, context: Context) -> None:
-        if self.starts_agent or self.removes_task:
+        if not self.is_a_way_out:
             context.require_sound()
         context.plugins.call("fm_admit", verb=self.name)
 

@@ -125,7 +125,7 @@ def _repair(context: Context, finding: Finding) -> str:
 class _Rebuild(Change[Done]):
     """Write a damaged record anew from its live agent, and keep the damaged bytes."""
 
-    name = "rebind"
+    name, is_a_way_out = "rebind", True
 
     def open(self, task: Transaction) -> None:
         task.releases.enter_context(task.meta_lock())

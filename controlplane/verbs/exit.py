@@ -29,7 +29,7 @@ class Exited(Done):
 class Exit(Change[Exited]):
     """Stop the agent, and keep its pane and its work."""
 
-    name, stops_agent = "exit", True
+    name, stops_agent, is_a_way_out = "exit", True, True
     force: bool = option(FORCE)
 
     def check(self, task: Transaction) -> Plan:

@@ -27,7 +27,7 @@ class Interrupted(Done):
 class Interrupt(Change[Interrupted]):
     """End the agent's turn, and keep the agent."""
 
-    name = "interrupt"
+    name, is_a_way_out = "interrupt", True
 
     def check(self, task: Transaction) -> Plan:
         task.recorded_harness()

@@ -26,7 +26,7 @@ class Bound(Done):
 class Rebind(Change[Bound]):
     """Bind a legacy record once its label is proven, and follow a folder that has moved."""
 
-    name = "rebind"
+    name, is_a_way_out = "rebind", True
     abandon: bool = option("drop an endpoint that cannot be proven")
 
     def open(self, task: Transaction) -> Plan | None:

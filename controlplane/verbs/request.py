@@ -120,7 +120,8 @@ class Request(Generic[R]):
             if about.required and name not in given:
                 raise misuse(f"a {name} is needed")
             if name in given:
-                values = [given[name]] if isinstance(given[name], str) or not about.many else given[name]
+                is_one = isinstance(given[name], str | Mapping) or not about.many
+                values = [given[name]] if is_one else given[name]
                 checked = tuple(_checked(about.flag(name), about, value) for value in values)
                 object.__setattr__(self, name, checked if about.many else checked[0])
                 for rival in (each for each in about.excludes if each in given):
@@ -160,6 +161,8 @@ class Request(Generic[R]):
 
 def _checked(flag: str, about: Option, value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not about.metavar and value is not True:
+        raise misuse(f"{flag} must be True or False, not {value!r}")
     if about.metavar and about.convert is str and not isinstance(value, str):
         raise misuse(f"{flag} must be text, not {type(value).__name__}")
     if about.convert is not str:

@@ -28,7 +28,7 @@ class Asleep(Done):
 class Sleep(Change[Asleep]):
     """Stop an idle agent to free its memory. `send` and `attach` wake it with its conversation."""
 
-    name, needs_agent, stops_agent = "sleep", True, True
+    name, needs_agent, stops_agent, is_a_way_out = "sleep", True, True, True
 
     def check(self, task: Transaction) -> Plan:
         from controlplane.agents.plan import resumable_conversation

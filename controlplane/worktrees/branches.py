@@ -30,7 +30,8 @@ def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> st
     """The branch that was made for the task, which is the only one that teardown may delete."""
     if recorded := record.get("fm_branch"):
         # A record alone cannot name a person's.
-        return recorded if is_task_branch(recorded) or recorded == (git_dir and made_in(git_dir)) else None
+        is_ours = is_task_branch(recorded) or recorded == (git_dir and made_in(git_dir))
+        return recorded if is_ours and not _made_again(recorded, record, git_dir) else None
     if "fm_unattended" in record or git_dir is None:
         return None
     # Under firstmate the agent makes the branch itself, so its worktree has to have been on it.
@@ -39,6 +40,16 @@ def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> st
         return named
     moves = Git.inside(git_dir).attempt("log", "--walk-reflogs", "--format=%gs", "HEAD", "--").text
     return named if f"checkout: moving from {named} to " in moves else None
+
+
+def _made_again(branch: str, record: Mapping[str, str], git_dir: Path | None) -> bool:
+    """Whether somebody has made a new branch of that name elsewhere. Ours start from a commit id."""
+    if (git_dir and branch_at(git_dir) == branch) or not branch.startswith(PREFIX):
+        return False
+    if not (common := layout.repository(Path(record["project"]))):
+        return False
+    log = Git.inside(common).attempt("log", "--walk-reflogs", "--format=%gs", HEADS + branch, "--").text
+    return bool(re.search(r"(?m)^branch: Created from (?![0-9a-f]{40,}$).*\s*\Z", log))
 
 
 def made_in(git_dir: Path) -> str | None:

@@ -126,6 +126,17 @@ def standing_refs(git: Git, manifest: Mapping[str, Any]) -> dict[str, str]:
     return {name: commit for name, commit in map(str.split, rows) if manifest["refs"].get(name) == commit}
 
 
+def project_of(manifest: Mapping[str, Any]) -> Path:
+    """Where the project was; if it has gone, one around the caller that has the rescue's refs."""
+    if manifest["refs"] and not layout.repository(Path(manifest["project"])):
+        with contextlib.suppress(OSError):
+            for common in filter(None, map(layout.repository, (Path.cwd(), *Path.cwd().parents))):
+                project = common.parent if common.name == ".git" else common
+                if standing_refs(Git(project), manifest) == manifest["refs"]:
+                    return project
+    return Path(manifest["project"])
+
+
 def upcoming(home: Home, task: str, git: Git) -> tuple[Rescue, str]:
     """The next rescue and the prefix of its refs. Another home may have used the same id in this project."""
     prefix = f"refs/fm-rescue/{branches.ref_name(task)}/"
@@ -279,8 +290,8 @@ def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
             files.require_real_folder(folder)
         if manifest:
             rescue.write(manifest | {"complete": False})
-        if manifest and layout.repository(Path(manifest["project"])):
-            git = Git(Path(manifest["project"]))
+        if manifest and layout.repository(project := project_of(manifest)):
+            git = Git(project)
             deletions = (f"delete {name} {tip}" for name, tip in standing_refs(git, manifest).items())
             git.write("update-ref", "--stdin", stdin=line_joined(deletions))
         tree.delete(rescue.folder)

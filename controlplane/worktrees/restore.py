@@ -26,7 +26,7 @@ def restore(
     """
     chosen = latest_whole(rescue.select(home, task))
     manifest = chosen.read()
-    project = Path(manifest["project"])
+    project = rescue.project_of(manifest)
     common, git = layout.repository(project), Git(project)
     of_files_only = not manifest["refs"] and "index" not in manifest
     if not of_files_only and (common is None or rescue.standing_refs(git, manifest) != manifest["refs"]):
@@ -34,6 +34,7 @@ def restore(
             "bad_rescue",
             f"{project} no longer has the commits of rescue {chosen.name}",
             details=[f"its files are in {chosen.files}"],
+            next_step=None if common else "if the project has moved, run this command in its new place",
         )
     worktree = _destination(home, config, chosen, project, common, to)
     head = branch = None

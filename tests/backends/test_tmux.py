@@ -1,6 +1,9 @@
+import threading
+
 import pytest
 
 from controlplane.testing.conformance import Conformance
+from fm_backend_tmux import client
 
 
 class TestTmux(Conformance):
@@ -32,3 +35,15 @@ def test_a_person_who_only_watches_does_not_stop_a_relaunch(sandbox, tmux):
     with tmux.client("tmux", "attach-session", "-r"):
         sandbox.ok("fm-control", "a1", "relaunch")
     assert sandbox.agent("a1").pid != agent.pid
+
+
+def test_a_hung_server_holds_one_thread_however_often_it_is_asked(sandbox, tmux):
+    sandbox.spawn("a1")
+    record, before = sandbox.record("a1"), threading.active_count()
+    question = ["-S", record["tmux_socket"], "display-message", "-p", "hello"]
+    with tmux.hung(record):
+        for _ in range(4):
+            with pytest.raises(client.Failed, match="did not answer"):
+                client.tmux(question, 0.3)
+        assert threading.active_count() <= before + 1
+    assert client.tmux(question, 30) == ["hello"]

@@ -27,9 +27,11 @@ def test_looking_and_stopping_warn_and_the_rest_refuses(sandbox, tmux, text, cau
     for command in (
         "fm-control a1 relaunch",
         "fm-teardown a1 --force",
+        "fm-control a1 land",
+        "fm-control a1 send hello",
         "fm-spawn b1 app --harness=claude",
         "fm-fleet recover",
-    )[: 3 if "plugins" in text else 4]:
+    )[: -1 if "plugins" in text else None]:
         result = sandbox.run(*command.split())
         assert (result.status, cause in result.stderr, sandbox.stored()) == (1, True, stored)
     assert cause in sandbox.run("fm-fleet", "doctor").stdout

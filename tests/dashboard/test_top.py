@@ -90,6 +90,22 @@ def test_a_question_that_has_changed_is_not_answered(sandbox, chat, at_dashboard
     assert [each["key"] for each in agent.events("answer")] == ["3"]
 
 
+def test_a_question_below_a_full_screen_is_in_sight(sandbox, chat, at_dashboard):
+    sandbox.behave(
+        screen="".join(f"earlier {n}\r\n" for n in range(40)) + "Allow this command?\r\n 1. Yes, once"
+    )
+    chat("a1")
+
+    async def story(person):
+        await person.until("1 asking")
+        await person.press("a")
+        await person.until("y yes")
+        await person.until(lambda: person.app.screen.query_one("VerticalScroll").is_vertical_scroll_end)
+        assert person.app.screen.query_one("VerticalScroll").scroll_y > 0
+
+    at_dashboard(story)
+
+
 def test_hung_servers_and_hosts_freeze_nothing_and_leave_nothing(sandbox, chat, tmux, at_dashboard):
     sandbox.behave(screen="[red]not markup[/nothing]\r\nchat> ")
     chat("a1")

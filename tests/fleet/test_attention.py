@@ -65,6 +65,16 @@ def test_a_turn_that_a_person_began_in_the_pane_and_left_is_news(sandbox, tmux, 
     sandbox.eventually(lambda: rows()["a1"]["state"] == "finished" or time.sleep(1), 60)
 
 
+def test_next_does_not_call_it_quiet_while_a_task_without_a_pane_needs_you(sandbox, tmux, chat):
+    agent = chat()
+    tmux.close(sandbox.record("a1"))
+    sandbox.eventually(lambda: not agent.alive)
+    assert (
+        sandbox.ok("fm-fleet", "next").stderr
+        == "a1 needs you, and has no pane to go to; see fm-fleet recover\n"
+    )
+
+
 def test_the_manuals_tmux_binding_goes_to_the_task(sandbox, tmux, chat):
     chat("a1")
     chat("a2", "--prompt=ask")

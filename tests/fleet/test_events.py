@@ -61,6 +61,14 @@ def test_each_result_and_new_state_comes_once_however_many_follow(sandbox, chat,
     assert [each.event for each in Fleet(sandbox.home).events().events][-1] == "complete"
 
 
+def test_a_question_straight_after_an_answer_is_another_event(sandbox, chat, follow):
+    sandbox.behave(turn=0, script={"two": ["ask", "ask"]})
+    chat("a1", "--prompt=two")
+    events = follow()
+    control(sandbox, "answer", "yes")
+    sandbox.eventually(lambda: ("a1", "blocked") in events())
+
+
 def test_a_flicker_is_no_event(sandbox, tmux, chat, follow):
     sandbox.behave(turn=0.05)
     agent = chat()

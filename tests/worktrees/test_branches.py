@@ -41,6 +41,16 @@ def test_a_doubtful_base_is_a_warning(bench, script, warning):
     assert bench.sh("git rev-parse HEAD") == bench.in_project("git rev-parse main")
 
 
+@pytest.mark.parametrize("options", [[], ["--force"]])
+def test_a_persons_new_branch_of_the_tasks_name_stays(bench, options):
+    spawn(bench)
+    bench.sh("git switch -qc other; git branch -qD fm/t1")
+    tip = bench.in_project("git switch -qc fm/t1; git commit -q --allow-empty -m Mine; git rev-parse HEAD")
+    bench.in_project("git switch -q main")
+    bench.teardown(*options)
+    assert bench.in_project("git rev-parse fm/t1") == tip
+
+
 def test_work_merged_into_the_tasks_own_base_has_landed(bench):
     bench.in_project("git branch feature")
     spawn(bench, "--base=feature")

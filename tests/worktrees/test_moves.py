@@ -55,6 +55,8 @@ def working(bench):
 )
 def test_doctor_names_what_moved_and_its_fix_works(working, move, code):
     move(working)
+    [row] = working.sandbox.ok("fm-fleet", "status", "--unlanded", "--json").json["tasks"]
+    assert row["unlanded"] in (None, {"commits": 0, "uncommitted": 1})
     [finding] = findings(working)
     assert finding["code"] == code
     working.sandbox.ok(*shlex.split(finding["fix"]))
@@ -80,7 +82,21 @@ def test_a_copy_of_a_home_has_no_claim_on_the_originals_agent(working):
     for command in ("fm-control t1 exit", "fm-teardown t1 --force", "fm-fleet doctor --fix"):
         sandbox.run(*command.split(), env={"FM_HOME": str(copy)})
     assert working.agent.untouched
+    assert (
+        f"kill {working.agent.pid}"
+        not in sandbox.run("fm-fleet", "doctor", env={"FM_HOME": str(copy)}).stdout
+    )
     assert "untracked: draft" in working.refused()
+
+
+def test_a_rescue_is_restored_and_pruned_from_its_projects_new_place(working):
+    working.teardown("--force")
+    move_project(working)
+    assert "in its new place" in working.sandbox.run("fm-fleet", "restore", "t1").stderr
+    working.sandbox.ok("fm-fleet", "restore", "t1", cwd=working.project)
+    assert (working.worktree / "draft").exists()
+    working.sandbox.ok("fm-fleet", "rescued", "--prune=t1", cwd=working.project)
+    assert working.in_project("git for-each-ref refs/fm-rescue") == ""
 
 
 def test_of_two_copies_of_a_project_neither_is_guessed(working):
