@@ -177,7 +177,7 @@ PROGRAMS = {
         Program("gemini", "@google/gemini-cli", "0.72.0", "m", _gemini),
         Program("grok", "@xai-official/grok", "1.0.41", "m", _grok, asks_for_trust=False, longest=50_000),
         Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
-        Program("copilot", "@github/copilot", "1.0.102", "m", _copilot),
+        Program("copilot", "@github/copilot", "1.0.102", "m", _copilot, longest=10_000),
         Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN),
         Program(
             "aider", "aider-chat", "0.86.2", "openai/m", _aider, False, None, has_tools=False, from_pypi=True

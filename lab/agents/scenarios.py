@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import shows
 from controlplane.sdk import wait_for
 from lab.agents import daemon, messages
@@ -80,9 +81,10 @@ def in_state(trial: Trial, state: str) -> None:
 
     _enter(trial, state, "second errand")
     _exit(trial)
-    sent = _relaunch(trial, "Resume with the teal note", "--resume", resumed=True)
-    require(ANSWER in sent, "the history has the earlier answer")
-    if state in ("idle", "tool"):
+    resumes = bool(trial.harness().resume)
+    sent = _relaunch(trial, "Resume with the teal note", "--resume", resumed=resumes)
+    require((ANSWER in sent) == resumes, "the history has the earlier answer, if the harness resumes")
+    if resumes and state in ("idle", "tool"):
         require("second errand" in sent, "the history reaches to the last message")
 
     _enter(trial, state, "third errand")
@@ -177,17 +179,18 @@ def other_harness(trial: Trial) -> None:
 
 
 def scenarios_for(program: Program) -> dict[str, Scenario]:
-    states = ("idle", "streaming", "tool", "draft")
+    states = ("idle", "streaming", *["tool"] * program.has_tools, "draft")
+    harness = next(each for each in BUILT_IN if each.name == program.name)
     return {
         **{state: partial(in_state, state=state) for state in states},
-        "popup": popup,
+        **({"popup": popup} if harness.popup else {}),
         "send": messages.send,
         "busy": messages.busy,
         "sleep": messages.sleep,
         "hundred": messages.hundred,
         **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
         **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
-        "history": own_history,
+        **({"history": own_history} if harness.resume else {}),
         "first-turn": first_turn_stopped,
         "across": other_harness,
         **({"daemon": daemon.shared_daemon} if program.name == "codex" else {}),
