@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SESSION = "firstmate"
 _SESSION = rf"(?!\.\.?$){ATOM}"
+_READ_AS_SYNTAX = re.compile(r"-.*|options|help")  # by `zellij attach`
 _RELEASE = re.compile(r"(\d+)\.(\d+)\.\d+")
 
 
@@ -111,13 +112,13 @@ class ZellijBackend(Backend):
         with place.turn():
             if self._driver(server):
                 return
-            self._require_supported_release()
+            name = _name_arguments(place.session, self._supported_release())
             try:
-                self._start(server)
+                self._start(server, name)
             except RuntimeUnknown:
                 if self._driver(server):
                     raise
-                self._start(server)  # any client that calls on a server too early can bring it down
+                self._start(server, name)  # any client that calls on a server too early can bring it down
 
     def create(self, server: str, label: str, directory: Path, record: Record) -> Pane:
         from fm_backend_zellij.driver import marked
@@ -163,11 +164,11 @@ class ZellijBackend(Backend):
         while self._drivers:
             self._drivers.popitem()[1].release()
 
-    def _start(self, server: str) -> None:
+    def _start(self, server: str, name: Sequence[str]) -> None:
         place, limit = self._server(server), self.timeout * START_PATIENCE
         # This resurrects a session that has ended. Its panes come back with other ids, and with
         # their commands held, not run.
-        started = place.run("attach", "--create-background", "--", place.session, timeout=limit)
+        started = place.run("attach", "--create-background", *name, timeout=limit)
         if (driver := self._driver(server, starting=True)) is None:
             raise RuntimeUnknown(f"cannot start {place}: {started.complaint}")
         if not wait_for(driver.restored, limit):
@@ -189,11 +190,12 @@ class ZellijBackend(Backend):
         usable = re.fullmatch(_SESSION, own) and self._server(str(Path(folder, own))).sockets()
         return own if usable else DEFAULT_SESSION
 
-    def _require_supported_release(self) -> None:
+    def _supported_release(self) -> tuple[int, ...]:
         if (version := self.runtime_version()) is None:
             raise RuntimeUnknown("zellij is not installed, or not on PATH")
-        if tuple(map(int, version.split("."))) < (0, 43):
+        if (release := tuple(map(int, version.split(".")))) < (0, 43):
             raise RuntimeUnknown(f"zellij {version} is too old; 0.43 or later is needed")
+        return release
 
     def _server(self, name: str) -> Server:
         return self._servers.setdefault(name, Server(name, self.timeout))
@@ -212,6 +214,15 @@ class ZellijBackend(Backend):
         if driver := _connect(self._server(server), starting):
             self._drivers[server] = driver
         return driver
+
+
+def _name_arguments(session: str, release: tuple[int, ...]) -> list[str]:
+    """On 0.45 what follows `--` is a command, which `attach` runs in a session with a random name."""
+    if not _READ_AS_SYNTAX.fullmatch(session):
+        return [session]
+    if release >= (0, 45):
+        raise RuntimeUnknown(f"this zellij cannot start a session named {session!r}; choose another name")
+    return ["--", session]
 
 
 def _listing(driver: Driver | None) -> Snapshot:

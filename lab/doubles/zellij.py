@@ -25,7 +25,9 @@ def main(arguments: list[str]) -> int:
             from lab.doubles.zellij_server import serve
 
             return serve(path)
-        case ["attach", "--create-background", "--", session]:
+        case ["attach", "--create-background", "--", *_]:
+            return _start("random-name")  # what follows is a command for its first pane
+        case ["attach", "--create-background", session]:
             return _start(session)
         case ["attach", session]:
             return _attach(session)

@@ -149,6 +149,18 @@ def test_a_missing_or_old_zellij_is_named(offline, tmp_path):
         offline.start(f"{tmp_path}/work", NO_RECORD)
 
 
+@pytest.mark.parametrize("name", ["work", "-x", "options"])
+def test_no_session_is_started_but_the_named_one(bench, name):
+    bench.server = str(bench.zellij.sockets / name)
+    if refused := name != "work" and bench.backend().runtime_version() >= "0.45":
+        with pytest.raises(RuntimeUnknown, match="choose another name"):
+            bench.call("start", NO_RECORD)
+    else:
+        bench.call("start", NO_RECORD)
+    started = [path.name for path in bench.zellij.sockets.glob("*/*") if path.is_socket()]
+    assert started == ([] if refused else [name])
+
+
 def test_looking_starts_nothing(bench):
     assert not bench.call("snapshot").running
     assert not bench.zellij.sockets.exists()
