@@ -38,7 +38,7 @@ class Site(NamedTuple):
 class Program(NamedTuple):
     name: str
     package: str
-    version: str  #: The one that docs/harnesses.md reports on.
+    version: str  #: The one that docs/reference/harnesses.md reports on.
     model: str
     #: Writes its settings, and returns the variables that it needs.
     set_up: Callable[[Site], dict[str, str]]
@@ -196,7 +196,17 @@ def install(folder: Path, programs: Sequence[Program], *, latest: bool) -> None:
     for program in (each for each in wanted if each.from_pypi):
         shutil.rmtree(target := folder / program.package, ignore_errors=True)
         release = program.package if latest else f"{program.package}=={program.version}"
-        _install_with(folder, sys.executable, "-m", "pip", "install", f"--target={target}", release)
+        _install_with(
+            folder,
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-warn-conflicts",
+            f"--target={target}",
+            release,
+        )
 
 
 def _install_with(folder: Path, *command: str) -> None:
