@@ -84,6 +84,11 @@ class Launcher:
         return [self.path.with_name(name) for name in names if pattern.fullmatch(name)]
 
 
+def runs(argv: Sequence[str], script: Path) -> bool:
+    """Whether these are the arguments that a launch line gives the shell for this script."""
+    return list(argv) == shlex.split(_running(script).decode())
+
+
 def _running(script: Path) -> bytes:
     path = os.fsencode(script)
     if re.fullmatch(rb"[\w/.+-]+", path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
+from controlplane.agents.launcher import runs
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Pane
@@ -37,11 +38,13 @@ class PaneShell:
     def require_free(self, agents: Sequence[Process]) -> None:
         """Refuse if a person's program has the foreground. The task's own agents will be stopped."""
         groups = {agent.group for agent in agents}
+        guard = self._task.home.guard_path(self._task.task)
 
         def free() -> bool:
             leader = self._leader()
             ours = self._root.group in groups or self._now().foreground in groups
-            return ours or bool(leader and is_interactive_shell(leader))
+            # The guard ends by itself, and a launch waits for the prompt.
+            return ours or bool(leader and (is_interactive_shell(leader) or runs(leader.argv, guard)))
 
         # A prompt's own helpers have the foreground for a moment; an rc file's may have it for longer.
         used = self._root.pin == self._task.view.last_proven.root

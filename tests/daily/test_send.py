@@ -1,6 +1,8 @@
 """A message goes to a proven agent once, whole, or not at all."""
 
+import os
 import signal
+import time
 
 import pytest
 
@@ -114,6 +116,25 @@ def test_a_killed_send_is_finished_and_not_doubled_by_its_rerun(sandbox, chat, m
     assert messages(agent) == ["one\ntwo"]
     control(sandbox, "send", "one\ntwo")
     assert messages(agent) == ["one\ntwo"] * 2
+
+
+def test_the_guard_of_a_killed_send_does_not_refuse_a_relaunch(sandbox, tmux, chat):
+    agent = chat()
+    prelude = """
+        import os
+        from controlplane.agents import guard
+        real = guard.post
+        guard.post = lambda *given, **options: (real(*given, **options), os.kill(os.getpid(), 9))
+    """
+    assert sandbox.run(*patched(prelude, "fm-control", "a1", "send", "one\ntwo")).status == -9
+    terminal = tmux.show(pane_of(sandbox), "pane_tty")
+    os.kill(agent.pid, signal.SIGKILL)
+    sandbox.eventually(lambda: "cat" in sandbox.ok("ps", "-o", "comm=", "-t", terminal).stdout.split())
+    with in_background(sandbox, "fm-control", "a1", "relaunch") as relaunch:
+        for _ in range(8):  # the guard drains for as long as input keeps coming
+            tmux.type(pane_of(sandbox), " ")
+            time.sleep(0.4)
+        assert relaunch.communicate(timeout=60)[0].startswith("relaunched a1 ")
 
 
 def test_one_message_goes_to_many_and_a_stopped_task_is_left_out(sandbox, chat):
