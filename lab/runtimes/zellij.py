@@ -62,6 +62,7 @@ class RealZellij(Runtime):
             f"default_layout {json.dumps(str(self.folder / 'layout.kdl'))}",
             "show_startup_tips false",
             "show_release_notes false",
+            'pane_frame_style "full"',  # `attach` waits for a frame, which 0.45 draws only if asked
             f"session_serialization {json.dumps(resurrect)}",
             "serialization_interval 1",
             f"web_server_port {self._web_port.getsockname()[1]}",

@@ -7,6 +7,7 @@ from lab.runtimes.zellij import private_zellij
 
 OPTIONS = {
     "zellij's own defaults": 'default_layout "default"\nshow_startup_tips true\nshow_release_notes true',
+    "0.45's own frames": 'pane_frame_style "titles"',
     "the compact layout": 'default_layout "compact"\npane_frames false\nsimplified_ui true',
     "the strider layout": 'default_layout "strider"',
     "the welcome screen": 'default_layout "welcome"',
