@@ -23,7 +23,7 @@ from fm_backend_zellij.driver import (
     unmarked,
     with_pids,
 )
-from fm_backend_zellij.processes import UNREADABLE, pane_roots
+from fm_backend_zellij.processes import UNREADABLE, hang_up, pane_roots
 from fm_backend_zellij.server import Server, peer_pid
 
 # What `zellij list-sessions` asks each socket: a length, then an empty protobuf field, ConnStatus.
@@ -35,6 +35,8 @@ _NOT_DELIVERED = ("There is no active session", "not found. The following sessio
 # How 0.44 turns the option down, before it has asked anything of the server.
 _LACKS_NO_FOCUS = "argument '--no-focus'"
 _BYTES_PER_WRITE = 4096
+_IDS_PER_COMMAND = 2  # it asks whether the session is there, and then connects again
+_TRIES = 3
 _PANE = {
     "id": int,
     "is_plugin": bool,
@@ -48,7 +50,19 @@ _TAB = {"tab_id": int, "name": str, "active": bool}
 
 @contextlib.contextmanager
 def lending_a_size(server: Server, socket_path: Path) -> Iterator[None]:
-    """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing."""
+    """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing.
+
+    A connection gets the lowest free id, and with it whatever was still due to the last one that had it:
+    a reply, or its removal. So the first ones here take that up, and the last one keeps its size.
+    """
+    with contextlib.ExitStack() as connections:
+        for _ in range(_IDS_PER_COMMAND + 1):
+            connections.enter_context(_sized_connection(server, socket_path))
+        yield
+
+
+@contextlib.contextmanager
+def _sized_connection(server: Server, socket_path: Path) -> Iterator[None]:
     if (connection := server.connect(socket_path)) is None:
         raise RuntimeUnknown(f"{server} has ended")
     with connection:
@@ -183,6 +197,12 @@ class CliDriver(Driver):
             for tab_id in titled - {row.pane.container for row in self.rows()}:
                 self._close_tab(tab_id, unmarked(title))
 
+    def _end_strays(self, born: set[int]) -> None:
+        listed = {row.pane.id for row in self.rows()}
+        for pid, pane in (pane_roots(self.pid) or {}).items():
+            if pid in born and pane is not None and pane not in listed:
+                hang_up(pid, self.pid)
+
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:
         """On 0.44 a new tab takes the focus of whoever typed last."""
@@ -225,18 +245,23 @@ class CliDriver(Driver):
         return self._list(_TAB, "list-tabs", "--json")
 
     def _list(self, shape: Mapping[str, type], *action: str) -> list[dict[str, Any]]:
-        reply = self._ask(*action)
-        with contextlib.suppress(ValueError, RecursionError):
-            entries: list[dict[str, Any]] = json.loads(reply)
-            if has_shape(entries, shape):
-                return entries
+        for _ in range(_TRIES):  # a reply may be one that an earlier client left too soon to get
+            reply = self._ask(*action)
+            with contextlib.suppress(ValueError, RecursionError):
+                entries: list[dict[str, Any]] = json.loads(reply)
+                if has_shape(entries, shape):
+                    return entries
         raise RuntimeUnknown(f"zellij {action[0]} printed a reply that cannot be read: {reply[:200]!r}")
 
     def _ask(self, *action: str) -> str:
-        # Another client's action can end ours before its reply has come.
-        if not (reply := wait_for(lambda: self._act(*action), self.timeout)):
-            raise RuntimeUnknown(f"zellij {action[0]} keeps printing nothing")
-        return reply
+        with self.server.turn():
+            if reply := self._act(*action):
+                return reply
+            # Another client's end can end ours before its reply has come. No later question may get that.
+            with lending_a_size(self.server, self.socket_path):
+                if reply := wait_for(lambda: self._act(*action), self.timeout):
+                    return reply
+        raise RuntimeUnknown(f"zellij {action[0]} keeps printing nothing")
 
     def _act(self, *action: str) -> str:
         """Exit status 0 does not show that an action had any effect."""

@@ -133,6 +133,9 @@ class Driver(ABC):
     def _close_empty_tabs(self, title: str) -> None:
         """Close those that have no terminal."""
 
+    def _end_strays(self, born: set[int]) -> None:  # noqa: B027
+        """End those that got no pane. 0.45 leaves them running if their tab had no size."""
+
     def _patient_rows(self) -> list[Row]:
         """The rows, while a tab is opening."""
         return self.rows()
@@ -169,6 +172,8 @@ class Driver(ABC):
         self._close_empty_tabs(title)
         if not wait_for(lambda: title not in self.tab_names(), self.timeout):
             raise RuntimeUnknown(f"tab {title} of {self.server} got no shell, and stays open; close it")
+        if not rows:  # so each has had all the time to be listed
+            self._end_strays(born)
         return None
 
     def _titled(self, title: str) -> list[Row]:

@@ -4,6 +4,11 @@ It keeps the habits of zellij 0.45 that a backend can trip over. Tab ids are reu
 missing pane succeeds. A new tab takes the person's focus unless it is told not to, and is empty if no
 connection has given a size. An emptied tab stays while nobody is attached. A resurrected session numbers
 its panes afresh and holds their commands. Listing panes takes longer with each.
+
+zellij hands a client's id out again before it has finished with that client. The double's own action
+`mix-up WHAT` brings on what follows from that, once. After `size` the next connection's size is forgotten,
+and after `sizes` all are. After an action's name, that action prints nothing, and the next two connections
+each get the reply that was meant for the one before.
 """
 
 from __future__ import annotations
@@ -53,6 +58,8 @@ class Session:
         self.tabs: list[Tab] = []
         self.attached: Tab | None = None
         self.sized: set[object] = set()  # the connections that have given a terminal's size
+        self.mix_up: str | None = None
+        self.late: list[str | None] = []  # replies on their way to the wrong connection
         self._pane_ids = itertools.count()
         config = Path(os.environ["ZELLIJ_CONFIG_DIR"], "config.kdl").read_text()
         self._saves = "session_serialization true" in config
@@ -66,6 +73,21 @@ class Session:
                     tab.panes.append(Pane(next(self._pane_ids), directory, command))
                 else:
                     self._add_pane(tab, directory)
+
+    def answer(self, arguments: Sequence[str]) -> str | None:
+        text = self.act(arguments)
+        if self._mixes_up(arguments[0]):
+            self.late = [text, None]
+            return None
+        if self.late:
+            text, self.late = self.late[0], [text] * (len(self.late) - 1)
+        return text
+
+    def take_size(self, connection: object) -> None:
+        with self.lock:
+            self.late = []
+            if not self._mixes_up("size"):
+                self.sized.add(connection)
 
     def act(self, arguments: Sequence[str]) -> str | None:
         """Carry out one action, and return what it prints."""
@@ -92,7 +114,7 @@ class Session:
             case "new-tab":
                 tab = self._add_tab(given.name)
                 self._add_pane(tab, given.cwd, given.words)
-                if not (here or self.sized):
+                if self._mixes_up("sizes") or not (here or self.sized):
                     tab.panes.clear()  # its shell runs on
                 self.attached = here if given.no_focus else here and tab
                 return str(tab.id)
@@ -128,6 +150,8 @@ class Session:
                 left.panes.append(pane)
                 left.focus = len(left.panes) - 1
                 self.sweep()
+            case "mix-up":
+                self.mix_up = given.words[0]
             case "kill-session":
                 self._end()
         return None
@@ -151,6 +175,11 @@ class Session:
                 ]
                 self._layout.parent.mkdir(parents=True, exist_ok=True)
                 self._layout.write_text(json.dumps(tabs))
+
+    def _mixes_up(self, what: str) -> bool:
+        if due := self.mix_up == what:
+            self.mix_up = None
+        return due
 
     def _locate(self, pane_id: str | None) -> tuple[Tab | None, Pane | None]:
         if pane_id is None:
@@ -231,19 +260,19 @@ def serve(path: str) -> int:
             body = self.rfile.read(int.from_bytes(self.rfile.read(4), "little"))
             with contextlib.suppress(OSError):
                 if body.startswith(_TERMINAL_RESIZE):
-                    session.sized.add(self)
+                    session.take_size(self)
                     try:
                         self.wfile.write(b"\x02\x00\x00\x00\x12\x00")  # UnblockInputThread
                         self.rfile.read(1)
                     finally:
-                        session.sized.remove(self)
+                        session.sized.discard(self)
                 elif not body.startswith(b"["):  # zellij's own ConnStatus, answered with Connected
                     self.wfile.write(b"\x02\x00\x00\x00\x22\x00")
                 elif (request := json.loads(body)) == ["attach"]:
                     self.stay()
                 else:
                     with session.lock:
-                        text = session.act(request)
+                        text = session.answer(request)
                     self.wfile.write(json.dumps([0, "" if text is None else f"{text}\n"]).encode())
 
         def stay(self) -> None:

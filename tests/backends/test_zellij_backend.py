@@ -366,6 +366,27 @@ def test_a_faulty_server_is_unknown_not_absent(bench, fault):
     assert pane in bench.panes()
 
 
+@pytest.mark.parametrize("bench", ["double"], indirect=True)
+@pytest.mark.parametrize(("lost", "pane_id"), [("size", "1"), ("sizes", "2"), ("new-tab", "1")])
+def test_a_tab_that_opens_while_zellij_mixes_up_its_clients_leaves_one_shell(bench, lost, pane_id):
+    bench.call("start", NO_RECORD)
+    [first] = bench.panes()
+    bench.zellij.action("mix-up", lost)
+    pane = bench.create(timeout=2)
+    assert pane.id == pane_id
+    bench.sandbox.eventually(lambda: {shell.pid for shell in bench.zellij.shells()} == {first.pid, pane.pid})
+
+
+@pytest.mark.parametrize("bench", ["double"], indirect=True)
+def test_a_late_reply_is_not_taken_for_another_panes_screen(bench):
+    busy, empty = bench.create(), bench.create("fm-b2")
+    bench.start_agent(busy)
+    bench.sandbox.eventually(lambda: "agent ready" in bench.call("read", busy))
+    bench.zellij.action("mix-up", "dump-screen")
+    screens = bench.call("glance", [busy, empty])
+    assert ["agent ready" in screens[pane.id] for pane in (busy, empty)] == [True, False]
+
+
 def test_a_layout_with_bars_and_two_panes_yields_one_shell(real):
     real.zellij.configure(tab=f"{TAB_BAR} pane; pane;")
     pane = real.create()
