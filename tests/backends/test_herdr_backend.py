@@ -220,12 +220,12 @@ def test_attaching_from_inside_focuses_the_tab(backend, server, open_task, herdr
 
 @pytest.fixture(scope="module")
 def schema():
+    if shutil.which("herdr"):
+        return json.loads(subprocess.check_output(["herdr", "api", "schema", "--json"]))
     beside = Path(__file__).parents[3] / "shared/reference/herdr-api.schema.json"
-    if beside.exists():
-        return json.loads(beside.read_text())
-    if not shutil.which("herdr"):
+    if not beside.exists():
         pytest.skip("herdr's API schema is not at hand")
-    return json.loads(subprocess.check_output(["herdr", "api", "schema", "--json"]))
+    return json.loads(beside.read_text())
 
 
 @on_the_double
