@@ -197,11 +197,13 @@ class CliDriver(Driver):
             for tab_id in titled - {row.pane.container for row in self.rows()}:
                 self._close_tab(tab_id, unmarked(title))
 
-    def _end_strays(self, born: set[int]) -> None:
+    def _end_strays(self, born: set[int]) -> bool:
         listed = {row.pane.id for row in self.rows()}
-        for pid, pane in (pane_roots(self.pid) or {}).items():
-            if pid in born and pane is not None and pane not in listed:
-                hang_up(pid, self.pid)
+        roots = pane_roots(self.pid) or {}
+        strays = [pid for pid in born if (pane := roots.get(pid)) and pane not in listed]
+        for pid in strays:
+            hang_up(pid, self.pid)
+        return bool(strays)
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:

@@ -133,8 +133,9 @@ class Driver(ABC):
     def _close_empty_tabs(self, title: str) -> None:
         """Close those that have no terminal."""
 
-    def _end_strays(self, born: set[int]) -> None:  # noqa: B027
-        """End those that got no pane. 0.45 leaves them running if their tab had no size."""
+    def _end_strays(self, born: set[int]) -> bool:
+        """End those that got no pane, and say whether any did. 0.45 leaves them if their tab had no size."""
+        return False
 
     def _patient_rows(self) -> list[Row]:
         """The rows, while a tab is opening."""
@@ -165,15 +166,13 @@ class Driver(ABC):
                 self._open_tab(title, directory, plain)
                 born = self._await_processes(older)
             rows = wait_for(new_rows, self.timeout * (START_PATIENCE if born else 1))
-        if not rows and title not in self.tab_names():
+        if not rows and not self._end_strays(born) and title not in self.tab_names():
             raise RuntimeUnknown(f"{self.server} shows no tab titled {title}")
         if rows and (shell := self._only_shell(rows, born)):
             return shell
         self._close_empty_tabs(title)
         if not wait_for(lambda: title not in self.tab_names(), self.timeout):
             raise RuntimeUnknown(f"tab {title} of {self.server} got no shell, and stays open; close it")
-        if not rows:  # so each has had all the time to be listed
-            self._end_strays(born)
         return None
 
     def _titled(self, title: str) -> list[Row]:

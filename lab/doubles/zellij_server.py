@@ -7,8 +7,8 @@ its panes afresh and holds their commands. Listing panes takes longer with each.
 
 zellij hands a client's id out again before it has finished with that client. The double's own action
 `mix-up WHAT` brings on what follows from that, once. After `size` the next connection's size is forgotten,
-and after `sizes` all are. After an action's name, that action prints nothing, and the next two connections
-each get the reply that was meant for the one before.
+and after `sizes` all are; `sizes-and-tab` also sweeps the empty tab away, as zellij may. After an action's
+name, that action prints nothing, and the next two connections each get the reply meant for the one before.
 """
 
 from __future__ import annotations
@@ -116,6 +116,8 @@ class Session:
                 self._add_pane(tab, given.cwd, given.words)
                 if self._mixes_up("sizes") or not (here or self.sized):
                     tab.panes.clear()  # its shell runs on
+                elif self._mixes_up("sizes-and-tab"):
+                    self.tabs.remove(tab)
                 self.attached = here if given.no_focus else here and tab
                 return str(tab.id)
             case "new-pane" if here:

@@ -367,7 +367,9 @@ def test_a_faulty_server_is_unknown_not_absent(bench, fault):
 
 
 @pytest.mark.parametrize("bench", ["double"], indirect=True)
-@pytest.mark.parametrize(("lost", "pane_id"), [("size", "1"), ("sizes", "2"), ("new-tab", "1")])
+@pytest.mark.parametrize(
+    ("lost", "pane_id"), [("size", "1"), ("sizes", "2"), ("sizes-and-tab", "2"), ("new-tab", "1")]
+)
 def test_a_tab_that_opens_while_zellij_mixes_up_its_clients_leaves_one_shell(bench, lost, pane_id):
     bench.call("start", NO_RECORD)
     [first] = bench.panes()
