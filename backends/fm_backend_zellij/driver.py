@@ -133,6 +133,10 @@ class Driver(ABC):
     def _close_empty_tabs(self, title: str) -> None:
         """Close those that have no terminal."""
 
+    def _end_strays(self, born: set[int]) -> bool:
+        """End those that got no pane, and say whether any did. 0.45 leaves them if their tab had no size."""
+        return False
+
     def _patient_rows(self) -> list[Row]:
         """The rows, while a tab is opening."""
         return self.rows()
@@ -162,7 +166,7 @@ class Driver(ABC):
                 self._open_tab(title, directory, plain)
                 born = self._await_processes(older)
             rows = wait_for(new_rows, self.timeout * (START_PATIENCE if born else 1))
-        if not rows and title not in self.tab_names():
+        if not rows and not self._end_strays(born) and title not in self.tab_names():
             raise RuntimeUnknown(f"{self.server} shows no tab titled {title}")
         if rows and (shell := self._only_shell(rows, born)):
             return shell
