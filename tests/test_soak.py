@@ -40,7 +40,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
         ("ownership --only 'reuse label' --only 'strip binding' --only interrupt --only exit", "decoy"),
         ("lock --only race", "agents|records|rerun|work"),  # whichever the first bad race breaks
         ("rescue", "work"),
-        ("box --only send", "messages"),
+        ("box --only send", "messages|rerun"),  # a glued message may also show as one that cannot be sent
         ("swap --only land --only 'work: commit'", "landings"),
         ("history --only exit --round 8", "history"),
     ],

@@ -323,7 +323,7 @@ _AIDER = Harness(
     opens_files=False,
     interrupt=["ctrl-c"],
     ready=rf"^─+\n(.+\n)*{_AIDER_PROMPT}\s*\Z",
-    draft=rf"^─+\n(.+\n)*{_AIDER_PROMPT} .*\S\s*\Z",
+    draft=rf"(^─+\n|\A)(.+\n)*{_AIDER_PROMPT} .*\S\s*\Z",
     # It has no sign of a turn but that its prompt is not the last line.
     working=rf"^(?!{_AIDER_PROMPT})(?!.*{_AIDER_QUESTION}).*\S\s*\Z",
     blocked=[_AIDER_QUESTION],

@@ -54,7 +54,7 @@ class History:
         told = defaultdict(list)
         for entry in entries:
             task, event, moment = entry["task"], entry["event"], entry["at"]
-            if (verb := _RESULTS.get(event)) == entry["verb"]:
+            if _RESULTS.get(event) == (verb := entry["verb"]):
                 told[task, event].append(moment)
                 makers = [run for run in self._runs[task, verb] if run.result in (event, "killed")]
                 wakers = self._runs[task, "send"] if verb == "relaunch" else []

@@ -220,12 +220,9 @@ def test_attaching_from_inside_focuses_the_tab(backend, server, open_task, herdr
 
 @pytest.fixture(scope="module")
 def schema():
-    if shutil.which("herdr"):
-        return json.loads(subprocess.check_output(["herdr", "api", "schema", "--json"]))
-    beside = Path(__file__).parents[3] / "shared/reference/herdr-api.schema.json"
-    if not beside.exists():
-        pytest.skip("herdr's API schema is not at hand")
-    return json.loads(beside.read_text())
+    if not shutil.which("herdr"):
+        pytest.skip("herdr, which prints its API schema, is not installed")
+    return json.loads(subprocess.check_output(["herdr", "api", "schema", "--json"]))
 
 
 @on_the_double

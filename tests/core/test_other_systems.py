@@ -202,7 +202,8 @@ def test_a_pane_headed_by_another_users_process(sandbox, tmux, as_nobody):
     real = [shutil.which("tmux"), "-S", socket]
     login = f'cd /; sh -c "cd {worktree}; exec {shell} bash -l"; exit'
     sandbox.ok(*real, "new-session", "-d", "-s", "fleet", "-n", "fm-a1", "sh", "-c", login)
-    sandbox.ok(*real, "server-access", "-a", "nobody")
+    if "server-access" in sandbox.ok(*real, "list-commands").stdout:  # from 3.3
+        sandbox.ok(*real, "server-access", "-a", "nobody")
     tty = sandbox.ok(*real, "display-message", "-p", "#{pane_tty}").stdout.strip()
     for path in (socket, tty):
         os.chown(path, NOBODY, NOBODY)

@@ -288,9 +288,9 @@ def test_an_agent_that_the_servers_configuration_brings_back_gets_no_twin(sandbo
 
 def test_an_undeclared_harness_is_not_taken_for_no_agent(sandbox, tmux):
     worktree = write_plain_record(sandbox, "a1", "fleet:fm-a1")
-    sandbox.edit_record("a1", harness="aider")
-    sandbox.install_agent("aider")
-    pane, agent = start_by_hand(tmux, "fleet", "renamed", worktree, "aider")
+    sandbox.edit_record("a1", harness="robot")
+    sandbox.install_agent("robot")
+    pane, agent = start_by_hand(tmux, "fleet", "renamed", worktree, "robot")
     assert status(sandbox)["agent"] == "unknown"
     for command in (["fm-teardown", "a1", "--force"], ["fm-control", "a1", "rebind", "--abandon"]):
         assert f"pid {agent.pid} " in sandbox.run(*command).stderr

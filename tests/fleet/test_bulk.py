@@ -92,7 +92,7 @@ def test_ctrl_c_leaves_every_task_resumable(sandbox, tmux, console, presses):
     os.kill(first.pid, signal.SIGKILL)
 
     assert running.wait() == 130
-    assert ("relaunched a" in running.output) == (presses == 1)
+    assert ("Relaunched a" in running.output) == (presses == 1)
     assert second.untouched
     sandbox.ok("fm-fleet", "relaunch", "--all")
     assert sandbox.ok("fm-fleet", "doctor").stdout == "no findings\n"

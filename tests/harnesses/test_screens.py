@@ -7,6 +7,7 @@ import pytest
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.catalog import Catalog
 
+ASK_FOR_BRACKETS = "\x1b[?2004h"
 RULE = "─" * 20
 TRUST = "   Yes, I trust this repository"
 PAINT = '        os.write(1, f"stand-in agent ready'
@@ -93,8 +94,9 @@ def test_a_prompt_is_typed_only_once_the_box_shows(sandbox, spawn, install_varia
 
 def test_an_agent_that_opens_no_files_is_typed_its_whole_brief(sandbox, configure, spawn):
     configure("[harnesses.aider]\nready = '^> *$'\ndraft = ''\n")
+    sandbox.behave(screen=ASK_FOR_BRACKETS)
     assert spawn("aider", prompt="!Two\nlines").status == 0
-    assert sandbox.agent("t").received == b"\x1b[200~Follow this brief exactly.\r\r!Two\rlines\x1b[201~\r"
+    assert sandbox.agent("t").received == b"\x1b[200~Follow this brief exactly.\n\n!Two\nlines\x1b[201~\r"
     assert sandbox.agent("t").start["argv"][1:] == ["--no-gitignore"]
 
 
@@ -118,11 +120,12 @@ def test_a_box_that_never_shows_fails_the_launch_with_nothing_typed(sandbox, con
 
 def test_a_typed_note_cannot_end_its_paste_or_press_a_key(sandbox, configure, spawn):
     configure("[harnesses.claude]\nhistory = ''\nresume_types_prompt = true\nready = '^>'\ndraft = ''\n")
+    sandbox.behave(screen=ASK_FOR_BRACKETS)
     spawn("claude")
     sandbox.ok("fm-control", "t", "relaunch", "--resume", "--note", "é\x1b[201~\x03\nlast")
     received = sandbox.agent("t").received.decode()
     assert received.startswith("\x1b[200~")
-    assert received.endswith("é\\x1b[201~\\x03\nlast\x1b[201~\r")
+    assert received.endswith("\n\né\nlast\x1b[201~\r")
 
 
 @pytest.mark.parametrize("moment", ["before the text", "after the text"])

@@ -53,7 +53,8 @@ class Bench:
         """What a spawn leaves once its server has ended. `test_written_task.py` keeps the two alike."""
         home, worktree = self.sandbox.home, self.sandbox.home / "worktrees/t1"
         remotes, base = self.in_project(
-            f"git worktree add -q -b fm/t1 {worktree}; echo :$(git remote); git rev-parse fm/t1"
+            f"git worktree add -q -b fm/t1 {worktree} $(git rev-parse HEAD)\n"
+            "echo :$(git remote); git rev-parse fm/t1"
         ).split()
         record = {
             "endpoint_task_id": "t1",

@@ -17,7 +17,9 @@ def land(bench, *options):
 
 def refused(bench, *words):
     def state():
-        files = {k: v for k, v in bench.files(bench.project).items() if not k.startswith(".git/objects/")}
+        # Before git 2.38 an edit in the way shows only when git tries, and that notes ORIG_HEAD.
+        traces = (".git/objects/", ".git/ORIG_HEAD")
+        files = {k: v for k, v in bench.files(bench.project).items() if not k.startswith(traces)}
         return bench.refs(), files, bench.state(bench.worktree), worktrees(bench)
 
     before = state()
@@ -113,6 +115,8 @@ def test_a_branch_that_is_checked_out_nowhere_is_moved(diverged):
 
 
 def test_the_projects_signing_is_honoured(diverged, need):
+    if "unsupported value" in diverged.in_project("git -c gpg.format=ssh log -1 2>&1 || true"):
+        pytest.skip("this git cannot sign with ssh")
     diverged.in_project(
         f"{need('ssh-keygen')} -q -t ed25519 -N '' -f ../key; git config gpg.format ssh\n"
         "git config user.signingkey $PWD/../key; git config commit.gpgsign true"

@@ -172,7 +172,7 @@ def test_a_temp_folder_that_is_not_the_tasks_alone_stays(bench, tmux, case):
     if case == "stranger":
         tmux.open_window("person", "shell", folder)
     elif case == "other agent":
-        tmux.open_window("other", "fm-t1", root, "-e", f"GOTMPDIR={folder}/gotmp", "sleep", "600")
+        tmux.open_window("other", "fm-t1", root, "env", f"GOTMPDIR={folder}/gotmp", "sleep", "600")
     bench.sandbox.edit_record("t1", tasktmp=str(folder))
     assert f"left the temp folder {folder}" in bench.teardown("--force").stderr
     assert (folder / "x").exists()
