@@ -65,4 +65,5 @@ def stashes(git: Git, common: Path, branch: str | None) -> list[str]:
     if not branch or not any(os.path.exists(common / name) for name in ("logs/refs/stash", "reftable")):
         return []
     listing = git.attempt("log", "--walk-reflogs", "--format=%gd: %gs", "refs/stash", "--").text
-    return [line for line in listing.split("\n") if re.search(f": (WIP on|On) {re.escape(branch)}: ", line)]
+    names = "|".join(map(re.escape, (branch, branch.rpartition("/")[2])))  # old gits give only the last part
+    return [line for line in listing.split("\n") if re.search(f": (WIP on|On) ({names}): ", line)]

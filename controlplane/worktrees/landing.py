@@ -106,7 +106,8 @@ def foresee(git: Git, target: str, source: str, warn: Callable[[str], None]) -> 
         if landed.holds_content(git, target, source):
             return []
         warn(cause)
-        return None
+        fork = git.attempt("merge-base", target, source).text.strip()
+        return (fork and landed.changed_files(git, fork, source)) or None
     merge = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", target, source)
     if merge.status > 1:
         return None

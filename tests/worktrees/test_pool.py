@@ -30,7 +30,7 @@ def slot(request, bench, monkeypatch):
     bench.track("printf '.env\\nnode_modules/\\n' >.gitignore")
     worktree = pool.lease(bench.project, "t1")
     pool.write_owner(worktree, Home.at(sandbox.home), "t1")
-    bench.sh("git switch -qc fm/t1", worktree)
+    bench.sh("git switch -qc fm/t1 $(git rev-parse HEAD)", worktree)
     bench.spawn("--worktree", worktree)
     sandbox.edit_record("t1", fm_branch="fm/t1")
     return bench
