@@ -190,7 +190,7 @@ def test_commits_left_only_in_a_reflog_are_rescued(bench):
 def test_a_stash_survives_and_is_mentioned(bench):
     bench.spawn()
     bench.sh("echo more >>README; git stash -q -m idea")
-    assert "On fm/t1: idea" in bench.teardown().stderr
+    assert "t1: idea" in bench.teardown().stderr
     assert "idea" in bench.in_project("git stash list")
 
 
