@@ -179,8 +179,9 @@ def other_harness(trial: Trial) -> None:
 
 
 def scenarios_for(program: Program) -> dict[str, Scenario]:
-    states = ("idle", "streaming", *["tool"] * program.has_tools, "draft")
     harness = next(each for each in BUILT_IN if each.name == program.name)
+    # One that cannot queue has no box during a turn.
+    states = ("idle", "streaming", *["tool"] * program.has_tools, *["draft"] * harness.queues)
     return {
         **{state: partial(in_state, state=state) for state in states},
         **({"popup": popup} if harness.popup else {}),
