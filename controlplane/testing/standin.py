@@ -31,8 +31,17 @@ def log(event: str, **facts: object) -> None:
 
 
 def start_tool(command: str) -> int:
-    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
-    return os.posix_spawn("/bin/sh", ["sh", "-c", command], os.environ, file_actions=quiet, setsid=True)
+    import subprocess  # conda's Python has no `setsid` in `posix_spawn`
+
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        ["sh", "-c", command],
+        executable="/bin/sh",
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
+    ).pid
 
 
 def run_input_box() -> None:

@@ -29,9 +29,11 @@ def _ask(method: str, params: dict[str, object]) -> str | None:
 
 def _open_app() -> None:
     app = os.path.join(os.path.dirname(sys.argv[0]), "Orca-app")
-    quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
     if _ask("status", {}) is None and os.path.exists(app):
-        os.posix_spawn(app, [app], os.environ, file_actions=quiet, setsid=True)
+        import subprocess
+
+        quiet = subprocess.DEVNULL
+        subprocess.Popen([app], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
         deadline = time.monotonic() + 30
         while _ask("status", {}) is None and time.monotonic() < deadline:
             time.sleep(0.01)
