@@ -49,6 +49,7 @@ class Program(NamedTuple):
     longest: int | None = None
     has_tools: bool = True
     from_pypi: bool = False
+    box_takes_interrupt: bool = False
 
     def installed_version(self, folder: Path) -> str | None:
         if self.from_pypi:
@@ -175,10 +176,21 @@ PROGRAMS = {
         Program("opencode", "opencode-ai", "1.19.5", "mock/m", _opencode, False, _ASK_OPENCODE),
         Program("pi", "@earendil-works/pi-coding-agent", "1.10.0", "mock/m", _pi, cautious=None),
         Program("gemini", "@google/gemini-cli", "0.72.0", "m", _gemini),
-        Program("grok", "@xai-official/grok", "1.0.41", "m", _grok, asks_for_trust=False, longest=50_000),
+        Program(
+            "grok",
+            "@xai-official/grok",
+            "1.0.41",
+            "m",
+            _grok,
+            asks_for_trust=False,
+            longest=50_000,
+            box_takes_interrupt=True,
+        ),
         Program("kimi", "@moonshot-ai/kimi-code", "2.1.0", "m", _kimi),
         Program("copilot", "@github/copilot", "1.0.102", "m", _copilot, longest=10_000),
-        Program("qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN),
+        Program(
+            "qwen", "@qwen-code/qwen-code", "0.24.4", "m", _qwen, cautious=_ASK_QWEN, box_takes_interrupt=True
+        ),
         Program(
             "aider", "aider-chat", "0.86.2", "openai/m", _aider, False, None, has_tools=False, from_pypi=True
         ),

@@ -101,6 +101,16 @@ def popup(trial: Trial) -> None:
     _interrupt(trial)
 
 
+def box_first(trial: Trial, typed: str) -> None:
+    """The interrupt key goes to the text in the box. The turn goes on, and nothing else is claimed."""
+    trial.start()
+    _enter(trial, "streaming", "first errand")
+    trial.draft(typed)
+    said = trial.control("interrupt").stdout
+    require(("cancel=confirmed" in said) != bool(trial.mock.streaming), f"it reports what happened: {said}")
+    _exit(trial)
+
+
 def permission(trial: Trial) -> None:
     """Without --unattended it asks before it runs a command, and that reads as blocked."""
     trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious}\n")
@@ -143,7 +153,9 @@ def own_history(trial: Trial) -> None:
     require(not _secrets_in(_relaunch(trial, "The teal note", "--resume")), "it starts fresh")
 
     _exit(trial)
-    option = {"opencode": "--prompt", "gemini": "-i"}.get(trial.program.name, "")
+    option = {"opencode": "--prompt", "gemini": "-i", "copilot": "-i", "qwen": "-i"}.get(
+        trial.program.name, ""
+    )
     flag = "--no-daemon" if trial.program.name == "codex" else ""
     trial.type(
         f"clear; {trial.program.name} {flag} --model {trial.program.model} {option} 'secret of a person'\r"
@@ -182,9 +194,11 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
     harness = next(each for each in BUILT_IN if each.name == program.name)
     # One that cannot queue has no box during a turn.
     states = ("idle", "streaming", *["tool"] * program.has_tools, *["draft"] * harness.queues)
+    in_box = {"draft": _DRAFT, "popup": "/he"} if program.box_takes_interrupt else {}
     return {
         **{state: partial(in_state, state=state) for state in states},
         **({"popup": popup} if harness.popup else {}),
+        **({name: partial(box_first, typed=text) for name, text in in_box.items()}),
         "send": messages.send,
         "busy": messages.busy,
         "sleep": messages.sleep,
