@@ -55,11 +55,15 @@ def run_contained(
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: child.send_signal(signal.SIGINT))
     else:
+        early: list[int] = []
+        signal.signal(signal.SIGINT, lambda number, _: early.append(number))
         # A signal to one's own process group crosses a pid namespace, so the group must not be our caller's.
         child = subprocess.Popen(
             [*prefix, *argv], env=env, cwd=cwd, start_new_session=True, preexec_fn=_go_first
         )
         signal.signal(signal.SIGINT, lambda *_: _interrupt(child))
+        if early:
+            _interrupt(child)
         if within:
             watch(child, within)
     status = child.wait()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from controlplane.errors import ControlError
 from controlplane.worktrees import layout
 from controlplane.worktrees.git import Git
 
@@ -136,4 +138,6 @@ def current_branch(record: Mapping[str, str]) -> str | None:
     directory = (
         layout.git_dir(Path(record["worktree"])) if record.get("worktree", "").startswith("/") else None
     )
-    return branch_at(directory) if directory else record.get("fm_branch")
+    with contextlib.suppress(ControlError):  # a reftable takes git to read, and a look needs none
+        return branch_at(directory) if directory else record.get("fm_branch")
+    return None

@@ -163,7 +163,8 @@ def _remove_stale_lock(lock: Path) -> None:
         return
     table = ProcessTable.scan()
     # git keeps no lock open while it waits for an editor, so any git of this checkout may own it.
-    places = (process.cwd for process in table if process.name.startswith("git") and process.is_mine)
+    gits = [process for process in table if process.name.startswith("git") and process.is_mine]
+    places = [git.cwd for git in gits if git.cwd or git.again()]
     if not table.gaps and all(place and layout.git_dir(Path(place)) != lock.parent for place in places):
         lock.unlink(missing_ok=True)
 

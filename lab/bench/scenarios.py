@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -182,6 +183,10 @@ def _add_stopped_tasks(tool: Ours, count: int) -> None:
     sandbox.eventually(lambda: not agent.alive)
     # Copied by hand, since each `git worktree add` reads all the worktrees before it.
     common = sandbox.project / ".git"
+    branches = "".join(f"create refs/heads/fm/stopped-{number} HEAD\n" for number in range(1, count))
+    subprocess.run(
+        ["git", "-C", common, "update-ref", "--stdin"], input=branches.encode(), env=sandbox.env, check=True
+    )
     for number in range(1, count):
         task = f"stopped-{number}"
         for folder in (Path(record["worktree"]), common / "worktrees" / model):
@@ -189,7 +194,6 @@ def _add_stopped_tasks(tool: Ours, count: int) -> None:
             for path in (copy / name for name in (".git", "gitdir", "HEAD", "fm-owner")):
                 if path.exists():
                     path.write_text(path.read_text().replace(model, task))
-        shutil.copy(common / "refs/heads/fm" / model, common / "refs/heads/fm" / task)
         record.path.with_stem(task).write_text(record.text.replace(model, task))
 
 

@@ -119,6 +119,8 @@ def test_a_failed_set_up_is_shown_and_leaves_nothing(bench, settings, cause):
 )
 def test_relaunch_refuses_a_broken_worktree_before_the_stop(bench, script, cause):
     bench.spawn()
+    if "refs/heads" in script and (bench.project / ".git/reftable").exists():
+        pytest.skip("a reftable has no file for each ref")
     bench.sh(script)
     assert cause in bench.sandbox.run("fm-control", "t1", "relaunch").stderr
     assert bench.agent.untouched

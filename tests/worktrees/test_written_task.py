@@ -12,7 +12,8 @@ def test_a_written_task_is_like_a_spawned_one(bench, remote):
         own = bench.files(bench.project / ".git/worktrees/t1")
         marks = {name: content for name, (_, content) in own.items() if name.startswith("fm-")}
         settings = (bench.project / ".git/config").read_text()
-        files = own.keys(), marks, settings, bench.refs(), bench.state(bench.worktree)
+        names = {name for name in own if not name.startswith("reftable/")}  # whose names are random
+        files = names, marks, settings, bench.refs(), bench.state(bench.worktree)
         return {**bench.sandbox.record("t1"), **ANY_VALUE}, files
 
     if remote:
