@@ -89,7 +89,7 @@ class Parser(argparse.ArgumentParser):
         task, rest = split_dashed_task(argv)
         if not task or argv[0] not in self.shorts:
             return task, rest
-        with contextlib.suppress(ControlError):
+        with contextlib.suppress(ControlError, HelpWanted):
             if len(self.parse(rest)["words"]) <= len(self.positionals):
                 return task, rest
         return [], argv
