@@ -85,7 +85,7 @@ class Trial:
     def await_answer(self, text: str) -> str:
         """Return all that the model was sent with this text."""
         turn = self.await_turn(text)
-        eventually(lambda: not turn.open and ANSWER in self.screen(), "the answer shows")
+        eventually(lambda: not turn.open and ANSWER in self.screen().rpartition(text)[2], "the answer shows")
         self.await_activity("idle")
         return turn.body
 
