@@ -7,8 +7,7 @@ import ast
 import inspect
 import json
 import re
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from controlplane import hookspecs, sdk, testing
@@ -28,7 +27,7 @@ from lab.setup import CHECKOUT
 
 FOLDER = CHECKOUT / "docs/reference"
 MARK = "<!-- Made by `bin/fm-lab reference`. Change the source, and run that again. -->"
-_EVERYWHERE = ("--help", "--version", "--json", "--host")
+_EVERYWHERE = ("--help", "--version", "--json", "--host", "--dry-run")
 
 
 def pages() -> dict[str, str]:
@@ -47,85 +46,86 @@ def main(argv: Sequence[str]) -> int:
 def _commands() -> Iterator[str]:
     yield "# Commands"
     yield (
-        "This is what `--help` says, with the keys that each command adds to the "
-        "[usual JSON](../how-to/script.md#read-json). Every command takes these options, and an unknown "
-        "one is an error:"
+        "Add `--help` to any command to see what its options mean. All take `--version`, `--json` and "
+        "[`--host`](../how-to/hosts.md), and verbs that change something take `--dry-run`. An unknown option "
+        "is an error. The JSON keys below come on top of the [usual ones](../how-to/script.md#read-json)."
     )
-    yield _options(control.build_parser(), only=_EVERYWHERE)
-    yield from _command("## fm-spawn", spawn.build_parser(), Spawn)
+    yield "## fm-spawn and fm-teardown"
+    yield "\n".join([_command(spawn.build_parser(), Spawn), _command(teardown.build_parser(), Teardown)])
 
     yield "## fm-control"
     yield "`fm-control <task> [<verb>]` acts on one task. The default verb is `status`, and `stop` is `exit`."
-    yield _index("fm-control", CONTROL)
-    for verb, (place, _) in CONTROL.items():
-        yield from _command(f"### fm-control {verb}", control.build_parser(verb), load(place))
-    yield from _command("## fm-teardown", teardown.build_parser(), Teardown)
+    yield "\n".join(
+        _command(control.build_parser(verb), load(place), about) for verb, (place, about) in CONTROL.items()
+    )
 
     yield "## fm-fleet"
     yield "`fm-fleet [<command>]` acts on a whole home. `ls` and `list` are `status`, and `stop` is `exit`."
-    yield _index("fm-fleet", fleet.COMMANDS)
+    bulk = [name for name, (place, _) in fleet.COMMANDS.items() if issubclass(load(place), TaskRequest)]
+    yield "\n".join(
+        _command(fleet.build_parser(name), load(place), about)
+        for name, (place, about) in fleet.COMMANDS.items()
+        if name not in bulk
+    )
+
+    yield "### Choosing tasks"
     selector = Parser("", "", None)
     selector.add_request(Filter)
-    yield "### Choosing tasks"
-    yield "The commands that take `<task>... | --all | <filter>...` share these options:"
-    yield _options(selector)
-    for name, (place, _) in fleet.COMMANDS.items():
-        heading, parser = f"### fm-fleet {name}", fleet.build_parser(name)
-        if issubclass(kind := load(place), TaskRequest):
-            yield from (heading, f"`{parser.usage}`")
-            yield f"{_sentence(parser.description or '')} See [Choosing tasks](#choosing-tasks)."
-            yield _options(parser, without=[*selector.options, "task"])
-        else:
-            yield from _command(heading, parser, kind)
+    yield "These do a verb to several tasks:"
+    yield "\n".join(
+        f"- `{' '.join([name, *_synopsis(fleet.build_parser(name), selector.options)])}`" for name in bulk
+    )
+    yield "Name the tasks, or use these options:"
+    yield "\n".join(
+        f"- `{_spelling(action)}`: {(action.help or '').removeprefix('filter: ')}"
+        for flag, action in selector.options.items()
+        if flag not in _EVERYWHERE
+    )
 
     yield "## A task's row"
-    yield "Each of `tasks` in `fm-fleet status --json`. [Status](status.md) says what the values mean."
-    rows = ((name, kind.replace("Literal", ""), about) for name, kind, _, about in _attributes(TaskRow))
-    yield _table(("Key", "Type", "Note"), ((_code(name), _code(kind), about) for name, kind, about in rows))
+    yield "Each of `tasks` in `fm-fleet status --json` has these keys, which [Status](status.md) explains:"
+    yield f"{', '.join(_code(name) + _choices(hint) for name, hint in _attributes(TaskRow))}."
 
     yield "## MCP tools"
     tools = offered(allow_changes=True).values()
-    yield _table(
-        ("Tool", "Needs `--allow-changes`", "Arguments"),
-        ((_code(each.name), "yes" * each.changes, _codes(each.schema["properties"])) for each in tools),
+    yield (
+        f"`fm-fleet mcp` offers {_codes(each.name for each in tools if not each.changes)}. "
+        f"`--allow-changes` adds {_codes(each.name for each in tools if each.changes)}."
     )
 
 
-def _command(heading: str, parser: Parser, kind: type[Request[Any]]) -> Iterator[str]:
-    yield from (heading, f"`{parser.usage}`", parser.description or "", _options(parser))
+def _command(parser: Parser, kind: type[Request[Any]], about: str = "") -> str:
+    """One item of a list: how it is called, what it does, and the keys of its JSON."""
+    usage = re.sub(r"^fm-(control <task>|fleet) | \[options]$", "", parser.usage or "")
+    about = about or (parser.description or "").partition(".")[0]
+    item = f"- `{' '.join([usage, *_synopsis(parser)])}`: {about[:1].lower()}{about[1:]}."
     result = kind.result_type()
     if isinstance(result, type):
         own = [each for each in reversed(result.__mro__) if each not in (Result, Done, TaskRow)]
-        keys = [key.rstrip("_") for each in own for key in inspect.get_annotations(each)]
-        row = ["the keys of [a task's row](#a-tasks-row)"] * issubclass(result, TaskRow)
+        keys = [key.rstrip("_") for each in own for key in inspect.get_annotations(each) if key != "task"]
+        row = ["[a task's row](#a-tasks-row)"] * issubclass(result, TaskRow)
         if parts := [*map(_code, keys), *row]:
-            yield f"JSON: {', '.join(parts)}."
+            item += f"\n  - JSON: {', '.join(parts)}"
+    return item
 
 
-def _index(command: str, entries: dict[str, tuple[str, str]]) -> str:
-    return "\n".join(f"- [`{name}`](#{command}-{name}): {about}" for name, (_, about) in entries.items())
-
-
-def _options(parser: Parser, *, only: Sequence[str] = (), without: Sequence[str] = _EVERYWHERE) -> str:
-    rows = [(f"`<{about.metavar}>`", about.help or "") for _, about in parser.positionals]
-    rows = [row for row in rows if row[0].strip("`<>") not in without]
-    for flag, action in parser.options.items():
-        if flag in only if only else flag not in without:
-            rows.append((_spelling(action), (action.help or "").replace("%%", "%")))
-    return _table(("Option", "Meaning"), rows) if rows else ""
+def _synopsis(parser: Parser, without: Iterable[str] = ()) -> list[str]:
+    shared = {*_EVERYWHERE, *without}
+    return [f"[{_spelling(action)}]" for flag, action in parser.options.items() if flag not in shared]
 
 
 def _spelling(action: argparse.Action) -> str:
     value = f" {action.metavar}{'...' * (action.nargs == '+')}" if action.metavar else ""
-    return _codes([*action.option_strings[:-1], action.option_strings[-1] + value])
+    return action.option_strings[-1] + value
+
+
+def _choices(hint: str) -> str:
+    return f" ({', '.join(ast.literal_eval(hint[7:]))})" if hint.startswith("Literal") else ""
 
 
 def _harnesses() -> Iterator[str]:
     yield "# Harnesses"
-    yield (
-        "A harness describes one agent program. [Choose or add an agent](../how-to/add-an-agent.md) "
-        "has their quirks, and shows how to declare another."
-    )
+    yield "[Choose or add an agent](../how-to/add-an-agent.md) has their quirks, and shows how to add one."
     yield "## Built in"
     versions = {program.name: program.version for program in PROGRAMS.values()}
     yield _table(
@@ -148,13 +148,23 @@ def _harnesses() -> Iterator[str]:
         "The others are tested with a stand-in only. `sleep` needs a harness that resumes."
     )
     yield "## Variables taken from the caller"
-    yield "\n".join(f"- `{each.name}`: {_codes(each.variables)}" for each in BUILT_IN if each.variables)
+    yield "\n".join(_variables())
     yield "## Keys"
-    yield "These are the keys of a `[harnesses.<name>]` table, besides `like`."
-    yield _table(
-        ("Key", "Default", "Meaning"),
-        ((_code(key), _default(key), about) for key, _, _, about in _attributes(Harness) if key != "name"),
+    yield (
+        "A `[harnesses.<name>]` table takes `like` and these keys. "
+        "[`harness.py`](../../controlplane/harnesses/harness.py) gives their meanings."
     )
+    yield f"{', '.join(_code(key) + _default(key) for key in Harness._fields if key != 'name')}."
+
+
+def _variables() -> Iterator[str]:
+    """A line for each set of harnesses, so that each variable stands once."""
+    takers: dict[str, list[str]] = {}
+    for harness in BUILT_IN:
+        for variable in harness.variables:
+            takers.setdefault(variable, []).append(harness.name)
+    for names in dict.fromkeys(map(tuple, takers.values())):
+        yield f"- {', '.join(names)}: {_codes(each for each in takers if tuple(takers[each]) == names)}"
 
 
 def _effort(harness: Harness, name: str) -> str:
@@ -162,86 +172,61 @@ def _effort(harness: Harness, name: str) -> str:
 
 
 def _default(key: str) -> str:
-    """As TOML writes it."""
+    """As TOML writes it, unless it is empty."""
     if key not in Harness._field_defaults:
-        return "required"
+        return " (required)"
     value = Harness._field_defaults[key]
-    return _code("{}" if hasattr(value, "keys") else json.dumps(value))
+    return f" (default `{json.dumps(value)}`)" if value else ""
 
 
 def _plugin_api() -> Iterator[str]:
     yield "# Plugin API"
     yield (
-        f"This is contract {hookspecs.CONTRACT}. Import these names from `controlplane.sdk`; hooks are "
-        "functions marked with `hookimpl`. [Add a backend](../how-to/add-a-backend.md) shows them in use."
+        f"This is contract {hookspecs.CONTRACT}. [`hookspecs.py`](../../controlplane/hookspecs.py) gives "
+        "the types and duties of each method and field, and so does Python's `help()`. "
+        "[Add a backend](../how-to/add-a-backend.md) shows them in use."
     )
-    kinds = ("Backend", "Address", "Pane", "Snapshot", "OwnedWorktree")
-    for name in (*kinds, "Hooks", "Call", "Choice", "Launch", "Workspace"):
-        yield from _class(getattr(hookspecs, name))
-    yield "## Helpers"
-    helpers = (getattr(sdk, name) for name in sdk.__all__)
-    yield "\n".join(_function(each) for each in helpers if inspect.isfunction(each))
-    yield "## For tests"
-    yield "Import these from `controlplane.testing`."
-    for kind in (testing.Runtime, testing.Sandbox, testing.Agent):
-        yield from _class(kind, "###")
+    yield from ("## Backend", inspect.cleandoc(sdk.Backend.__doc__ or ""))
+    yield f"Its attributes are {_codes(name for name, _ in _attributes(sdk.Backend))}."
+    yield "Its methods go by the capability that calls for them:"
+    groups: dict[str, list[str]] = {}
+    for method in _methods(sdk.Backend):
+        needed_by = re.match(r"`[A-Z]+`(?=:)", method.__doc__ or "")
+        groups.setdefault(needed_by[0] if needed_by else "Any backend", []).append(_signature(method))
+    yield "\n".join(f"- {group}: {_codes(methods)}" for group, methods in groups.items())
+
+    yield from ("## Hooks", inspect.cleandoc(hookspecs.Hooks.__doc__ or ""))
+    yield "\n".join(f"- `{_signature(each)}`: {_summary(each)}" for each in _methods(hookspecs.Hooks))
+
+    yield "## Public names"
+    yield "\n".join(f"- `{module.__name__}`: {_codes(module.__all__)}" for module in (sdk, testing))
 
 
-def _class(kind: type, level: str = "##") -> Iterator[str]:
-    yield from (f"{level} {kind.__name__}", inspect.cleandoc(kind.__doc__ or ""))
-    items = [
-        _item(f"{name}: {hint}" + f" = {default}" * bool(default), about)
-        for name, hint, default, about in _attributes(kind)
-    ]
-    for name, member in vars(kind).items():
-        if name[0] != "_" and isinstance(member, property):
-            items.append(_item(name, member.__doc__))
-        elif name[0] != "_" and inspect.isfunction(member):
-            items.append(_function(member))
-    yield "\n".join(items)
+def _methods(kind: type) -> list[Callable[..., Any]]:
+    return [member for name, member in vars(kind).items() if name[0] != "_" and inspect.isfunction(member)]
 
 
-def _function(function: Any) -> str:
-    """Its signature is taken from the source, which reads the same on every Python."""
-    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    assert isinstance(node, ast.FunctionDef)
-    arguments = re.sub(r"^self(, )?", "", ast.unparse(node.args))
-    returns = ast.unparse(node.returns) if node.returns else "None"
-    return _item(f"{node.name}({arguments})" + f" -> {returns}" * (returns != "None"), function.__doc__)
+def _signature(method: Callable[..., Any]) -> str:
+    return f"{method.__name__}({', '.join(list(inspect.signature(method).parameters)[1:])})"
 
 
-def _item(code: str, about: str | None) -> str:
-    return f"- `{code}`" + (f"<br>{' '.join(about.split())}" if about else "")
+def _summary(method: Callable[..., Any]) -> str:
+    """The first sentence of its docstring."""
+    return re.split(r"(?<=\.)\s", method.__doc__ or "")[0]
 
 
-def _attributes(kind: type) -> Iterator[tuple[str, str, str, str]]:
-    """The name, type and default of each, and the `#:` comment above or beside it."""
-    lines = inspect.getsource(kind).splitlines()
-    node = ast.parse("\n".join(lines)).body[0]
+def _attributes(kind: type) -> Iterator[tuple[str, str]]:
+    """The name and type of each. They are taken from the source, which reads the same on every Python."""
+    node = ast.parse(inspect.getsource(kind)).body[0]
     assert isinstance(node, ast.ClassDef)
     for each in node.body:
         if isinstance(each, ast.AnnAssign):
-            first = each.lineno - 1
-            while lines[first - 1].lstrip().startswith("#:"):
-                first -= 1
-            about = " ".join(line.partition("#: ")[2] for line in lines[first : each.lineno]).strip()
-            hint = re.sub(r"^ClassVar\[(.*)\]$", r"\1", ast.unparse(each.annotation))
-            yield ast.unparse(each.target), hint, ast.unparse(each.value) if each.value else "", about
+            yield ast.unparse(each.target), ast.unparse(each.annotation)
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(_cell, row))} |" for row in (head, *rows)]
+    lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
-
-
-def _cell(text: str) -> str:
-    """Outside backticks, `<task>` would be taken for HTML."""
-    parts = text.replace("|", r"\|").split("`")
-    return "`".join(part if at % 2 else part.replace("<", r"\<") for at, part in enumerate(parts))
-
-
-def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _code(text: str) -> str:

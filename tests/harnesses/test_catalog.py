@@ -32,9 +32,8 @@ def test_a_built_in_harness_passes_the_checks_that_a_users_must(harness):
 
 def test_the_manual_has_every_harness_and_every_key():
     manual = (Path(__file__).parents[2] / "docs/reference/harnesses.md").read_text()
-    rows = " ".join(re.findall(r"^\|(.*?)\|", manual, re.MULTILINE))
     names = {*(harness.name for harness in BUILT_IN), *Harness._fields} - {"name"}
-    assert names <= set(re.findall(r"`([\w-]+)`", rows))
+    assert names <= set(re.findall(r"`([\w-]+)`", manual))
 
 
 @pytest.mark.parametrize(
