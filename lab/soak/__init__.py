@@ -11,6 +11,7 @@ from pathlib import Path
 
 from lab.soak.commands import Runner
 from lab.soak.invariants import Breach
+from lab.soak.journal_kills import Sweep
 from lab.soak.log import Log
 from lab.soak.rounds import STEPS, Round
 from lab.soak.sabotage import SABOTAGES
@@ -28,9 +29,10 @@ def main(argv: list[str]) -> int:
         log = Log(options.operations, stack.enter_context(options.log.open("w")) if options.log else None)
         # Forked before there is any thread.
         runners = [stack.enter_context(Runner(options.sabotage)) for _ in range(options.workers)]
+        steps, sweep = options.steps or list(STEPS), Sweep() if options.every_step else None
         try:
             while (left := options.operations - log.operations) > 0:
-                with Round(options.backends, options.tasks, options.steps or list(STEPS), log) as this_round:
+                with Round(options.backends, options.tasks, steps, log, sweep) as this_round:
                     this_round.play(runners, options.seed, min(left, options.round))
         except Breach as breach:
             print(log.summary(), log.story(breach.task), sep="\n")
@@ -41,7 +43,7 @@ def main(argv: list[str]) -> int:
                 log.summary(), log.story(None), f"the soak itself stopped, with seed {options.seed}", sep="\n"
             )
             raise
-    print(log.summary())
+    print(log.summary(), *[sweep.summary()] if sweep else [], sep="\n")
     print(f"{log.operations} operations with seed {options.seed}: no invariant was broken")
     return 0
 
@@ -63,6 +65,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         choices=STEPS,
         metavar="STEP",
         help="take only these: %(choices)s",
+    )
+    parser.add_argument(
+        "--every-step", action="store_true", help="also kill each verb at each journalled step"
     )
     parser.add_argument("--sabotage", choices=SABOTAGES, help="take this safeguard out of the commands")
     parser.add_argument("--log", type=Path, metavar="FILE", help="write every step here")

@@ -19,6 +19,7 @@ from typing import IO, Any, NamedTuple, NoReturn, Self
 from controlplane.waiting import wait_for
 from lab.forking.identity import become
 from lab.forking.preload import preload
+from lab.soak import journal_kills
 from lab.soak.sabotage import SABOTAGES
 
 HANG_SECONDS = 240
@@ -35,6 +36,9 @@ class Command(NamedTuple):
     delay: float = 0  # seconds before it begins
     kill_after: float | None = None  # seconds
     kill_at: int | None = None  # just before this effect, counted from 1
+    spared_steps: frozenset[str] | None = (
+        None  # if given, it dies at the first journalled step that is not one
+    )
 
     @property
     def name(self) -> str:
@@ -140,6 +144,8 @@ class _Child:
         printed, said = map(_drain, self._streams)
         if hung:
             return Ending("hung", said)
+        if status == -signal.SIGKILL and (step := journal_kills.last_words(said)):
+            return Ending("killed", said, {"step": step})
         timed_out = status == -signal.SIGALRM and self._command.kill_after
         if timed_out or (status == -signal.SIGKILL and self._command.kill_at):
             return Ending("killed", said)
@@ -167,6 +173,8 @@ def _become(command: Command, env: Mapping[str, str], streams: Sequence[IO[bytes
         signal.setitimer(signal.ITIMER_REAL, command.kill_after)
     if command.kill_at:
         _die_at_effect(command.kill_at)
+    if command.spared_steps is not None:
+        journal_kills.die_at_a_new_step(command.spared_steps)
     importlib.import_module(f"controlplane.cli.{sys.argv[0].removeprefix('fm-')}").main()
 
 

@@ -32,9 +32,11 @@ def _attempt(world: World, runner: Runner, slot: Slot, command: Command) -> str 
     def run(command: Command, role: str) -> Ending:
         return world.run(runner, [command], role)[0]
 
-    if world.day.had_finished(command):
-        return None
-    ending = run(command, "rerun")
+    ending = Ending("killed", "")
+    while ending.code == "killed":  # at a journalled step that no rerun had reached before
+        if world.day.had_finished(command):
+            return None
+        ending = run(command, "rerun")
     if _needs_a_person(slot, ending):
         # The way out that these refusals name.
         for agent in slot.agents:

@@ -13,6 +13,7 @@ from controlplane.testing import Sandbox
 from lab.soak import faults, reruns
 from lab.soak.commands import Command, Runner
 from lab.soak.faults import FAULTS, Scene
+from lab.soak.journal_kills import Sweep
 from lab.soak.log import Log
 from lab.soak.world import Slot, World
 
@@ -48,9 +49,11 @@ STEPS = {**_WEIGHTS, **{name: weight for name, (_, weight) in FAULTS.items()}, _
 
 
 class Round:
-    def __init__(self, backends: Sequence[str], tasks: int, steps: Sequence[str], log: Log) -> None:
+    def __init__(
+        self, backends: Sequence[str], tasks: int, steps: Sequence[str], log: Log, sweep: Sweep | None
+    ) -> None:
         self._steps = {name: STEPS[name] for name in steps}
-        self._world = World(Sandbox(), backends, tasks, log)
+        self._world = World(Sandbox(), backends, tasks, log, sweep)
         self._lock = threading.Lock()
         self._next = self._end = log.operations
 

@@ -17,6 +17,7 @@ from lab.soak.day import Day
 from lab.soak.decoys import Decoys
 from lab.soak.history import History
 from lab.soak.invariants import Agents, Breach, check_records, read_record
+from lab.soak.journal_kills import Sweep
 from lab.soak.log import Log
 from lab.soak.stages import STAGES, Stage
 from lab.soak.work import Work
@@ -94,8 +95,11 @@ class Slot:
 
 
 class World:
-    def __init__(self, sandbox: Sandbox, backends: Sequence[str], tasks: int, log: Log) -> None:
+    def __init__(
+        self, sandbox: Sandbox, backends: Sequence[str], tasks: int, log: Log, sweep: Sweep | None
+    ) -> None:
         self.sandbox = sandbox
+        self._sweep = sweep
         self.log = log
         sandbox.env.update(_PATIENCE, FM_DEBUG="1")
         self.stages = [STAGES[name](sandbox) for name in backends]
@@ -129,19 +133,26 @@ class World:
     def run(self, runner: Runner, commands: Sequence[Command], role: str = "") -> list[Ending]:
         """Run commands at once. Whatever happens beside it, none may hang or crash."""
         home = self.decoys.home if role == "other home" else self.sandbox.home
+        slot = next(slot for slot in self.slots if slot.task == commands[0].task)
+        where = (slot.record or {"backend": slot.stage.backend}).get("backend", "tmux"), role == "rerun"
+        if self._sweep and role not in ("other home", "way out"):
+            commands = [each._replace(spared_steps=self._sweep.steps[each.verb, *where]) for each in commands]
         with self.log.under_way(commands[0].task, ", ".join(each.verb for each in commands)) as began:
             clock = time.time()
             endings = runner.run(commands, {**self.sandbox.env, "FM_HOME": str(home)})
         for command, ending in zip(commands, endings, strict=True):
             detail = ending.reply.get("error", {}).get("message") or ending.reply.get("result", "")
-            if ending.code == "killed":
+            if self._sweep and ending.code == "killed" and ending.reply:
+                detail = ending.reply["step"]
+                self._sweep.steps[command.verb, *where] |= {detail}
+            elif ending.code == "killed":
                 detail = (
                     f"at effect {command.kill_at}" if command.kill_at else f"after {command.kill_after} s"
                 )
             what, detail = (f"({role})", f"{command.verb}: {detail}") if role else (command.verb, detail)
             self.log.step(began, command.task, what, ending.code, detail)
             if home == self.sandbox.home:
-                next(slot for slot in self.slots if slot.task == command.task).learn(command, ending)
+                slot.learn(command, ending)
                 self.day.learn(command, ending)
                 self.history.learn(command, ending, clock, time.time())
         self.check()
