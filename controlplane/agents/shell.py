@@ -63,7 +63,11 @@ class PaneShell:
         raise self._occupied()
 
     def clear_line(self) -> None:
-        """Drop whatever was typed, with a Ctrl+C that is sent alone and seen to take effect."""
+        """Drop whatever was typed, with a Ctrl+C that is sent alone and seen to take effect.
+
+        Ctrl+U would leave a continuation line pending, and a Ctrl+C in the same write as the next line can
+        let the half line run.
+        """
         # An editor that gets the signal between two reads acts on it only at the next key, and one with
         # nothing to drop may show nothing. So if the screen stays the same, a second Ctrl+C settles it.
         for _ in range(2):
