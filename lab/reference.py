@@ -75,12 +75,7 @@ def _commands() -> Iterator[str]:
     yield "\n".join(
         f"- `{' '.join([name, *_synopsis(fleet.build_parser(name), selector.options)])}`" for name in bulk
     )
-    yield "Name the tasks, or use these options:"
-    yield "\n".join(
-        f"- `{_spelling(action)}`: {(action.help or '').removeprefix('filter: ')}"
-        for flag, action in selector.options.items()
-        if flag not in _EVERYWHERE
-    )
+    yield f"Name the tasks, or use `{' '.join(_synopsis(selector))}`."
 
     yield "## A task's row"
     yield "Each of `tasks` in `fm-fleet status --json` has these keys, which [Status](status.md) explains:"
@@ -186,7 +181,7 @@ def _plugin_api() -> Iterator[str]:
         "the types and duties of each method and field, and so does Python's `help()`. "
         "[Add a backend](../how-to/add-a-backend.md) shows them in use."
     )
-    yield from ("## Backend", inspect.cleandoc(sdk.Backend.__doc__ or ""))
+    yield "## Backend"
     yield f"Its attributes are {_codes(name for name, _ in _attributes(sdk.Backend))}."
     yield "Its methods go by the capability that calls for them:"
     groups: dict[str, list[str]] = {}
