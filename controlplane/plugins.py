@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import pluggy
 
+from controlplane.entry_points import EntryPoint, entry_points
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import CONTRACT, Backend, Hooks
 from controlplane.text import suggestion
@@ -28,9 +28,9 @@ class Registry:
 
     def __init__(self, disabled: Collection[str], on_fault: Callable[[ControlError], None]) -> None:
         self._on_fault = on_fault
-        found = entry_points()
-        self.backend_entries = sorted(found.select(group=BACKENDS), key=lambda entry: entry.name)
-        self.plugin_entries = sorted(found.select(group=PLUGINS), key=lambda entry: entry.name)
+        found = sorted(entry_points((BACKENDS, PLUGINS)), key=lambda entry: entry.name)
+        self.backend_entries = [entry for entry in found if entry.group == BACKENDS]
+        self.plugin_entries = [entry for entry in found if entry.group == PLUGINS]
         self.disabled = disabled
         self._backend_classes: dict[str, type[Backend]] = {}
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from importlib.metadata import EntryPoint
 from typing import TYPE_CHECKING, Any
 
+from controlplane.entry_points import EntryPoint
 from controlplane.errors import as_control_error
 
 if TYPE_CHECKING:

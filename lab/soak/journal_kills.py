@@ -13,7 +13,7 @@ _MARK = "\ndying "
 
 
 class Sweep:
-    """The steps at which each kind of command has died. A rerun is a kind of its own, and so is each runtime."""
+    """The steps at which each kind of command has died. Reruns, and each runtime, count apart."""
 
     def __init__(self) -> None:
         self.steps: defaultdict[tuple[str, str, bool], frozenset[str]] = defaultdict(frozenset)

@@ -1,0 +1,49 @@
+"""Our reading of entry points finds what the standard library's does."""
+
+import importlib.metadata
+import os.path
+import shutil
+import sys
+
+import pytest
+
+from controlplane.entry_points import entry_points
+
+GROUPS = ("ours", "console_scripts", "fm_controlplane.backends")
+LIST = "[theirs]\nno = os\n\n[ours]\r\n# off = os\r\n  gate =  os : path.join [extra]\r\nplain=os.path\n"
+
+
+def install(site, folder, text=LIST):
+    (site / folder).mkdir(parents=True)
+    (site / folder / "METADATA").write_text("Name: a.gate\nVersion: 2\n")
+    (site / folder / "entry_points.txt").write_text(text)
+
+
+def described(entries):
+    return sorted((each.group, each.name, each.value, each.dist.name, each.dist.version) for each in entries)
+
+
+@pytest.mark.parametrize(
+    ("place", "folder"),
+    [
+        ("site", "a_gate-2.dist-info"),
+        ("site", "A.Gate.egg-info"),
+        ("a_gate-2.egg", "EGG-INFO"),
+        ("site.zip", "a_gate-2.dist-info"),
+    ],
+)
+def test_a_plugin_is_found_once_however_it_was_installed(tmp_path, monkeypatch, place, folder):
+    install(tmp_path / "older", "a_gate-1.dist-info", "[ours]\nshadowed = os\n")
+    (tmp_path / "older/bare-1.egg-info").write_text("Name: bare\n")
+    install(tmp_path / place.removesuffix(".zip"), folder)
+    if place.endswith(".zip"):
+        shutil.make_archive(tmp_path / "site", "zip", tmp_path / "site")
+    places = [str(tmp_path / each) for each in (place, "missing", "older")]
+    monkeypatch.setattr(sys, "path", [*places, *sys.path])
+
+    found = entry_points(GROUPS)
+
+    wanted = [entry for group in GROUPS for entry in importlib.metadata.entry_points(group=group)]
+    assert described(found) == described(wanted)
+    loaded = {each.name: each.load() for each in found if each.group == "ours"}
+    assert loaded == {"gate": os.path.join, "plain": os.path}
