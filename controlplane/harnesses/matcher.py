@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from controlplane.harnesses.harness import Harness
@@ -50,14 +51,16 @@ _INTERPRETERS = (
 class Matcher:
     def __init__(self, harnesses: Iterable[Harness]) -> None:
         self._harnesses = list(harnesses)
+        self._owner_of = lru_cache(maxsize=1024)(self._find_owner)
 
     def match(self, process: Running) -> Match | None:
         spellings, arguments = _programs(process)
-        for path in spellings:
-            for harness in self._harnesses:
-                if _is_program_of(harness, path):
-                    return Match(harness, bool(arguments) and arguments[0] in harness.daemon_commands)
+        if harness := next(filter(None, map(self._owner_of, spellings)), None):
+            return Match(harness, bool(arguments) and arguments[0] in harness.daemon_commands)
         return None
+
+    def _find_owner(self, path: str) -> Harness | None:
+        return next((harness for harness in self._harnesses if _is_program_of(harness, path)), None)
 
     def runs_undeclared(self, process: Running, name: str) -> bool:
         """Whether `name` is no harness, and is the name of the program that the process runs."""

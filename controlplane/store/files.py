@@ -18,12 +18,12 @@ MEBIBYTE = 1024 * 1024
 class BadFile(ControlError):
     """Something is at the path, but it is not a regular text file of a sensible size."""
 
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: str | Path, cause: str) -> None:
         super().__init__("bad_file", f"{path}: {cause}")
         self.cause = cause
 
 
-def read_bytes(path: Path, *, limit: int = MEBIBYTE, follow_link: bool = False) -> bytes:
+def read_bytes(path: str | Path, *, limit: int = MEBIBYTE, follow_link: bool = False) -> bytes:
     """Read a regular file whole. A FIFO, a device or an oversized file raises `BadFile` at once."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if follow_link else os.O_NOFOLLOW)
     try:

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, final
+from typing import final
 
 from controlplane.errors import ControlError, preserving
 from controlplane.paths import canonical, inside
@@ -20,10 +20,8 @@ NO_TASK = "no task '{task}' in {state}"
 _PATH_KEYS = ("worktree", "project", "home")
 
 
-class _Line(NamedTuple):
-    number: int
-    key: str | None  # None on a comment
-    value: str
+#: Its number, its key or None on a comment, and its value. A large status reads 100,000 of these.
+_Line = tuple[int, str | None, str]
 
 
 @final
@@ -34,9 +32,15 @@ class Record(Mapping[str, str]):
 
     def __init__(self, path: Path, text: str = "") -> None:
         self.path = path
-        self._lines = tuple(_parse(path, text))
-        self._keys = [line.key for line in self._lines]
-        self._values = {line.key: _trimmed(line) for line in self._lines if line.key is not None}
+        self._lines = _parse(path, text)
+        self._keys = [key for _, key, _ in self._lines]
+        self._values = {key: value.strip() for _, key, value in self._lines if key is not None}
+        for _, key, value in self._lines:
+            if key in _PATH_KEYS:
+                # An editor's stray space is dropped, but a folder's name may really end in one.
+                self._values[key] = (
+                    value if value != value.strip() and os.path.lexists(value) else value.strip()
+                )
 
     @classmethod
     def read(cls, path: Path) -> Record:
@@ -46,6 +50,9 @@ class Record(Mapping[str, str]):
     def __getitem__(self, key: str) -> str:
         return self._values[key]
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
@@ -53,7 +60,7 @@ class Record(Mapping[str, str]):
         return len(self._values)
 
     def line_numbers(self, key: str) -> list[int]:
-        return [line.number for line in self._lines if line.key == key]
+        return [number for number, each, _ in self._lines if each == key]
 
     def exact(self, key: str) -> str | None:
         """The value of a key that stands once and is not empty. Identities are read this way."""
@@ -66,15 +73,15 @@ class Record(Mapping[str, str]):
                 raise ControlError("bad_value", f"a record cannot hold {key}={value!r}: it must be one line")
         pending = {key: value for key, value in changes.items() if value is not None}
         # firstmate's PR parser rejects a record with a key of ours after `pr=`.
-        split = next((at for at, line in enumerate(self._lines) if line.key == "pr"), len(self._lines))
-        head = []
-        for line in self._lines[:split]:
-            if line.key in pending:
-                head.append(line._replace(value=pending.pop(line.key)))
-            elif line.key not in changes:
-                head.append(line)
-        added = [_Line(0, key, value) for key, value in pending.items()]
-        tail = [line for line in self._lines[split:] if line.key not in changes]
+        split = self._keys.index("pr") if "pr" in self else len(self._lines)
+        head: list[_Line] = []
+        for number, name, value in self._lines[:split]:
+            if name in pending:
+                head.append((number, name, pending.pop(name)))
+            elif name not in changes:
+                head.append((number, name, value))
+        added = [(0, key, value) for key, value in pending.items()]
+        tail = [line for line in self._lines[split:] if line[1] not in changes]
         return Record(self.path, "".join(map(_render, (*head, *added, *tail))))
 
     @property
@@ -90,27 +97,23 @@ class Record(Mapping[str, str]):
         files.write_private(self.path, data)
 
 
-def _parse(path: Path, text: str) -> Iterator[_Line]:
+def _parse(path: Path, text: str) -> list[_Line]:
+    lines: list[_Line] = []
     for number, line in enumerate(text.split("\n"), start=1):
         key, equals, value = line.rstrip("\r").partition("=")
-        if line.lstrip().startswith("#"):
-            yield _Line(number, None, line.rstrip("\r"))
-        elif equals and key.strip():
-            yield _Line(number, key.strip(), value if key == key.rstrip() else value.lstrip())
-        elif line.strip():
+        name = key.strip()
+        if name[:1] == "#":
+            lines.append((number, None, key + equals + value))
+        elif equals and name:
+            lines.append((number, name, value if key[-1] == name[-1] else value.lstrip()))
+        elif equals or name:
             raise files.BadFile(path, f"line {number} is not key=value")
-
-
-def _trimmed(line: _Line) -> str:
-    trimmed = line.value.strip()
-    # An editor's stray space is dropped, but a folder's name may really end in one.
-    if trimmed != line.value and line.key in _PATH_KEYS and os.path.lexists(line.value):
-        return line.value
-    return trimmed
+    return lines
 
 
 def _render(line: _Line) -> str:
-    return f"{line.value}\n" if line.key is None else f"{line.key}={line.value}\n"
+    _, key, value = line
+    return f"{value}\n" if key is None else f"{key}={value}\n"
 
 
 def instance_of(record: Record) -> str:

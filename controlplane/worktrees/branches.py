@@ -113,11 +113,11 @@ class Refs:
         return self.tips.get(f"refs/remotes/origin/{self.default}")
 
 
-def branch_at(git_dir: Path) -> str | None:
+def branch_at(git_dir: str | Path) -> str | None:
     """The branch that a git directory has checked out."""
-    head = layout.small_text(git_dir / "HEAD") or ""
+    head = layout.small_text(f"{git_dir}/HEAD") or ""
     if head.endswith("/.invalid"):  # the refs are in a reftable
-        head = "ref: " + Git.inside(git_dir).attempt("symbolic-ref", "--quiet", "HEAD").text.strip()
+        head = "ref: " + Git.inside(Path(git_dir)).attempt("symbolic-ref", "--quiet", "HEAD").text.strip()
     return head.removeprefix(f"ref: {HEADS}") if head.startswith(f"ref: {HEADS}") else None
 
 
@@ -135,9 +135,8 @@ def user_of(branch: str, common: Path, but: Path | None) -> Path | None:
 
 def current_branch(record: Mapping[str, str]) -> str | None:
     """What a task's worktree has checked out now."""
-    directory = (
-        layout.git_dir(Path(record["worktree"])) if record.get("worktree", "").startswith("/") else None
-    )
+    worktree = record.get("worktree", "")
+    directory = layout.unresolved_git_dir(worktree) if worktree.startswith("/") else None
     with contextlib.suppress(ControlError):  # a reftable takes git to read, and a look needs none
         return branch_at(directory) if directory else record.get("fm_branch")
     return None

@@ -21,7 +21,7 @@ def same_place(one: Path, other: Path) -> bool:
         return False
 
 
-def small_text(path: Path) -> str | None:
+def small_text(path: str | Path) -> str | None:
     """One of git's own one-line files, or None if it cannot be read."""
     try:
         return os.fsdecode(files.read_bytes(path, follow_link=True)).rstrip("\r\n")
@@ -35,11 +35,16 @@ def is_git_dir(path: Path) -> bool:
 
 def git_dir(checkout: Path) -> Path | None:
     """The git directory of the checkout, or bare repository, whose top level is `checkout`."""
-    if os.path.isdir(checkout / ".git"):
-        return physical(checkout / ".git")
-    if target := named_git_dir(checkout):
+    return physical(found) if (found := unresolved_git_dir(str(checkout))) else None
+
+
+def unresolved_git_dir(checkout: str) -> str | None:
+    """Enough for reading its files, and several times as quick."""
+    if os.path.isdir(dot_git := f"{checkout}/.git"):
+        return dot_git
+    if target := _target(dot_git, "gitdir: "):
         return target if os.path.isdir(target) else None
-    return physical(checkout) if is_git_dir(checkout) else None
+    return checkout if is_git_dir(Path(checkout)) else None
 
 
 def common_dir(directory: Path) -> Path:
@@ -95,7 +100,11 @@ def share_keys(directory: Path, common: Path) -> None:
 
 
 def _pointer(path: Path, prefix: str = "") -> Path | None:
+    return physical(target) if (target := _target(str(path), prefix)) else None
+
+
+def _target(path: str, prefix: str) -> str | None:
     text = small_text(path)
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
-    return physical(path.parent / text.removeprefix(prefix))
+    return os.path.join(os.path.dirname(path), text.removeprefix(prefix))
