@@ -8,12 +8,10 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
 from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
@@ -64,15 +62,16 @@ def _package_folders() -> Collection[str]:
             for name in os.listdir(place or "."):
                 stem, _, kind = name.lower().rpartition(".")
                 if kind in ("dist-info", "egg-info"):
-                    package = re.sub(r"[_.]+", "_", stem.partition("-")[0])
+                    package = stem.partition("-")[0].replace(".", "_")
                     folders.setdefault(package, os.path.join(place, name))
     return folders.values()
 
 
 def _listed_in(folder: str, groups: Collection[str]) -> Iterator[_Listed]:
     group = ""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-        for line in map(str.strip, Path(folder, "entry_points.txt").read_text("utf-8").splitlines()):
+    unlisted = contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+    with unlisted, open(f"{folder}/entry_points.txt", encoding="utf-8") as file:
+        for line in map(str.strip, file):
             if line.startswith("[") and line.endswith("]"):
                 group = line.strip("[]")
             elif group in groups and line[:1] not in "#":

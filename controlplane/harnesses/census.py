@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
 
@@ -148,11 +148,12 @@ class Census:
     @cached_property
     def _by_enclosing_folder(self) -> dict[str, list[Process]]:
         found: dict[str, list[Process]] = {}
+        lists_of: dict[str | None, list[list[Process]]] = {None: []}
         for process in self._mine:
-            folder, below = process.cwd, None
-            while folder and folder != below:
-                found.setdefault(folder, []).append(process)
-                folder, below = os.path.dirname(folder), folder
+            if (cwd := process.cwd) not in lists_of:
+                lists_of[cwd] = [found.setdefault(folder, []) for folder in _enclosing(cwd or "")]
+            for each in lists_of[cwd]:
+                each.append(process)
         return found
 
     def _match(self, process: Process) -> Match | None:
@@ -170,6 +171,13 @@ class Census:
             return True
         sockets = process.detail("net_connections", "unix")
         return sockets is None or any(socket.laddr for socket in sockets)
+
+
+def _enclosing(folder: str) -> Iterator[str]:
+    below = None
+    while folder and folder != below:
+        yield folder
+        folder, below = os.path.dirname(folder), folder
 
 
 def _runs_as_us(process: Process) -> bool:

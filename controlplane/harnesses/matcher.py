@@ -99,10 +99,15 @@ def _script_position(program: str, argv: Sequence[str]) -> int:
 def _is_program_of(harness: Harness, path: str) -> bool:
     # A program that renames itself pads its title; some keep an `.exe` on every system.
     parts = path.rstrip(" ").removesuffix(".exe").split("/")
-    if any(fnmatchcase(parts[-1], os.path.basename(name)) for name in harness.programs):
+    if any(_fits(parts[-1], os.path.basename(name)) for name in harness.programs):
         return True
     for package in harness.packages:
         wanted = package.split("/")
-        if len(parts) >= len(wanted) and all(map(fnmatchcase, parts[-len(wanted) :], wanted)):
+        if len(parts) >= len(wanted) and all(map(_fits, parts[-len(wanted) :], wanted)):
             return True
     return False
+
+
+def _fits(name: str, pattern: str) -> bool:
+    # Compiling every plain name as a pattern would cost each command several milliseconds.
+    return name == pattern if set(pattern).isdisjoint("*?[") else fnmatchcase(name, pattern)

@@ -79,6 +79,14 @@ def environment(pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
     return {name: value for name, equals, value in pairs if name and equals}
 
 
+def surely_lacks(pid: int, variable: str) -> bool:
+    return False
+
+
+def plain_directory(pid: int) -> str | None:
+    return None
+
+
 def _entries(*name: int) -> list[_Entry]:
     for _ in range(_TRIES):
         try:

@@ -12,6 +12,7 @@ from typing import Any
 from controlplane.processes.system import Stat
 
 _KERNEL_THREAD = 0x200000
+_BLOCK = 1 << 15
 # It has ended, or it is another user's and hidden.
 _NOT_THERE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
@@ -29,8 +30,7 @@ def scan() -> tuple[list[Stat], list[str]]:
 
 def read(pid: int) -> Stat | None:
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            head, _, rest = file.read(4096).rpartition(b") ")
+        head, _, rest = _first_block(f"/proc/{pid}/stat").rpartition(b") ")
     except _NOT_THERE:
         return None
     fields = rest.split(None, 20)
@@ -65,6 +65,30 @@ def has_busy_thread(pid: int) -> bool:
 
 def environment(pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
     return ask("environ") or {}
+
+
+def surely_lacks(pid: int, variable: str) -> bool:
+    try:
+        block = _first_block(f"/proc/{pid}/environ")
+    except OSError:
+        return False
+    return len(block) < _BLOCK and f"{variable}=".encode() not in block
+
+
+def plain_directory(pid: int) -> str | None:
+    try:
+        path = os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return None
+    return None if path.endswith(" (deleted)") else path
+
+
+def _first_block(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, _BLOCK)
+    finally:
+        os.close(descriptor)
 
 
 @cache

@@ -38,6 +38,14 @@ class System(Protocol):
     def environment(self, pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
         """Empty if it is hidden. `ask` gives the answer of a `psutil.Process` method."""
 
+    # Every look asks these two of every process on the machine, and psutil takes five times as long.
+
+    def surely_lacks(self, pid: int, variable: str) -> bool:
+        """False also if only `environment` can tell."""
+
+    def plain_directory(self, pid: int) -> str | None:
+        """None in every odd case, which is then left to psutil."""
+
 
 def psutil_handle(pid: int) -> Any:
     import psutil

@@ -77,6 +77,8 @@ class Process:
             except FileNotFoundError:
                 return ""
 
+        if not self._handle and (plain := system.plain_directory(self.pid)):
+            return plain
         return ask_psutil(ask) if self._psutil else None
 
     @cached_property
@@ -112,7 +114,8 @@ class Process:
 
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
-        return self.environment.get(name)
+        unread = not self._handle and "environment" not in vars(self)
+        return None if unread and system.surely_lacks(self.pid, name) else self.environment.get(name)
 
     def detail(self, method: str, *arguments: object) -> Any:
         """The result of a `psutil.Process` method, or None if it is denied or the process has gone."""

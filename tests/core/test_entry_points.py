@@ -47,3 +47,11 @@ def test_a_plugin_is_found_once_however_it_was_installed(tmp_path, monkeypatch, 
     assert described(found) == described(wanted)
     loaded = {each.name: each.load() for each in found if each.group == "ours"}
     assert loaded == {"gate": os.path.join, "plain": os.path}
+
+
+def test_stopping_an_agent_does_without_the_slow_library(sandbox, tmux):
+    sandbox.spawn("a1")
+    start = "from controlplane.cli.control import main; main()"
+    done = sandbox.ok(sys.executable, "-X", "importtime", "-c", start, "a1", "exit")
+    assert " controlplane.plugins\n" in done.stderr
+    assert " importlib.metadata\n" not in done.stderr

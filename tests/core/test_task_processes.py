@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from controlplane.processes.table import read_process
 from tests.core.helpers import QUICK, is_running, pane_of, patched, status, wait_for_prompt
 
 
@@ -197,3 +199,14 @@ def test_ctrl_c_reaches_a_teardown_that_was_handed_to_a_worker(sandbox, tmux):
     assert "signalled the agent" in tmux.screen(person)
     assert status(sandbox)["failure"]["code"] == "interrupted"
     assert agent.alive
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_a_variable_is_found_however_large_the_environment(sandbox, padding):
+    env = {**sandbox.env, "PADDING": "x" * padding, "NOT_WANTED": "1", "LAST": "here"}
+    argv = [sys.executable, "-c", "print(flush=True); input()"]
+    with subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        found = [read_process(child.pid).variable(name) for name in ("LAST", "WANTED", "ABSENT")]
+        child.communicate(b"\n")
+    assert found == ["here", None, None]
