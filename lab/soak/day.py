@@ -12,11 +12,14 @@ from controlplane.testing import Sandbox
 from lab.soak.commands import Command, Ending
 from lab.soak.invariants import Breach
 
-VERBS = ("send", "answer", "wait", "sleep", "diff", "land", "update")
+VERBS = ("send", "answer", "wait", "sleep", "diff", "land", "update", "attach", "peek", "path", "log")
+#: They also answer for a task that has been torn down.
+OUTLIVING = ("peek", "log")
 #: What they may say of a task that other steps are working on. The soak cannot check these reasons.
 REFUSALS = (
     *("agent_blocked", "agent_working", "draft_in_box", "no_question", "not_resumable", "timeout"),
     *("no_agent", "uncommitted_work", "worktree_unusable", "unfinished_transaction"),
+    *("no_endpoint", "no_screen", "worktree_missing"),
 )
 _TARGET = "landed"
 

@@ -57,7 +57,9 @@ class History:
             if _RESULTS.get(event) == (verb := entry["verb"]):
                 told[task, event].append(moment)
                 makers = [run for run in self._runs[task, verb] if run.result in (event, "killed")]
-                wakers = self._runs[task, "send"] if verb == "relaunch" else []
+                wakers = (
+                    [*self._runs[task, "send"], *self._runs[task, "attach"]] if verb == "relaunch" else []
+                )
                 if not any(run.spans(moment) for run in (*makers, *wakers)):
                     raise Breach("history", task, f"no command reported this: {entry}")
         for (task, verb), runs in self._runs.items():

@@ -70,7 +70,7 @@ def _is_done(slot: Slot, command: Command) -> bool:
     if command.name == "teardown":
         return record is None and not agents and not slot.worktree.exists()
     if record is None:
-        return False
+        return command.name in day.OUTLIVING
     if command.verb == "rebind --abandon":
         return not agents and "window" not in record
     if command.verb == "relaunch --backend" and record.get("backend", "tmux") != command.arguments[0]:
