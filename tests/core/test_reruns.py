@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.core.helpers import is_running, patched, status
 
 SPAWN = ("fm-spawn", "a1", "app", "--harness=claude", "--prompt=Go.")
@@ -84,3 +86,23 @@ def test_the_workers_of_a_killed_bulk_verb_end_with_it(sandbox, tmux):
     sandbox.eventually(lambda: not status(sandbox)["busy"], 10)
     sandbox.ok("fm-fleet", "exit", "--all", "--force", env={"FM_CONTROL_SETTLE_WAIT": "0.2"})
     assert not agent.alive
+
+
+@pytest.mark.parametrize(
+    ("command", "dies"),
+    [
+        (SPAWN, "write = Journal._write; Journal._write = lambda *given: (write(*given), die())"),
+        (("fm-teardown", "a1"), "Journal.remove = die"),
+    ],
+    ids=["spawn", "teardown"],
+)
+def test_a_teardown_that_finds_only_a_journal_is_in_the_history(sandbox, tmux, command, dies):
+    if command != SPAWN:
+        sandbox.ok(*SPAWN)
+    prelude = "import os\nfrom controlplane.store.journal import Journal\n"
+    prelude += f"def die(*_): os.kill(os.getpid(), 9)\n{dies}"
+    assert sandbox.run(*patched(prelude, *command)).status == -9
+    assert not (sandbox.home / "state/a1.meta").exists()
+    sandbox.ok("fm-teardown", "a1")
+    last = sandbox.ok("fm-control", "a1", "log", "--json").json["events"][-1]
+    assert (last["verb"], last["event"]) == ("teardown", "complete")

@@ -50,10 +50,12 @@ class Teardown(Change[TornDown]):
         def finish() -> Outcome:
             if outcome:
                 journal.remove()
+                task.changed("finished an earlier teardown")
                 return Outcome(**outcome)
             from controlplane.verbs.spawn.undo import undo_killed_spawn
 
             undo_killed_spawn(task, journal)
+            task.changed("undid an unfinished spawn")
             line = f"teardown {task.task} complete (unfinished spawn)"
             return Outcome([line], {"result": "complete", "task": task.task})
 
