@@ -12,7 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 _LAZY_IMPORT = re.compile(r"^ +(?:import ([\w.]+)|from ([\w.]+) import )", re.MULTILINE)
-_UNWANTED = re.compile(r"controlplane\.testing\b|.*\.__main__$")
+# The dashboard and the MCP server would triple the memory that every fork has to map.
+_UNWANTED = re.compile(r"controlplane\.(testing|dashboard|mcp)\b|.*\.__main__$")
 
 
 def preload() -> None:
