@@ -1,11 +1,12 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from lab.bench import main, report
+from lab.bench import main, report, workmux
 from lab.bench.timing import Failed, Sample, Timings
 from lab.bench.tools import Ours
 
@@ -71,3 +72,23 @@ def test_firstmate_is_not_run_beside_other_processes(tmp_path):
         done = subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 2
     assert "needs a pid namespace of its own" in done.stderr
+
+
+def test_what_is_not_workmux_is_refused_by_name(need, tmp_path, capsys):
+    need("tmux")
+    with pytest.raises(SystemExit, match="2"):
+        main(["--workmux", str(tmp_path / "missing")])
+    assert f"{tmp_path / 'missing'} is not a program" in capsys.readouterr().err
+    assert main(["--workmux", need("true")]) == 1
+    assert f"{need('true')} is not workmux" in capsys.readouterr().err
+
+
+# Not `need`, which would fail in CI: this peer is optional there too.
+@pytest.mark.skipif(not shutil.which("workmux"), reason="workmux is not installed")
+@pytest.mark.real_commands
+@pytest.mark.slow
+def test_one_round_beside_workmux_fills_in_every_row(need):
+    need("tmux")
+    printed = "\n".join(workmux.compare(Path(need("workmux")).absolute(), 1))
+    for row in ("spawn", "status of 10 tasks", "send of one line", "send of two lines", "removal"):
+        assert re.search(rf"^\| {row} +\| \d+ +\| \d+ +\| [\d.]+ +\|$", printed, re.MULTILINE)

@@ -10,7 +10,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from lab.bench import report, scenarios, talk, top
+from lab.bench import report, scenarios, talk, top, workmux
 from lab.bench.timing import Failed, Timings
 from lab.bench.tools import Firstmate, Ours, Tool, why_firstmate_may_not_run
 
@@ -25,6 +25,8 @@ def main(argv: list[str]) -> int:
     )
     timings, notes = Timings(), []
     try:
+        # First, so that a wrong program is found out before the long runs.
+        beside = workmux.compare(options.workmux, options.rounds) if options.workmux else []
         with contextlib.ExitStack() as stack:
             tools: list[Tool] = [stack.enter_context(Ours())]
             tools += [stack.enter_context(Firstmate(options.peer))] if options.peer else []
@@ -41,8 +43,14 @@ def main(argv: list[str]) -> int:
     except Failed as failure:
         print(f"error: {failure}", file=sys.stderr)
         return 1
-    print("", *report.table(timings), "", report.memory(timings), *notes, sep="\n")
+    print("", *report.table(timings), "", report.memory(timings), *notes, *beside, sep="\n")
     return 0
+
+
+def _program(name: str) -> Path:
+    if not (found := shutil.which(name)):
+        raise argparse.ArgumentTypeError(f"{name} is not a program")
+    return Path(found).absolute()
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -50,6 +58,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--rounds", type=int, default=11, help="samples of each command (default: 11)")
     add("--peer", type=Path, metavar="CHECKOUT", help="time this checkout of firstmate too")
+    add("--workmux", type=_program, metavar="BINARY", help="compare with this workmux, a path or a name")
     add(
         "--fleet", type=int, default=200, metavar="N", help="running tasks, among 25 N records (default: 200)"
     )

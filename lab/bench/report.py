@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lab.bench.timing import BARE, FLOOR, GIT, OURS, PEER, Timings
+from lab.bench.timing import BARE, FLOOR, GIT, OURS, PEER, WORKMUX, Timings
 from lab.bench.tools import EXIT, EXIT_AGAIN, INTERRUPT, RELAUNCH, TEARDOWN
 
 SEND, PATH, HELP, COMPLETION = "send", "path", "--help", "completing a task id"
@@ -33,8 +33,20 @@ def verdict(met: bool) -> str:
 
 
 def table(timings: Timings) -> list[str]:
-    """In Markdown, so that it can go into the docs as it is."""
-    rows = [_HEADS, *(_row(timings, name) for name in timings.rows)]
+    return _markdown([_HEADS, *(_row(timings, name) for name in timings.rows)])
+
+
+def beside_workmux(timings: Timings) -> list[str]:
+    rows: list[tuple[str, ...]] = [("Command", "ms", "workmux, ms", "Ours / workmux")]
+    for name in timings.rows:
+        if peer := timings.median(name, WORKMUX):
+            ours = timings.ours(name)
+            rows.append((name, f"{ours * 1000:.0f}", f"{peer * 1000:.0f}", f"{ours / peer:.2f}"))
+    return _markdown(rows)
+
+
+def _markdown(rows: list[tuple[str, ...]]) -> list[str]:
+    """So that a table can go into the docs as it is."""
     shown = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(3, *map(len, column)) for column in shown]
     heads, *body = zip(*shown, strict=True)

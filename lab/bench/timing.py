@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from controlplane.testing import Sandbox
 
-OURS, PEER = "ours", "firstmate"
+OURS, PEER, WORKMUX = "ours", "firstmate", "workmux"
 #: The yardsticks that a command is timed beside.
 FLOOR, BARE, GIT = "import floor", "bare interpreter", "git"
 _FLOOR_PROGRAM = (
@@ -31,10 +31,12 @@ class Sample(NamedTuple):
     stdout: str
 
 
-def timed(sandbox: Sandbox, *argv: str | Path, env: Mapping[str, str] | None = None) -> Sample:
+def timed(
+    sandbox: Sandbox, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> Sample:
     figures = sandbox.root / "stopwatch"
     stopwatch = Path(__file__).with_name("stopwatch.py")
-    result = sandbox.run(sys.executable, "-IS", stopwatch, figures, *argv, env=env)
+    result = sandbox.run(sys.executable, "-IS", stopwatch, figures, *argv, cwd=cwd, env=env)
     said = f"{' '.join(map(str, argv))} exited {result.status}:\n{result.stdout}{result.stderr}"
     require(result.status == 0, said)
     seconds, peak = figures.read_text().split()
