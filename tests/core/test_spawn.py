@@ -140,3 +140,13 @@ def test_a_new_pane_that_its_backend_doubts_is_not_cleaned_up(sandbox, tmux):
     assert not sandbox.agents()
     sandbox.spawn("a1")
     assert sandbox.record("a1")["tmux_pane_id"] != pane
+
+
+def test_a_new_task_keeps_an_earlier_ones_draft_and_does_not_show_it(sandbox, tmux):
+    agent = sandbox.spawn("a1")
+    tmux.type(sandbox.record("a1")["window"], "my draft")
+    sandbox.eventually(lambda: b"my draft" in agent.received)
+    sandbox.ok("fm-teardown", "a1")
+    sandbox.spawn("a1")
+    assert "my draft" in (sandbox.home / "data/a1/earlier-screen.txt").read_text()
+    assert not (sandbox.home / "data/a1/last-screen.txt").exists()

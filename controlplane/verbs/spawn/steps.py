@@ -70,14 +70,20 @@ def _apply(task: Transaction, text: str, plan: LaunchPlan, setup: str | None) ->
             if make_worktree(task, setup):
                 plan = _plan(task, text)
             _write_brief(task, text)
+            _set_screen_aside(task.home.screen_path(task.task))
             place = place_for_launch(task, task.observe())
             agent = launch(task, plan, place)
     except ControlError as failure:
         if failure.code != "interrupted":
             undo_after(task, failure)
         raise
-    files.remove(task.home.screen_path(task.task))  # an earlier task's, which peek would show as this one's
     return _report(task, place.pane, agent)
+
+
+def _set_screen_aside(path: Path) -> None:
+    """It is an earlier task's. peek would show it as this one's, but it may hold a person's draft."""
+    with contextlib.suppress(FileNotFoundError):
+        path.replace(path.with_name("earlier-screen.txt"))
 
 
 def _exists(task: Transaction) -> ControlError:
