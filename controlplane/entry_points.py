@@ -42,38 +42,37 @@ EntryPoint: TypeAlias = "_Listed | metadata.EntryPoint"
 
 
 def entry_points(groups: Collection[str]) -> Sequence[EntryPoint]:
-    finders = [each for each in sys.meta_path if hasattr(each, "find_distributions")]
-    if finders != [PathFinder] or any(
-        str(each).endswith(".egg") or os.path.isfile(each) for each in sys.path
-    ):
-        # A plugin may be a gate, so one in an archive or a frozen program must not be missed.
-        from importlib import metadata
+    """A plugin may be a gate and must not be missed, so anything unusual is left to the library."""
+    with contextlib.suppress(OSError, ValueError):
+        return list(_plainly_installed(groups))
+    from importlib import metadata
 
-        found = metadata.entry_points()
-        return [entry for group in groups for entry in found.select(group=group)]
-    return [entry for folder in _package_folders() for entry in _listed_in(folder, groups)]
+    found = metadata.entry_points()
+    return [entry for group in groups for entry in found.select(group=group)]
 
 
-def _package_folders() -> Collection[str]:
-    """Of a package that is installed twice, the one that would be imported."""
-    folders: dict[str, str] = {}
-    for place in sys.path:
-        with contextlib.suppress(OSError):
-            for name in os.listdir(place or "."):
-                stem, _, kind = name.lower().rpartition(".")
-                if kind in ("dist-info", "egg-info"):
-                    package = stem.partition("-")[0].replace(".", "_")
-                    folders.setdefault(package, os.path.join(place, name))
-    return folders.values()
+def _plainly_installed(groups: Collection[str]) -> Iterator[_Listed]:
+    if [each for each in sys.meta_path if hasattr(each, "find_distributions")] != [PathFinder]:
+        raise ValueError("packages have a finder of their own")
+    packages = set()
+    for place in filter(os.path.exists, map(os.path.abspath, sys.path)):
+        for name in os.listdir(place):  # which fails on an archive
+            if name.lower().endswith(("dist-info", "egg-info")):
+                package = "".join(filter(str.isalnum, name.rpartition(".")[0].partition("-")[0].lower()))
+                entries = list(_listed_in(os.path.join(place, name), groups))
+                if entries and (package in packages or not package):
+                    raise ValueError(f"another package may shadow {name}")
+                packages.add(package)
+                yield from entries
 
 
 def _listed_in(folder: str, groups: Collection[str]) -> Iterator[_Listed]:
-    group = ""
-    unlisted = contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError)
+    group, unlisted = "", contextlib.suppress(FileNotFoundError, NotADirectoryError)
     with unlisted, open(f"{folder}/entry_points.txt", encoding="utf-8") as file:
-        for line in map(str.strip, file):
+        for line in map(str.strip, file.read().splitlines()):
             if line.startswith("[") and line.endswith("]"):
                 group = line.strip("[]")
-            elif group in groups and line[:1] not in "#":
-                name, _, value = line.partition("=")
-                yield _Listed(name.strip(), value.strip(), group, folder)
+            elif line and not line.startswith("#"):
+                name, value = line.split("=", 1)
+                if group in groups:
+                    yield _Listed(name.strip(), value.strip(), group, folder)

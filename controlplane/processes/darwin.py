@@ -9,9 +9,7 @@ import os
 import signal
 import struct
 import sys
-from collections.abc import Callable
 from functools import cache
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from controlplane.errors import ControlError
@@ -66,21 +64,15 @@ def has_busy_thread(pid: int) -> bool:
     return False  # a process has the state of its busiest thread here
 
 
-def environment(pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
+def environment(pid: int) -> bytes:
     """psutil finds none behind the zeros that a program leaves when it sets its title, as npm does."""
     try:
         block = _sysctl(*_ARGUMENTS, pid, room=_longest_arguments())
     except OSError:
-        return {}
+        return b""
     # A count, the executable's path, padding, the arguments, the variables.
     count, rest = int.from_bytes(block[:4], sys.byteorder), block[4:].partition(b"\0")[2].lstrip(b"\0")
-    variables = b"".join(rest.split(b"\0", count)[count:]).lstrip(b"\0").split(b"\0")
-    pairs = (os.fsdecode(variable).partition("=") for variable in takewhile(bool, variables))
-    return {name: value for name, equals, value in pairs if name and equals}
-
-
-def surely_lacks(pid: int, variable: str) -> bool:
-    return False
+    return b"".join(rest.split(b"\0", count)[count:]).lstrip(b"\0")
 
 
 def plain_directory(pid: int) -> str | None:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from controlplane.processes.system import Stat
 
 _KERNEL_THREAD = 0x200000
-_BLOCK = 1 << 15
 # It has ended, or it is another user's and hidden.
 _NOT_THERE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
@@ -30,7 +27,8 @@ def scan() -> tuple[list[Stat], list[str]]:
 
 def read(pid: int) -> Stat | None:
     try:
-        head, _, rest = _first_block(f"/proc/{pid}/stat").rpartition(b") ")
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            head, _, rest = file.read(4096).rpartition(b") ")
     except _NOT_THERE:
         return None
     fields = rest.split(None, 20)
@@ -63,16 +61,12 @@ def has_busy_thread(pid: int) -> bool:
     return False
 
 
-def environment(pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
-    return ask("environ") or {}
-
-
-def surely_lacks(pid: int, variable: str) -> bool:
+def environment(pid: int) -> bytes:
     try:
-        block = _first_block(f"/proc/{pid}/environ")
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            return file.readall()
     except OSError:
-        return False
-    return len(block) < _BLOCK and f"{variable}=".encode() not in block
+        return b""
 
 
 def plain_directory(pid: int) -> str | None:
@@ -81,14 +75,6 @@ def plain_directory(pid: int) -> str | None:
     except OSError:
         return None
     return None if path.endswith(" (deleted)") else path
-
-
-def _first_block(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, _BLOCK)
-    finally:
-        os.close(descriptor)
 
 
 @cache

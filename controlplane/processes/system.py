@@ -35,13 +35,10 @@ class System(Protocol):
     def has_busy_thread(self, pid: int) -> bool:
         """Whether a thread is at work although the process's state says that it sleeps."""
 
-    def environment(self, pid: int, ask: Callable[[str], Any]) -> dict[str, str]:
-        """Empty if it is hidden. `ask` gives the answer of a `psutil.Process` method."""
+    # Every look asks these two of every process on the machine, and psutil takes several times as long.
 
-    # Every look asks these two of every process on the machine, and psutil takes five times as long.
-
-    def surely_lacks(self, pid: int, variable: str) -> bool:
-        """False also if only `environment` can tell."""
+    def environment(self, pid: int) -> bytes:
+        """Its variables, each ended by a zero. Empty if they are hidden."""
 
     def plain_directory(self, pid: int) -> str | None:
         """None in every odd case, which is then left to psutil."""

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from controlplane.processes.system import Stat, System, ask_psutil, psutil_handle
@@ -101,7 +102,15 @@ class Process:
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        return system.environment(self.pid, self.detail)
+        entries = takewhile(bool, os.fsdecode(self._variables).split("\0"))
+        pairs = (entry.partition("=") for entry in entries)
+        return {name: value for name, equals, value in pairs if name and equals}
+
+    @cached_property
+    def _variables(self) -> bytes:
+        if self._handle:
+            return os.fsencode("\0".join(map("=".join, (self.detail("environ") or {}).items())))
+        return system.environment(self.pid)
 
     @property
     def ignores_hangup(self) -> bool:
@@ -114,8 +123,7 @@ class Process:
 
     def variable(self, name: str) -> str | None:
         """A variable of the environment that it started with."""
-        unread = not self._handle and "environment" not in vars(self)
-        return None if unread and system.surely_lacks(self.pid, name) else self.environment.get(name)
+        return self.environment.get(name) if os.fsencode(name) in self._variables else None
 
     def detail(self, method: str, *arguments: object) -> Any:
         """The result of a `psutil.Process` method, or None if it is denied or the process has gone."""

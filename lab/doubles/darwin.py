@@ -133,7 +133,8 @@ def _is_roots(pid: int) -> bool:
 def _environ(process: psutil.Process) -> dict[str, str]:
     if _is_roots(process.pid):
         raise SystemError("proc_environ returned a result with an exception set")
-    return {} if _has_set_its_title(process.pid) else darwin.environment(process.pid, print)
+    found = None if _has_set_its_title(process.pid) else table.read_process(process.pid)
+    return found.environment if found else {}
 
 
 def _has_set_its_title(pid: int) -> bool:

@@ -32,8 +32,9 @@ def described(entries):
         ("site.zip", "a_gate-2.dist-info"),
     ],
 )
-def test_a_plugin_is_found_once_however_it_was_installed(tmp_path, monkeypatch, place, folder):
-    install(tmp_path / "older", "a_gate-1.dist-info", "[ours]\nshadowed = os\n")
+@pytest.mark.parametrize("older", ["[ours]\nshadowed = os\n", ""], ids=["twice", "once"])
+def test_a_plugin_is_found_once_however_it_was_installed(tmp_path, monkeypatch, place, folder, older):
+    install(tmp_path / "older", "a_gate-1.dist-info", older)
     (tmp_path / "older/bare-1.egg-info").write_text("Name: bare\n")
     install(tmp_path / place.removesuffix(".zip"), folder)
     if place.endswith(".zip"):
@@ -47,6 +48,14 @@ def test_a_plugin_is_found_once_however_it_was_installed(tmp_path, monkeypatch, 
     assert described(found) == described(wanted)
     loaded = {each.name: each.load() for each in found if each.group == "ours"}
     assert loaded == {"gate": os.path.join, "plain": os.path}
+
+
+@pytest.mark.parametrize("damage", ["[ours] # gate\ngate = os\n", "[ou"])
+def test_a_damaged_list_is_not_taken_for_one_without_our_plugin(tmp_path, monkeypatch, damage):
+    install(tmp_path, "a_gate-2.dist-info", f"[theirs]\nno = os\n{damage}")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises((TypeError, ValueError)):
+        entry_points(GROUPS)
 
 
 def test_stopping_an_agent_does_without_the_slow_library(sandbox, tmux):
