@@ -24,6 +24,7 @@ _PRESSES = 3
 _ARROWS = ("up", "down")
 _REACTION_TIME = 1
 _REPAINT = 0.3
+_PASTE, _PASTED = "\x1b[200~", "\x1b[201~"
 # Escape sequences, and every control character but tab and line feed.
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # After these, Enter would accept a completion or begin a new line. A space closes them.
@@ -91,9 +92,9 @@ class Console:
             ):
                 self._submit()
             return
+        if pending.get("by_line"):
+            raise self._undelivered("may have got a part of it from a command that was killed")
         if "before" not in pending or not self._holds_text(self._unblocked(), pending["before"]):
-            if pending.get("by_line"):
-                raise self._undelivered("may have got a part of it from a command that was killed")
             if first:
                 self._await_start()
             pending = {**pending, "before": _digest(self._unblocked())}
@@ -103,6 +104,11 @@ class Console:
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})
         self._submit()
+
+    def end_paste(self) -> None:
+        """An open paste hides its text and swallows keys. An empty one ends it, and else does nothing."""
+        if not self._press(f"{_PASTE}{_PASTED}".encode(), self.task.context.limits.settle_wait):
+            raise self._undelivered("stopped reading")
 
     def _await_start(self) -> None:
         """Some programs paint their box early, and throw away what comes while they are still loading."""
@@ -129,10 +135,11 @@ class Console:
                 self._press(text.expandtabs(4).encode())
             else:
                 # A piece has its line break first, not last, so a shell that gets one runs nothing.
-                keys = f"\x1b[200~{text.expandtabs(4)}\x1b[201~".replace("\n", "\r")
+                keys = f"{_PASTE}{text.expandtabs(4)}{_PASTED}".replace("\n", "\r")
                 for piece in [keys] if at_once else re.split("(?=\r)", keys):
                     if not self._press(piece.encode(), task.context.limits.settle_wait):
                         raise self._undelivered("stopped reading")
+                note(pending)
             if not self._settles(lambda screen: self._holds_text(screen, pending["before"])):
                 raise self._undelivered("did not show it in its box")
 

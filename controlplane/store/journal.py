@@ -31,7 +31,7 @@ class Typing(TypedDict, total=False):
     launch: str
     text: str
     before: int
-    by_line: bool
+    by_line: bool  # while its paste is open, and only some of its lines are in
     entered: bool
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import KW_ONLY, dataclass
+from typing import NoReturn
 
 from controlplane.agents.activity import activity, harness_of
 from controlplane.agents.console import Console, DialogShown, plain, whole_screen
@@ -91,6 +92,12 @@ class Send(Change[Sent]):
             raise Refusal("shell_command", cause, next_step="begin the message with something else")
         begun = Typing(launch=console.agent.pin, text=hashlib.sha256(text.encode()).hexdigest())
         earlier = task.journal.state["sending"] or {}
+        if earlier.get("by_line") and earlier.get("launch") == begun["launch"]:
+            _require_open_box(console, seen, own_draft=True, entered=False)
+            return Plan(
+                lambda: ["end the paste that an earlier send left open, and send nothing"],
+                lambda: _reveal_part(console),
+            )
         is_rerun = all(earlier.get(key) == value for key, value in begun.items())
         queued = _require_open_box(
             console, seen, own_draft=is_rerun, entered=is_rerun and earlier.get("entered", False)
@@ -189,6 +196,22 @@ def _cut_short(task: Transaction, error: Exception) -> ControlError:
     cause = error.message if isinstance(error, ControlError) else f"a dialog came up: {error}"
     step = f"fm-control {task.task} peek; the same command goes on from here, and sends nothing twice"
     if (task.journal.state["sending"] or {}).get("by_line"):
-        task.journal.put(sending=None)
-        step = f"fm-control {task.task} attach, and clear its box"
+        step = "run the same command again, to end the paste that is still open"
     return ControlError("message_undelivered", cause, next_step=step, stage="send")
+
+
+def _reveal_part(console: Console) -> NoReturn:
+    """Make a draft of what a send that was cut short had typed, so that no message is glued to it."""
+    task = console.task
+    try:
+        console.end_paste()
+    except ControlError as error:
+        raise _cut_short(task, error) from None
+    task.changed("ended an open paste")
+    task.journal.put(sending=None)
+    raise ControlError(
+        "message_undelivered",
+        "nothing was sent: the agent's box may hold a part of an earlier message that was cut short",
+        next_step=f"fm-control {task.task} attach, and clear its box; then send again",
+        stage="send",
+    )

@@ -57,6 +57,11 @@ class Day:
         digest = hashlib.sha256(command.arguments[0].encode()).hexdigest()
         return not journal.exists() or digest not in journal.read_text()
 
+    def has_open_paste(self, task: str) -> bool:
+        """Whether a send that went line by line was cut short."""
+        journal = self._sandbox.home / f"state/{task}.journal"
+        return journal.exists() and '"by_line": true' in journal.read_text()
+
     def check(self) -> None:
         delivered, received = list(self._delivered), self._received()
         if self._ran.exists():

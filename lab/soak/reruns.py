@@ -36,7 +36,11 @@ def _attempt(world: World, runner: Runner, slot: Slot, command: Command) -> str 
     while ending.code == "killed":  # at a journalled step that no rerun had reached before
         if world.day.had_finished(command):
             return None
+        paste_was_open = world.day.has_open_paste(slot.task)
         ending = run(command, "rerun")
+        if ending.code == "message_undelivered" and paste_was_open:
+            # It may refuse once, to end that paste.
+            ending = run(command, "way out")
     if _needs_a_person(slot, ending):
         # The way out that these refusals name.
         for agent in slot.agents:

@@ -90,14 +90,57 @@ def test_no_shell_runs_the_rest_when_the_agent_dies_in_the_middle(sandbox, tmux,
     assert not ran.exists()
 
 
-def test_an_agent_that_a_person_started_gets_several_lines_too(sandbox, tmux, chat):
+@pytest.fixture
+def started_by_a_person(sandbox, tmux, chat):
+    """No guard stands behind it, so it gets a message line by line."""
     chat()
     control(sandbox, "exit")
     wait_for_prompt(tmux, pane_of(sandbox))
     tmux.type(pane_of(sandbox), "chat\r")
-    agent = sandbox.eventually(lambda: [each for each in sandbox.agents()[1:] if each.events("ready")])[0]
+    return sandbox.eventually(lambda: [each for each in sandbox.agents()[1:] if each.events("ready")])[0]
+
+
+def send_three_lines_until(sandbox, method, call, ending="os.kill(os.getpid(), 9)"):
+    prelude = f"""
+        import itertools, os
+        from controlplane.agents.console import Console
+        real, calls = Console.{method}, itertools.count(1)
+        Console.{method} = lambda *given: {ending} if next(calls) == {call} else real(*given)
+    """
+    assert sandbox.run(*patched(prelude, "fm-control", "a1", "send", "one\ntwo\nthree")).status
+
+
+def test_an_agent_that_a_person_started_gets_several_lines_too(sandbox, started_by_a_person):
     control(sandbox, "send", "one\ntwo\nthree")
-    assert messages(agent) == ["one\ntwo\nthree"]
+    assert messages(started_by_a_person) == ["one\ntwo\nthree"]
+
+
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "os.kill(os.getpid(), 2)", "False"])
+@pytest.mark.parametrize("following", ["one\ntwo\nthree", "another"])
+def test_the_lines_of_a_send_that_was_cut_short_join_no_later_message(
+    sandbox, started_by_a_person, following, ending
+):
+    send_three_lines_until(sandbox, "_press", 3, ending)
+    error = refusal(sandbox, "send", following)
+    assert error["code"] == "message_undelivered"
+    assert "clear its box" in error["next"]
+    assert refusal(sandbox, "send", following)["code"] == "draft_in_box"
+    assert messages(started_by_a_person) == []
+
+
+def test_a_send_killed_before_its_first_line_leaves_the_box_clean(sandbox, started_by_a_person):
+    send_three_lines_until(sandbox, "_press", 1)
+    assert "send nothing" in control(sandbox, "send", "hello", "--dry-run")["steps"][0]
+    assert started_by_a_person.untouched
+    assert refusal(sandbox, "send", "hello")["code"] == "message_undelivered"
+    control(sandbox, "send", "hello")
+    assert messages(started_by_a_person) == ["hello"]
+
+
+def test_a_send_killed_after_its_last_line_is_finished_by_its_rerun(sandbox, started_by_a_person):
+    send_three_lines_until(sandbox, "_settles", 1)
+    control(sandbox, "send", "one\ntwo\nthree")
+    assert messages(started_by_a_person) == ["one\ntwo\nthree"]
 
 
 @pytest.mark.parametrize(
