@@ -184,16 +184,21 @@ def _loads(task: Transaction) -> bool:
     return False
 
 
-def _settle_worktree(task: Transaction) -> None:
-    if task.recall("landing.scratch"):
-        from controlplane.worktrees import landing
-
-        landing.remove_scratch(task)
+def put_worktree_back(task: Transaction) -> None:
+    """A removal may have been killed with the worktree set aside, and git not yet told."""
     if task.recall("worktree.aside"):
         from controlplane.worktrees import aside
 
         if aside.put_back(task):
             task.journal.put(releasing=None)
+
+
+def _settle_worktree(task: Transaction) -> None:
+    if task.recall("landing.scratch"):
+        from controlplane.worktrees import landing
+
+        landing.remove_scratch(task)
+    put_worktree_back(task)
     if task.view.tag and not task.view.tag.names(task.home.state, task.task):
         from controlplane.worktrees import moves
 

@@ -106,3 +106,27 @@ def test_a_teardown_that_finds_only_a_journal_is_in_the_history(sandbox, tmux, c
     sandbox.ok("fm-teardown", "a1")
     last = sandbox.ok("fm-control", "a1", "log", "--json").json["events"][-1]
     assert (last["verb"], last["event"]) == ("teardown", "complete")
+
+
+@pytest.mark.parametrize("then", [SPAWN, ("fm-teardown", "a1", "--force")], ids=["spawn", "teardown"])
+@pytest.mark.parametrize("failing", ["_write_brief", "launch"], ids=["no record", "record"])
+def test_an_undoing_killed_as_it_moves_the_worktree_is_finished(sandbox, tmux, failing, then):
+    prelude = f"""
+        import os
+        from controlplane.errors import ControlError
+        from controlplane.verbs.spawn import steps
+        from controlplane.worktrees import aside
+        real = steps.{failing}
+        def fail(task, *given):
+            real(task, *given)
+            with open(task.record["worktree"] + "/notes", "w") as file:
+                file.write("keep")
+            raise ControlError("broken", "it broke")
+        steps.{failing} = fail
+        aside._tell_git = lambda *_: os.kill(os.getpid(), 9)
+    """
+    assert sandbox.run(*patched(prelude, *SPAWN)).status == -9
+    assert (sandbox.home / "state/a1.meta").exists() == (failing == "launch")
+    sandbox.ok(*then)
+    assert [each.name for each in (sandbox.home / "worktrees").iterdir()] == ["a1"] * (then == SPAWN)
+    assert sandbox.git(sandbox.project, "log", "--all", "--format=%H", "--", "notes")

@@ -11,6 +11,7 @@ from controlplane.errors import ControlError, as_control_error
 from controlplane.store import files
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
+from controlplane.verbs.change import put_worktree_back
 from controlplane.verbs.spawn.worktree import record_what_was_made
 
 
@@ -39,6 +40,7 @@ def undo(task: Transaction) -> None:
     from controlplane.verbs.teardown import steps as teardown
 
     task.journal.put(undoing=True)
+    put_worktree_back(task)
     record_what_was_made(task)
     forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
     try:
