@@ -54,6 +54,15 @@ def send(trial: Trial) -> None:
     _converse(trial, "After the draft")
     require(not any(map(trial.mock.turn_with, ("Never sent", draft))), "nothing refused was submitted")
 
+    # `send` counts on this to end a paste that a killed one may have left open.
+    trial.type(empty_paste := "\x1b[200~\x1b[201~")
+    _converse(trial, plain := "After an empty paste")
+    require("[20" not in trial.mock.turns[-1].said.partition(plain)[0][-12:], "an empty paste adds nothing")
+    trial.type(f"\x1b[200~{draft}")
+    trial.type(empty_paste)
+    eventually(lambda: draft in trial.screen(), "an empty paste ends an open one", 30)
+    trial.refused("draft_in_box", "send", "Never sent")
+
 
 def busy(trial: Trial) -> None:
     """In the middle of a turn a message is queued or refused, and `wait` goes on waiting."""

@@ -85,7 +85,12 @@ class Trial:
     def await_answer(self, text: str) -> str:
         """Return all that the model was sent with this text."""
         turn = self.await_turn(text)
-        eventually(lambda: not turn.open and ANSWER in self.screen().rpartition(text)[2], "the answer shows")
+
+        def below_it() -> str:
+            # codex may repeat the text in its footer, as the session's title.
+            return self.screen().replace(f" · {text}", "").rpartition(text)[2]
+
+        eventually(lambda: not turn.open and ANSWER in below_it(), "the answer shows")
         self.await_activity("idle")
         return turn.body
 
