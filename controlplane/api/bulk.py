@@ -14,8 +14,7 @@ from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.outcome import Event, Outcome, incomplete_lines, name_of
 from controlplane.processes.caller import Caller
 from controlplane.verbs.change import Change
-from controlplane.verbs.relaunch import Relaunch
-from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, Pathlike, Result, option
+from controlplane.verbs.request import Done, Fields, HomeRequest, Result
 from controlplane.verbs.status import Report
 from controlplane.verbs.wait import Wait
 from controlplane.verbs.worker import Worker
@@ -98,28 +97,6 @@ class Bulk(HomeRequest[Results]):
             )
         if not agreed:
             raise ControlError("declined", "the teardown was not confirmed", next_step="fm-fleet status")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recover(HomeRequest[Results]):
-    """After a reboot, relaunch the tasks that were running, each with its conversation."""
-
-    project: Pathlike | None = option(
-        "filter: tasks of this project, by its name or a path in it", "PROJECT", short="-p"
-    )
-    backend: str | None = option("filter: tasks on this backend", "B")
-    harness: str | None = option("filter: tasks with this harness", "H")
-    jobs: int | None = option("how many at a time (default: 4)", "N", convert=int)
-    dry_run: bool = option(DRY_RUN)
-
-    @property
-    def changes(self) -> bool:
-        return True
-
-    def run(self, context: Context) -> Outcome:
-        filters = {name: value for name, value in self.given().items() if name != "dry_run"}
-        verb = Relaunch(resume=True, dry_run=self.dry_run)
-        return Bulk(verb, Filter(all=True, **filters), fallen_only=True).run(context)
 
 
 class AllReached(Result):

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar, final, overload
 
 from controlplane.api import hosts
-from controlplane.api.bulk import AllReached, Bulk, Recover, Results, WaitForMany, succeeded
+from controlplane.api.bulk import AllReached, Bulk, Results, WaitForMany, succeeded
 from controlplane.api.events import Events
 from controlplane.api.next import Next
+from controlplane.api.recover import Recover
 from controlplane.api.selection import Filter
 from controlplane.context import Context
 from controlplane.errors import ControlError, as_control_error, misuse

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from controlplane.api import bulk
+from controlplane.api.recover import Recover
 from controlplane.api.ssh import HERE, Host
 from controlplane.context import Context
 from controlplane.errors import ControlError
@@ -29,7 +30,7 @@ _MERGED = {
     Overview: ["tasks"],
     Doctor: ["findings", "fixed"],
     bulk.Bulk: ["results"],
-    bulk.Recover: ["results"],
+    Recover: ["results"],
 }
 
 

@@ -27,7 +27,7 @@ COMMANDS = {
     "next": ("api.next:Next", "go to the first task that needs you"),
     "events": ("api.events:Events", "print the fleet's history, follow it, or be notified"),
     "doctor": ("verbs.doctor:Doctor", "find what is wrong, and say how to put it right"),
-    "recover": ("api.bulk:Recover", "after a reboot, bring back the tasks that were running"),
+    "recover": ("api.recover:Recover", "after a reboot, bring back the tasks that were running"),
     "send": ("verbs.send:Send", "give several agents one message"),
     "wait": ("verbs.wait:Wait", "wait until one of several agents needs you"),
     "sleep": ("verbs.sleep:Sleep", "stop idle agents until they are sent a message"),

@@ -2,6 +2,7 @@
 
 # ruff: noqa: RUF001  (the patterns hold the glyphs that these programs draw)
 
+from controlplane.harnesses import variables
 from controlplane.harnesses.harness import TRUST, Harness
 
 _MODEL = ("--model", "{model}")
@@ -10,17 +11,6 @@ _RESUME = ("--resume", "{conversation}")
 _UP_TO_MAX = ("low", "medium", "high", "xhigh", "max")
 _RESTARTING = r"^.* is restarting to apply the trust changes"
 _ESC_TO_INTERRUPT = r"(^ *|[·•(] ?)esc to interrupt"
-_GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*")
-# For the programs that work with any maker's model.
-_ANY_PROVIDER = (
-    *(
-        f"{maker}_API_KEY"
-        for maker in ("CEREBRAS", "DEEPSEEK", "GROQ", "MISTRAL", "OPENROUTER", "XAI", "ZAI")
-    ),
-    *("ANTHROPIC_*", "AZURE_OPENAI_*", "OPENAI_*", "GOOGLE_GENERATIVE_AI_API_KEY"),
-    *_GOOGLE,
-    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_PROFILE", "AWS_REGION"),
-)
 
 
 def _draft(sign: str, empty: str) -> str:
@@ -39,17 +29,7 @@ _CLAUDE = Harness(
     programs=["claude"],
     packages=["@anthropic-ai/claude-code/cli.js", "claude/versions/*"],
     environment={"CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false"},
-    # Not all of CLAUDE_CODE_*: a caller that is itself claude has its own session's there.
-    variables=[
-        "ANTHROPIC_*",
-        "CLAUDE_CODE_OAUTH_TOKEN",
-        "CLAUDE_CODE_USE_*",
-        "CLAUDE_CONFIG_DIR",
-        "CLOUD_ML_REGION",
-        "AWS_BEARER_TOKEN_BEDROCK",
-        "AWS_PROFILE",
-        "AWS_REGION",
-    ],
+    variables=variables.CLAUDE,
     unattended=["--dangerously-skip-permissions"],
     model=_MODEL,
     effort=["--effort", "{effort}"],
@@ -84,7 +64,7 @@ _CODEX = Harness(
     packages=["@openai/codex/bin/codex.js"],
     daemon_commands=["app-server"],
     standalone_flag="--no-daemon",
-    variables=["OPENAI_*", "AZURE_OPENAI_*", "CODEX_API_KEY", "CODEX_HOME"],
+    variables=variables.CODEX,
     unattended=["--dangerously-bypass-approvals-and-sandbox"],
     model=_MODEL,
     effort=["-c", 'model_reasoning_effort="{effort}"'],
@@ -113,7 +93,7 @@ _OPENCODE = Harness(
     "opencode",
     programs=["opencode"],
     packages=["opencode-ai/bin/.opencode"],
-    variables=[*_ANY_PROVIDER, "OPENCODE_API_KEY", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"],
+    variables=variables.OPENCODE,
     unattended_environment={"OPENCODE_CONFIG_CONTENT": '{"permission":{"*":"allow"}}'},
     model=_MODEL,
     prompt=["--prompt", "{prompt}"],
@@ -137,7 +117,7 @@ _PI = Harness(
     programs=["pi"],
     packages=["pi-coding-agent/dist/cli.js", "pi-coding-agent/dist/bundle/cli.js"],
     names_by_prefix=False,
-    variables=[*_ANY_PROVIDER, "PI_CODING_AGENT_DIR"],
+    variables=variables.PI,
     model=_MODEL,
     effort=["--thinking", "{effort}"],
     efforts=_UP_TO_MAX,
@@ -158,7 +138,7 @@ _GEMINI = Harness(
     "gemini",
     programs=["gemini"],
     packages=["@google/gemini-cli/bundle/gemini.js", "@google/gemini-cli/dist/index.js"],
-    variables=[*_GOOGLE, "GEMINI_CLI_HOME", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_GENAI_*"],
+    variables=variables.GEMINI,
     unattended=["--yolo"],
     # Not --skip-trust, which older versions refuse.
     unattended_environment={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
@@ -188,7 +168,7 @@ _GROK = Harness(
     "grok",
     programs=["grok"],
     packages=[".grok/bin/grok-*", "@xai-official/grok/bin/grok-native"],
-    variables=["XAI_API_KEY", "GROK_API_KEY", "GROK_HOME"],
+    variables=variables.GROK,
     unattended=["--always-approve"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],
@@ -216,7 +196,7 @@ _KIMI = Harness(
     "kimi",
     programs=["kimi", "~/.kimi-code/bin/kimi"],
     packages=["kimi-code", "kimi-code/dist/main.mjs"],  # the first is the title that it gives itself
-    variables=["KIMI_API_KEY", "KIMI_BASE_URL", "MOONSHOT_API_KEY"],
+    variables=variables.KIMI,
     unattended=["--auto"],
     model=_MODEL,
     prompt=[],
@@ -238,7 +218,7 @@ _CURSOR = Harness(
     programs=["cursor-agent", "~/.local/bin/cursor-agent"],
     packages=["cursor-agent/versions/*/index.js", "cursor-agent/versions/*/node"],
     arguments=["--workspace", "{worktree}"],
-    variables=["CURSOR_API_KEY"],
+    variables=variables.CURSOR,
     unattended=["--trust", "--yolo"],
     model=_MODEL,
     ready=r"^ *→ (Plan, search, build anything|Add a follow-up)",
@@ -250,7 +230,7 @@ _MUSE = Harness(
     "muse",
     programs=["muse"],
     packages=["muse-bin-*"],
-    variables=["META_API_KEY"],
+    variables=variables.MUSE,
     unattended=["--yolo"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],
@@ -264,7 +244,7 @@ _COPILOT = Harness(
     "copilot",
     programs=["copilot"],
     packages=["@github/copilot/npm-loader.js"],
-    variables=["COPILOT_GITHUB_TOKEN", "COPILOT_HOME", "COPILOT_PROVIDER_*", "GH_TOKEN", "GITHUB_TOKEN"],
+    variables=variables.COPILOT,
     unattended=["--allow-all"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],
@@ -289,7 +269,7 @@ _QWEN = Harness(
     "qwen",
     programs=["qwen"],
     packages=["@qwen-code/qwen-code/cli.js", "@qwen-code/qwen-code/cli-entry.js"],
-    variables=[*_ANY_PROVIDER, "DASHSCOPE_API_KEY", "QWEN_HOME"],
+    variables=variables.QWEN,
     unattended=["--yolo"],
     model=_MODEL,
     prompt=["--prompt-interactive", "{prompt}"],
@@ -314,7 +294,7 @@ _AIDER = Harness(
     programs=["aider"],
     # Or it would ask, in each new worktree, whether to edit .gitignore.
     arguments=["--no-gitignore"],
-    variables=[*_ANY_PROVIDER, "AIDER_*"],
+    variables=variables.AIDER,
     unattended=["--yes-always"],
     model=_MODEL,
     effort=["--reasoning-effort", "{effort}"],

@@ -1,0 +1,36 @@
+"""The caller's variables that each agent program needs to reach its model. `*` matches any text."""
+
+_GOOGLE = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_*")
+# For the programs that work with any maker's model.
+_ANY_PROVIDER = (
+    *(
+        f"{maker}_API_KEY"
+        for maker in ("CEREBRAS", "DEEPSEEK", "GROQ", "MISTRAL", "OPENROUTER", "XAI", "ZAI")
+    ),
+    *("ANTHROPIC_*", "AZURE_OPENAI_*", "OPENAI_*", "GOOGLE_GENERATIVE_AI_API_KEY"),
+    *_GOOGLE,
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_PROFILE", "AWS_REGION"),
+)
+
+# Not all of CLAUDE_CODE_*: a caller that is itself claude has its own session's there.
+CLAUDE = [
+    "ANTHROPIC_*",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_USE_*",
+    "CLAUDE_CONFIG_DIR",
+    "CLOUD_ML_REGION",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_PROFILE",
+    "AWS_REGION",
+]
+CODEX = ["OPENAI_*", "AZURE_OPENAI_*", "CODEX_API_KEY", "CODEX_HOME"]
+OPENCODE = [*_ANY_PROVIDER, "OPENCODE_API_KEY", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"]
+PI = [*_ANY_PROVIDER, "PI_CODING_AGENT_DIR"]
+GEMINI = [*_GOOGLE, "GEMINI_CLI_HOME", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_GENAI_*"]
+GROK = ["XAI_API_KEY", "GROK_API_KEY", "GROK_HOME"]
+KIMI = ["KIMI_API_KEY", "KIMI_BASE_URL", "MOONSHOT_API_KEY"]
+CURSOR = ["CURSOR_API_KEY"]
+MUSE = ["META_API_KEY"]
+COPILOT = ["COPILOT_GITHUB_TOKEN", "COPILOT_HOME", "COPILOT_PROVIDER_*", "GH_TOKEN", "GITHUB_TOKEN"]
+QWEN = [*_ANY_PROVIDER, "DASHSCOPE_API_KEY", "QWEN_HOME"]
+AIDER = [*_ANY_PROVIDER, "AIDER_*"]
