@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane import programs
 from controlplane.errors import ControlError
 from controlplane.store.config import seconds
 from controlplane.worktrees import layout
-from controlplane.worktrees.git import plain_environment
+from controlplane.worktrees.git import Git, plain_environment
 
 
 def gh(directory: Path, *arguments: str, stdin: bytes = b"") -> programs.Finished:
@@ -38,3 +39,36 @@ def view(directory: Path, which: str, *fields: str) -> dict[str, Any]:
     except (ValueError, LookupError, TypeError):
         message = f"gh cannot show pull request {which}: {done.complaint}"
         raise ControlError("gh_failed", message, next_step="gh auth status") from None
+
+
+class Merged(NamedTuple):
+    """The head of a merged pull request, and where to fetch it from."""
+
+    head: str
+    remote: str | None
+    source: str
+
+
+def merged_pull_request(
+    git: Git, recorded: str | None, branch: str | None, on_problem: Callable[[str], None]
+) -> Merged | None:
+    """The `recorded` pull request, or else the branch's, if it is merged."""
+    target = recorded or branch
+    if not target or target.startswith("-") or not (git.remotes or recorded):
+        return None
+    query = ("--json", "state,headRefOid", "-q", '.state + "\\t" + .headRefOid')
+    try:
+        done = gh(git.directory, "pr", "view", target, *query)
+    except programs.ProgramError as error:
+        if error.code != "program_missing":
+            on_problem(error.message)
+        return None
+    if done.status and recorded:
+        on_problem(f"gh cannot show pull request {target}: {done.complaint}")
+    merged = re.fullmatch(r"merged\t([0-9a-f]{40,64})", done.text.strip().lower())
+    if done.status or not merged:
+        return None
+    number = re.search(r"(?:^#?|/pull/)(\d+)", recorded or "")
+    return Merged(
+        merged[1], next(iter(git.remotes), None), f"refs/pull/{number[1]}/head" if number else merged[1]
+    )

@@ -16,6 +16,7 @@ from controlplane.store import locks
 from controlplane.worktrees import layout
 
 LOCAL_WAIT = 600
+_LINES_SHOWN = 20
 _OUTPUT_LIMIT = 1 << 30
 #: An older `rev-parse` takes `--end-of-options` for a name, and so finds no commit.
 OLDEST = (2, 30)
@@ -55,6 +56,12 @@ _ONLY_READING = {"cat-file", "for-each-ref", "log", "ls-files", "rev-list", "rev
 
 class GitError(ControlError):
     """A git command failed."""
+
+
+def failure(what: str, done: Finished) -> ControlError:
+    """With what git and its hooks have said."""
+    said = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
+    return ControlError("git_failed", f"{what}: exit status {done.status}", details=said)
 
 
 def plain_environment() -> dict[str, str]:

@@ -174,27 +174,10 @@ class Prover:
 
     def _merged_pull_request(self, git: Git, branch: str | None) -> str | None:
         """The head of the task's pull request, if that is merged and the commit can be had."""
-        target = self.record.get("pr") or branch
-        if not target or target.startswith("-") or not (self.git.remotes or self.record.get("pr")):
-            return None
-        query = ("--json", "state,headRefOid", "-q", '.state + "\\t" + .headRefOid')
-        try:
-            done = forge.gh(git.directory, "pr", "view", target, *query)
-        except programs.ProgramError as error:
-            if error.code != "program_missing":
-                self.problems.append(error.message)
-            return None
-        if done.status and self.record.get("pr"):
-            self.problems.append(f"gh cannot show pull request {target}: {done.complaint}")
-        merged = re.fullmatch(r"merged\t([0-9a-f]{40,64})", done.text.strip().lower())
-        if done.status or not merged:
-            return None
-        head = merged[1]
-        if not git.commit(head) and self.git.remotes:
-            number = re.search(r"(?:^#?|/pull/)(\d+)", self.record.get("pr", ""))
-            remote, source = self.git.remotes[0], f"refs/pull/{number[1]}/head" if number else head
-            self._over_network(git, remote, *_FETCH, "--", remote, source)
-        return git.commit(head)
+        merged = forge.merged_pull_request(self.git, self.record.get("pr"), branch, self.problems.append)
+        if merged and merged.remote and not git.commit(merged.head):
+            self._over_network(git, merged.remote, *_FETCH, "--", merged.remote, merged.source)
+        return git.commit(merged.head) if merged else None
 
 
 def _is_inside(git: Git, target: str, tip: str) -> bool:

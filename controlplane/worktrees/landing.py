@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
-from controlplane.programs import Finished
 from controlplane.store import locks
 from controlplane.worktrees import (
     base,
@@ -24,7 +23,15 @@ from controlplane.worktrees import (
     snapshot,
     tree,
 )
-from controlplane.worktrees.git import LOCAL_WAIT, TRIAL_MERGES, Git, nul_joined, sole_writer, too_old_for
+from controlplane.worktrees.git import (
+    LOCAL_WAIT,
+    TRIAL_MERGES,
+    Git,
+    failure,
+    nul_joined,
+    sole_writer,
+    too_old_for,
+)
 
 Method = Literal["merge", "squash", "rebase"]
 SCRATCH = "landing.scratch"
@@ -243,12 +250,6 @@ def _move_submodules(place: Path, old: str, new: str, warn: Callable[[str], None
     git = Git.with_hooks(place).using(GIT_LITERAL_PATHSPECS="1")
     if paths and (done := git.attempt("submodule", "update", "--init", "--recursive", "--", *paths)).status:
         warn(f"run git submodule update in {place}, whose submodules did not follow: {done.complaint}")
-
-
-def failure(what: str, done: Finished) -> ControlError:
-    """With what git and its hooks have said."""
-    said = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()[-_LINES_SHOWN:]
-    return ControlError("git_failed", f"{what}: exit status {done.status}", details=said)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from controlplane.outcome import Outcome, success_line
 from controlplane.verbs.accept import project_command
 from controlplane.verbs.accept import run_project_command as run_project_command
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.land.pull_request import PullRequest
 from controlplane.verbs.land.work import Work, conflicts_refuse
 from controlplane.verbs.request import Done, option
 from controlplane.verbs.teardown import Teardown
@@ -115,31 +116,20 @@ class Land(Change[Landed]):
             return Plan(list, lambda: self._already_there(task, work, into, start.commit))
         if not self.pr:
             work.require_clear_way(into, changing or ())
-        elif not (work.branch and base.remote_of(work.git, into)):
-            raise ControlError(
-                "no_remote",
-                "a pull request needs a remote, and a task that is on a branch",
-                next_step="land without --pr",
-            )
-        elif not task.dry_run:
-            forge.gh(work.checkout.root, "--version")
+        pull = PullRequest(task, work.checkout.root, work.branch, into) if self.pr else None
         test = project_command(task, "check", needed=True)
         method: Method = "squash" if self.squash else "rebase" if self.rebase else "merge"
 
         def apply() -> Outcome:
             work.test(test)
             tip = work.commit(self.message or f"Work of task {task.task}")
-            return (
-                self._pull_request(task, work, into, tip)
-                if self.pr
-                else self._land(task, work, into, tip, method)
-            )
+            if pull:
+                return success_line(
+                    "pull-request", task.task, {"into": into, "pr": pull.open(tip, self.message)}
+                )
+            return self._land(task, work, into, tip, method)
 
-        last = (
-            f"push {work.branch} and open a pull request for {into}"
-            if self.pr
-            else f"{method} {len(new)} commit(s) into {into}"
-        )
+        last = pull.describe() if pull else f"{method} {len(new)} commit(s) into {into}"
         return Plan(
             lambda: [*[f"run {test}"] * bool(test), *["commit what is uncommitted"] * bool(work.risks), last],
             apply,
@@ -182,34 +172,6 @@ class Land(Change[Landed]):
                         "landed", task.task, {"into": into, "method": method, "commit": result}
                     )
         raise ControlError("target_moved", f"{into} keeps moving", next_step="run this command again")
-
-    def _pull_request(self, task: Transaction, work: Work, into: str, tip: str) -> Outcome:
-        root, branch, remote = work.checkout.root, work.branch or "", base.remote_of(work.git, into) or ""
-        remote = work.git.config.get("remote.pushdefault") or remote
-        if (
-            done := Git.with_hooks(root).attempt(
-                "push", "--quiet", "--", remote, f"{tip}:{branches.HEADS}{branch}"
-            )
-        ).status:
-            raise landing.failure(f"git would not push {branch} to {remote}", done)
-        task.changed(f"pushed {branch} to {remote}")
-        with sole_writer(root):
-            work.git.attempt("branch", f"--set-upstream-to={remote}/{branch}", branch)
-        url = None
-        with contextlib.suppress(ControlError):
-            found = forge.view(root, branch, "state", "url")
-            url = found["url"] if found["state"] == "OPEN" else None
-        if not url:
-            title, _, body = (self.message or "").partition("\n")
-            text = [f"--title={title}", f"--body={body.strip()}"] if title else ["--fill"]
-            done = forge.gh(root, "pr", "create", "--base", into, "--head", branch, *text)
-            if done.status or not (url := done.text.strip().rpartition("\n")[2]).startswith("http"):
-                raise ControlError("gh_failed", f"gh opened no pull request: {done.complaint}")
-            task.changed(f"opened {url}")
-        if (earlier := task.record.get("pr", url)) != url:
-            task.warn(f"the task's pull request is now {url}; {earlier} was left as it is")
-        task.rewrite({"pr": url})
-        return success_line("pull-request", task.task, {"into": into, "pr": url})
 
 
 def _message(work: Work, into: str, start: str, tip: str, method: Method) -> str:

@@ -23,7 +23,7 @@ from controlplane.worktrees import (
     ownership,
     provision,
 )
-from controlplane.worktrees.git import Git, nul_joined
+from controlplane.worktrees.git import Git, failure, nul_joined
 from controlplane.worktrees.landing import Checkout, Conflict
 
 _SHOWN = 20
@@ -103,7 +103,7 @@ class Work:
         )
         if done.status:
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(new))
-            raise landing.failure("git would not commit", done)
+            raise failure("git would not commit", done)
         self._task.changed("committed what was uncommitted")
         return self.git.text("rev-parse", "HEAD")
 
