@@ -14,6 +14,7 @@ from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.outcome import Event, Outcome, incomplete_lines, name_of
 from controlplane.processes.caller import Caller
 from controlplane.verbs.change import Change
+from controlplane.verbs.premise import STALE
 from controlplane.verbs.request import Done, Fields, HomeRequest, Result
 from controlplane.verbs.status import Report
 from controlplane.verbs.wait import Wait
@@ -67,7 +68,8 @@ class Bulk(HomeRequest[Results]):
 
     def run(self, context: Context) -> Outcome:
         self.verb.admit(context)
-        selection = select(context, self.wanted, self.verb, fallen_only=self.fallen_only)
+        to_show = self.verb.removes_task and not self.yes
+        selection = select(context, self.wanted, self.verb, fallen_only=self.fallen_only, to_show=to_show)
         skipped = [_result(task, "skipped", reason=reason) for task, reason in selection.skipped.items()]
         diagnostics = [diagnostic._asdict() for diagnostic in selection.diagnostics]
         if self.needs_consent and selection.chosen:
@@ -138,10 +140,7 @@ class _Batch:
         self.results: list[dict[str, Any]] = []
         self.interrupted = False
         self._context, self._verb, self._selection = context, request.verb, selection
-        self._jobs, wanted = request.wanted.jobs or _DEFAULT_JOBS, request.wanted
-        # The survey may be old by the time a task's turn comes, so the verb checks again under its lock.
-        unnamed = self._verb.removes_task and not (wanted.tasks or wanted.landed)
-        self._if_stopped = request.fallen_only or wanted.stopped or wanted.gone or unnamed
+        self._jobs = request.wanted.jobs or _DEFAULT_JOBS
         self._waiting = list(selection.chosen)
         self._running: dict[str, Worker | None] = {}
         self._turn = threading.Condition()
@@ -169,8 +168,8 @@ class _Batch:
 
     def add(self, result: dict[str, Any]) -> None:
         error = result["error"] or {}
-        if error.get("code") == "agent_alive" and self._if_stopped and not result["changes"]:
-            result = _result(result["task"], "skipped", reason="its agent has been started meanwhile")
+        if error.get("code") == STALE:
+            result |= {"outcome": "skipped", "reason": error["message"].partition(": ")[2], "error": None}
         elif self._verb.starts_agent and error.get("stage") in _LAUNCH_STAGES:
             self._launch_failures, self._launches_work = self._launch_failures + 1, False
         elif result["outcome"] == "done" and self._launch_failures < _MOST_LAUNCH_FAILURES:
@@ -185,15 +184,18 @@ class _Batch:
             worker = None
             while task := self._next():
                 messages: list[str] = []
+                premise = self._selection.premises[task]
                 context = Context(self._context.home, self._context.caller, _collector(messages))
                 context.warnings = list(self._context.warnings)
                 try:
                     worker = self._running[task] = worker or workers.enter_context(Worker(context.caller))
-                    done = worker.run(context, self._verb, task, if_stopped=self._if_stopped)
+                    done = worker.run(context, self._verb, task, premise)
                     result = _result(task, "done", lines=list(done.lines), data=succeeded(done).data)
                 except Exception as error:
                     result, worker = _result(task, "failed", error=as_control_error(error).describe()), None
                     workers.close()
+                if self._verb.dry_run:  # for a host that shows this plan, and then asks for it
+                    result["premise"] = premise.as_json()
                 with self._turn:
                     del self._running[task]
                     self._turn.notify_all()

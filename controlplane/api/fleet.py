@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 import os
@@ -46,6 +47,7 @@ from controlplane.verbs import (
     wait,
 )
 from controlplane.verbs.change import Change
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, Request, Result, TaskRequest
 from controlplane.verbs.status import FleetStatus, Overview, Status, TaskStatus
 from controlplane.verbs.wait import Wait
@@ -116,6 +118,13 @@ class Fleet:
         self._home = Home.find() if home is None else Home.at(Path(home).expanduser())
         self._hosts = [host] if isinstance(host, str) else list(host)
         self._on_event = on_event
+        self._premise: Premise | None = None
+
+    def _assuming(self, premise: Premise) -> Fleet:
+        """The same fleet, whose changes to one task refuse unless `premise` still holds."""
+        fleet = copy.copy(self)
+        fleet._premise = premise
+        return fleet
 
     @property
     def home(self) -> Path:
@@ -169,10 +178,18 @@ class Fleet:
         def work(context: Context) -> Outcome:
             if not self._hosts:
                 name = named_task(context.home, task, context.caller.directory)
-                return succeeded(
-                    run_detached(context, request, name) if request.changes else request.run(context, name)
-                )
-            done = hosts.on_host(context, self._hosts[0], command_of(request), task, request, as_json=True)
+                if request.changes:
+                    return succeeded(run_detached(context, request, name, self._premise))
+                return succeeded(request.run(context, name))
+            done = hosts.on_host(
+                context,
+                self._hosts[0],
+                command_of(request),
+                task,
+                request,
+                as_json=True,
+                premise=self._premise,
+            )
             if error := done.data.get("error"):
                 context.changes += done.data.get("changes", ())
                 facts = {"details": error["details"], "next_step": error["next"], "stage": error["stage"]}

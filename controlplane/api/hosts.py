@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,7 @@ from controlplane.survey.attention import ORDER, ranked, state_of
 from controlplane.survey.entries import Diagnostic
 from controlplane.survey.survey import in_parallel
 from controlplane.verbs.doctor import Doctor
+from controlplane.verbs.premise import Premise, from_text
 from controlplane.verbs.request import HomeRequest, TaskRequest
 from controlplane.verbs.status import Overview
 
@@ -42,9 +44,11 @@ def on_host(
     request: TaskRequest[Any],
     *,
     as_json: bool,
+    premise: Premise | None = None,
 ) -> Outcome:
     """`command` is the program, and the verb if it takes one. What it says there is repeated here."""
-    host, (program, *verb) = Host(name, context.trusted_setting("hosts", {})), command
+    host = Host(name, context.trusted_setting("hosts", {}), {task: premise} if premise else None)
+    program, *verb = command
     if request.interactive:
         argv = host.command(program, ["--", task, *verb], terminal=True)
         then = () if "dry_run" in request.given() else argv
@@ -152,13 +156,15 @@ def _tear_down_if_confirmed(
     def carry_out(host: Host) -> Reply:
         if isinstance(plan := plans[host.name], ControlError):
             raise plan
-        if not (tasks := [str(result.get("task")) for result in doomed if result["host"] == host.name]):
+        own = {str(each.get("task")): each.get("premise") for each in doomed if each["host"] == host.name}
+        if not own:
             return plan
-        stopped = request.wanted.stopped or not (
-            request.wanted.tasks or request.wanted.landed
-        )  # naming them must not expose a live agent
-        shown = replace(request.wanted, all=False, tasks=tasks, stopped=stopped)
-        reply = _ask(host, command, replace(request, yes=True, wanted=shown))
+        # Naming them must not expose a live agent, even where the host's release knows no premises.
+        stopped = request.wanted.stopped or not (request.wanted.tasks or request.wanted.landed)
+        shown = replace(request.wanted, all=False, tasks=list(own), stopped=stopped)
+        premises = from_text(json.dumps({task: fields for task, fields in own.items() if fields}))
+        told = Host(host.name, context.trusted_setting("hosts", {}), premises)
+        reply = _ask(told, command, replace(request, yes=True, wanted=shown))
         skipped = [result for result in plan["results"] if result.get("outcome") == "skipped"]
         return {**reply, "results": [*reply["results"], *skipped]}
 

@@ -10,6 +10,7 @@ from controlplane.context import Context
 from controlplane.outcome import Outcome, incomplete_lines, name_of
 from controlplane.survey.attention import NEEDS_YOU, by_urgency
 from controlplane.verbs.attach import Attach
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, Pathlike, Result, option
 from controlplane.verbs.status import Overview
 
@@ -42,11 +43,12 @@ class Next(HomeRequest[NextUp]):
             if row["endpoint"] != "present":
                 context.say(f"{name_of(row)} needs you, and has no pane to go to; see fm-fleet recover")
                 continue
-            done = (
-                on_host(context, row["host"], ["fm-control", "attach"], row["task"], attach, as_json=True)
-                if hosts
-                else attach.run(context, row["task"])
-            )
+            task, premise = row["task"], Premise(instance=row.get("instance"))
+            if hosts:
+                command = ["fm-control", "attach"]
+                done = on_host(context, row["host"], command, task, attach, as_json=True, premise=premise)
+            else:
+                done = attach.run_as_picked(context, task, premise)
             return done._replace(data={**done.data, "state": row["state"]})
         if not waiting:
             context.say(f"no task {'is seen to need' if data['diagnostics'] else 'needs'} you")

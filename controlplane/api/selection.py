@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 from controlplane.context import Context
 from controlplane.errors import ControlError, misuse
 from controlplane.store.home import check_task_id
-from controlplane.store.record import named_task, read_record
+from controlplane.store.record import instance_of, named_task, read_record
 from controlplane.survey.activity import activities
 from controlplane.survey.attention import Traffic
 from controlplane.survey.call import ReadingCall
@@ -19,6 +19,7 @@ from controlplane.survey.rows import intent_of
 from controlplane.survey.survey import Survey, in_parallel, tasks_in
 from controlplane.text import parse_duration
 from controlplane.verbs.change import Change
+from controlplane.verbs.premise import Premise, current_instance, from_text
 from controlplane.verbs.request import Pathlike, Request, option
 from controlplane.worktrees.landed import has_landed
 
@@ -66,17 +67,27 @@ class Selection(NamedTuple):
     #: A line about each chosen task, for a person who is asked to agree.
     plan: list[str]
     diagnostics: list[Diagnostic]
+    #: Why each task was chosen, which its verb checks again when its turn comes.
+    premises: dict[str, Premise]
 
 
-def select(context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen_only: bool) -> Selection:
-    """`fallen_only` leaves out the agents that run, or were stopped on purpose."""
+def select(
+    context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen_only: bool, to_show: bool = False
+) -> Selection:
+    """`fallen_only` leaves out the agents that run, or were stopped on purpose.
+
+    `to_show` says that a person will agree to the plan, so what it says of each agent has to stay true.
+    """
     named = list(
         dict.fromkeys(named_task(context.home, each, context.caller.directory) for each in wanted.tasks)
     )
-    _require_known(context, wanted, named)
+    # These were picked, and agreed to, on the host that has sent the command.
+    agreed = from_text(context.caller.premises)
+    _require_known(context, wanted, [task for task in named if task not in agreed])
     of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
     survey = Survey(context, named or of_project)
-    doing = activities(survey, thorough=True) if wanted.landed or wanted.idle_for is not None else {}
+    needs_activity = to_show or wanted.landed or wanted.idle_for is not None
+    doing = activities(survey, thorough=True) if needs_activity else {}
     mismatches = in_parallel(
         lambda entry: _mismatch(survey, entry, wanted, of_project, doing.get(entry.task)),
         survey.entries,
@@ -85,6 +96,9 @@ def select(context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen
     chosen, skipped = [], {}
     for entry, mismatch in mismatches.items():
         at_rest = wanted.landed and doing.get(entry.task) == "idle"
+        if mismatch and entry.task in agreed:
+            skipped[entry.task] = mismatch
+            continue
         if mismatch and named:
             message = f"task {entry.task} is named, and a filter leaves it out: {mismatch}"
             raise ControlError("filtered_out", message, next_step="leave out that task, or the filter")
@@ -94,20 +108,45 @@ def select(context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen
             skipped[entry.task] = reason
         else:
             chosen.append(entry)
-    plan = [_described(survey, entry) for entry in chosen]
+    plan = [_described(survey, entry, doing.get(entry.task)) for entry in chosen]
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
     unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
     tasks = [*(entry.task for entry in chosen), *unlisted]
     callers = {entry.task for entry in chosen if verb and verb.stops_caller(context, entry.task)}
     unseen = [each for each in survey.diagnostics if each.task not in tasks]
-    return Selection(sorted(tasks, key=callers.__contains__), skipped, callers, [*plan, *unlisted], unseen)
+    premises = {task: Premise(instance=current_instance(context.home, task)) for task in unlisted}
+    for entry in chosen:
+        premise = _premise(entry, wanted)
+        if fallen_only:
+            premise = replace(premise, stopped=True, intent="running")
+        if verb and verb.removes_task and (to_show or not named):
+            at_work = doing.get(entry.task) in ("working", "blocked")
+            premise = replace(premise, stopped=survey.agent_state(entry) == "stopped", no_turn=not at_work)
+        premises[entry.task] = premise
+    in_order = sorted(tasks, key=callers.__contains__)
+    return Selection(in_order, skipped, callers, [*plan, *unlisted], unseen, premises | agreed)
 
 
-def _described(survey: Survey, entry: Entry) -> str:
+def _premise(entry: Entry, wanted: Filter) -> Premise:
+    """What the filters ask of a task. Its project comes with its instance."""
+    return Premise(
+        instance=instance_of(entry.record) if entry.record else None,
+        backend=wanted.backend,
+        harness=wanted.harness,
+        landed=wanted.landed,
+        pane_gone=wanted.gone,
+        stopped=wanted.stopped or wanted.gone,
+        idle_for=None if wanted.idle_for is None else float(wanted.idle_for),
+    )
+
+
+def _described(survey: Survey, entry: Entry, doing: str | None) -> str:
     """After a reboot every task is stopped, so the plan says which of them nobody stopped."""
     agent = survey.agent_state(entry)
     if agent == "stopped" and intent_of(entry) == "running":
         agent += " but meant to be running"
+    if doing in ("working", "blocked"):
+        agent += " and in the middle of a turn"
     return f"{entry.task}: agent {agent}, worktree {entry.record.get('worktree', 'unknown')}"
 
 

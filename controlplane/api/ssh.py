@@ -12,7 +12,9 @@ from typing import Any
 from controlplane import programs
 from controlplane.errors import ControlError, misuse
 from controlplane.outcome import SCHEMA
+from controlplane.processes.caller import PREMISES
 from controlplane.store.config import seconds
+from controlplane.verbs.premise import Premise, to_text
 
 #: The name that stands for this machine.
 HERE = "."
@@ -33,18 +35,32 @@ _WITH_A_LOGINS_PATH = (
 
 
 class Host:
-    def __init__(self, name: str, hosts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, hosts: Mapping[str, Any], premises: Mapping[str, Premise] | None = None
+    ) -> None:
         if not name.isprintable() or not re.fullmatch(r"[^\s-]\S*", name):
             raise misuse(f"'{name}' is not a host's name")
         self.name = name
         self._settings: Mapping[str, str] = hosts.get(name, {})
+        self._variables = [f"{PREMISES}={to_text(premises)}"] if premises else []
 
     def command(self, program: str, words: Sequence[str], *, terminal: bool = False) -> list[str]:
         if self.name == HERE:
             start = f"from controlplane.cli.{program.removeprefix('fm-')} import main; main()"
-            return [sys.executable, "-P", "-c", start, *words]
+            setting = ["env", *self._variables] if self._variables else []
+            return [*setting, sys.executable, "-P", "-c", start, *words]
         home = [f"FM_HOME={_from_login_folder(self._settings['home'])}"] if "home" in self._settings else []
-        argv = ["sh", "-c", _WITH_A_LOGINS_PATH, "sh", "env", *home, self._path_of(program), *words]
+        argv = [
+            "sh",
+            "-c",
+            _WITH_A_LOGINS_PATH,
+            "sh",
+            "env",
+            *home,
+            *self._variables,
+            self._path_of(program),
+            *words,
+        ]
         options = [*(["-t"] if terminal else ["-T", *_NOTICE_SILENCE]), *_OUR_COMMAND_ONLY]
         return ["ssh", *options, "--", self.name, " ".join(map(quote, argv))]
 

@@ -84,7 +84,7 @@ def speaks_plainly(home: Home) -> bool:
 
 def own_context(listener: Callable[[Event], None], as_json: bool = False) -> Context:
     from controlplane.context import Context
-    from controlplane.processes.caller import Caller
+    from controlplane.processes.caller import PREMISES, Caller
     from controlplane.processes.tag import VARIABLE
     from controlplane.store.home import Home
 
@@ -106,7 +106,8 @@ def own_context(listener: Callable[[Event], None], as_json: bool = False) -> Con
             os.chdir("/")
 
     context = Context(Home.find(), Command(), listener)
-    os.environ.pop(VARIABLE, None)  # so that no server that we start passes it on
+    for name in (VARIABLE, PREMISES):
+        os.environ.pop(name, None)  # so that no program that we start passes it on
     return context
 
 
@@ -120,7 +121,13 @@ def task_work(command: Sequence[str], task: str, request: TaskRequest[Any], host
         if not hosts:
             from controlplane.store.record import named_task
 
-            return request.run(context, named_task(context.home, task, context.caller.directory))
+            name = named_task(context.home, task, context.caller.directory)
+            if context.caller.premises:
+                from controlplane.verbs.premise import from_text
+
+                if premise := from_text(context.caller.premises).get(name):
+                    return request.run_as_picked(context, name, premise)
+            return request.run(context, name)
         from controlplane.api.hosts import on_host
 
         return on_host(context, hosts[0], command, task, request, as_json=as_json)

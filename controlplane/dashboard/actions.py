@@ -9,17 +9,20 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+from controlplane.api.fleet import Fleet
 from controlplane.cli.sentences import reworded
 from controlplane.dashboard.dialog import Dialog
 from controlplane.dashboard.feed import Feed, explained
 from controlplane.dashboard.listing import Task
 from controlplane.errors import ControlError, Refusal, as_control_error, misuse
+from controlplane.verbs.premise import STALE, Premise
 from controlplane.verbs.request import Result
 
 T = TypeVar("T")
 #: The options that a key turns on and off before the verb is agreed to.
 _SWITCHES = {"relaunch": {"r": "resume"}, "land": {"c": "commit", "s": "squash", "p": "pr"}}
 _ON_AT_FIRST = {"resume"}
+_STOPPING = ("exit", "relaunch", "sleep", "teardown")
 
 
 async def off_screen(work: Callable[[], T]) -> T:
@@ -39,7 +42,7 @@ async def off_screen(work: Callable[[], T]) -> T:
 
 async def confirm(dialog: Dialog, task: Task, verb: str) -> list[str]:
     """Show the dry run, and ask."""
-    switches, method = _SWITCHES.get(verb, {}), getattr(task.feed.fleet, verb)
+    switches, method = _SWITCHES.get(verb, {}), getattr(_as_listed(task, agent_too=verb in _STOPPING), verb)
     options = {name: name in _ON_AT_FIRST for name in switches.values()}
     while True:
         dialog.say(["Checking…"])
@@ -59,14 +62,14 @@ async def confirm(dialog: Dialog, task: Task, verb: str) -> list[str]:
 
 async def send(dialog: Dialog, task: Task) -> list[str]:
     def deliver() -> Result:
-        return task.feed.fleet.send(task.id, dialog.values["message"])
+        return _as_listed(task).send(task.id, dialog.values["message"])
 
     return await _submit(dialog, task, deliver, {"enter": "send"})
 
 
 async def answer(dialog: Dialog, task: Task) -> list[str]:
     dialog.say(["Reading the question…"])
-    fleet = task.feed.fleet
+    fleet = _as_listed(task)
     asked = await off_screen(lambda: fleet.answer(task.id))
     replies = {reply[0]: reply for reply in asked.answers or ()}
     digits = {**dict.fromkeys("123456789", ""), "1-9": "press that key"}
@@ -114,7 +117,7 @@ async def _submit(
 
 async def _change(dialog: Dialog, task: Task | None, work: Callable[[], Result]) -> list[str]:
     def checked() -> Result:
-        if task:
+        if task and task.feed.host:
             _require_same(task)
         return work()
 
@@ -124,11 +127,22 @@ async def _change(dialog: Dialog, task: Task | None, work: Callable[[], Result])
     return [*reworded([f"{data['result']} {data['task']}"], data, advice=False), *_warnings(result)]
 
 
+def _as_listed(task: Task, *, agent_too: bool = False) -> Fleet:
+    """A dialog may stand open for long, so its verb is only for the task as the list showed it."""
+    row = task.row
+    premise = Premise(
+        instance=row["instance"],
+        stopped=agent_too and row["agent"] == "stopped",
+        no_turn=agent_too and row["activity"] not in ("working", "blocked"),
+    )
+    return task.feed.fleet._assuming(premise)
+
+
 def _require_same(task: Task) -> None:
-    """A dialog may have stood open while the task was torn down, and another was given its id."""
+    """Another host may have a release that knows no premises."""
     if task.feed.fleet.status(task.id).instance != task.row["instance"]:
         message = f"{task.name} is no longer the task that the list showed, so nothing was changed"
-        raise Refusal("identity_changed", message, next_step="close this, and look at the task again")
+        raise Refusal(STALE, message, next_step="close this, and look at the task again")
 
 
 def _warnings(result: Result) -> list[str]:

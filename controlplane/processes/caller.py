@@ -9,6 +9,9 @@ from functools import cached_property
 
 from controlplane.processes.tag import VARIABLE, Tag
 
+#: In this variable, a command on another host is told the premises under which its tasks were picked.
+PREMISES = "FM_PREMISES"
+
 
 class Caller:
     """This process as it was when it asked. A command or a worker owns its process, and overrides more."""
@@ -19,6 +22,7 @@ class Caller:
     def __init__(self) -> None:
         self.environment = dict(os.environ)
         self.tag = Tag.parse(self.environment.pop(VARIABLE, None))
+        self.premises = self.environment.pop(PREMISES, None)
         self.directory: str | None = None  #: None if it has been deleted.
         with contextlib.suppress(OSError):
             self.directory = os.getcwd()

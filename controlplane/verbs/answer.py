@@ -14,6 +14,7 @@ from controlplane.harnesses.harness import ANSWER_KEYS, is_answer_key
 from controlplane.outcome import Outcome, success_line
 from controlplane.store import looks
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import Done, option
 from controlplane.verbs.send import open_console
 
@@ -49,9 +50,9 @@ class Answer(Change[Answered]):
     def changes(self) -> bool:
         return bool(self.reply or self.keys)
 
-    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
         if self.changes:
-            return super().run(context, task)
+            return super().run(context, task, premise)
         view = read_view(context, task)
         seen = look(context, view)
         harness, screen = seen.agents and harness_of(context, view, seen), view.screen(seen.where.pane) or ""

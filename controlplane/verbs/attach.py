@@ -12,8 +12,9 @@ from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
 from controlplane.outcome import Outcome
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import Result, TaskRequest, option
-from controlplane.verbs.sleep import wake
+from controlplane.verbs.waking import pinned, wake
 
 
 class Attachment(Result):
@@ -33,9 +34,13 @@ class Attach(TaskRequest[Attachment]):
         return not self.dry_run  # it may wake the agent
 
     def run(self, context: Context, task: str) -> Outcome:
+        return self.run_as_picked(context, task, pinned(context, task, None))
+
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
         if not self.dry_run:
-            wake(context, task, dry=False)
+            wake(context, task, premise, dry=False)
         view = read_view(context, task)
+        premise.require_same_task(context.home, task)
         view.require("attach", Capability.ATTACH)
         seen = look(context, view)
         if seen.where.pane is None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from controlplane.context import Context
     from controlplane.endpoints.transaction import Transaction
     from controlplane.processes.table import Process
+    from controlplane.verbs.premise import Premise
     from controlplane.worktrees.moves import Move
 
 
@@ -71,12 +72,14 @@ class Change(TaskRequest[R]):
         """Refuse whatever can be refused, changing nothing."""
         raise NotImplementedError
 
-    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
-        """`if_stopped` says that the task was picked for having no agent, perhaps minutes ago."""
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+        """`premise` is what was true of the task when it was picked, perhaps minutes ago."""
         self.admit(context)
         call = self._transaction(context, task)
         if not self.makes_task:
             context.home.require()
+            if premise:  # a plugin may take the verb over before the lock
+                premise.require_same_task(context.home, task)
             if _loads(call):
                 if (status := context.plugins.call("fm_delegate", call=call)) is not None:
                     return Outcome([], {"result": "delegated", "task": task}, status)
@@ -84,11 +87,11 @@ class Change(TaskRequest[R]):
         if context.caller.is_stopped_too and not context.caller.in_worker:
             from controlplane.verbs.worker import run_detached
 
-            return run_detached(context, self, task, if_stopped=if_stopped)
+            return run_detached(context, self, task, premise)
         try:
             with call:
                 self._lock(call)
-                outcome = self.proceed(call, if_stopped=if_stopped)
+                outcome = self.proceed(call, premise)
         except BaseException as error:
             failure = as_control_error(error)
             self._note_end(call, "failed", f"{failure.prefix}: {failure.message}")
@@ -98,21 +101,28 @@ class Change(TaskRequest[R]):
         self._note_end(call, outcome.data["result"], " ".join(outcome.lines[:1]))
         return outcome
 
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
+        return self.run(context, task, premise)
+
     def admit(self, context: Context) -> None:
         if not self.is_a_way_out:
             context.require_sound()
         context.plugins.call("fm_admit", verb=self.name)
 
-    def proceed(self, task: Transaction, *, if_stopped: bool = False) -> Outcome:
+    def proceed(self, task: Transaction, premise: Premise | None = None) -> Outcome:
         """From the record to the result. The locks are held."""
         from controlplane.agents import leftovers
 
+        if premise:
+            premise.require_same_task(task.home, task.task)
         plan, earlier = self.open(task), []
         if plan is None:
+            if premise:
+                premise.require(task)
             task.context.plugins.call("fm_check", call=task)
-            if if_stopped:
-                require_stopped(task, "name the task, if you mean to stop that agent")
             plan = self.check(task)
+            if premise and self.stops_agent and not self.dry_run:
+                premise.require(task)  # the checks may have waited for a person, a command or a remote
             earlier = [f"bind the record to {task.view.target}, whose label is proven"] * task.healed
             earlier += [f"clean up {each}" for each in leftovers.describe(task.journal)]
         return dry_run(self.name, task.task, [*earlier, *plan.steps()]) if self.dry_run else plan.apply()

@@ -21,6 +21,7 @@ from controlplane.survey.findings import AUTOMATIC, Finding, about_task
 from controlplane.survey.orphans import about_home
 from controlplane.survey.survey import Server, Survey
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.rebind import Rebind
 from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, option
 from controlplane.verbs.spawn import defaults as spawn_defaults
@@ -68,7 +69,11 @@ class Doctor(HomeRequest[Diagnosis]):
         else:
             if fixable:
                 context.plugins.call("fm_admit", verb="rebind")
-            fixed = [_fixed(finding, done) for finding in fixable if (done := _try_repair(context, finding))]
+            fixed = [
+                _fixed(finding, done)
+                for finding in fixable
+                if (done := _try_repair(context, survey, finding))
+            ]
             if fixable:
                 findings, survey = examine(context)
         diagnostics = [diagnostic._asdict() for diagnostic in survey.diagnostics]
@@ -99,16 +104,16 @@ def _fixed(finding: Finding, message: str) -> dict[str, Any]:
     return {"code": finding.code, "task": finding.task, "message": message, "path": finding.path}
 
 
-def _try_repair(context: Context, finding: Finding) -> str | None:
+def _try_repair(context: Context, survey: Survey, finding: Finding) -> str | None:
     try:
-        return _repair(context, finding)
+        return _repair(context, survey, finding)
     except (ControlError, OSError, Unproven) as error:
         cause = str(error) if isinstance(error, Unproven) else as_control_error(error).message
         context.warn(f"could not {_PLANS[finding.code]} ({finding.path}): {cause}")
         return None
 
 
-def _repair(context: Context, finding: Finding) -> str:
+def _repair(context: Context, survey: Survey, finding: Finding) -> str:
     """Each repair proves its case again under the locks, since the finding was made without them."""
     assert finding.path
     if finding.code == "stale_lock":
@@ -117,7 +122,10 @@ def _repair(context: Context, finding: Finding) -> str:
     assert finding.task
     if finding.code == "record_invalid":
         return _Rebuild().run(context, finding.task).lines[0]
-    endpoint = Rebind().run(context, finding.task).data.get("endpoint")
+    examined = next(entry.record for entry in survey.entries if entry.task == finding.task)
+    endpoint = (
+        Rebind().run(context, finding.task, Premise(instance=instance_of(examined))).data.get("endpoint")
+    )
     return f"followed it to {finding.path}" if "moved" in finding.code else f"bound the record to {endpoint}"
 
 

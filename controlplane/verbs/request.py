@@ -22,6 +22,7 @@ from controlplane.errors import misuse
 if TYPE_CHECKING:
     from controlplane.context import Context
     from controlplane.outcome import Outcome
+    from controlplane.verbs.premise import Premise
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra", "default")
 DRY_RUN = "list the steps and change nothing"
@@ -193,6 +194,11 @@ class TaskRequest(Request[R]):
 
     def run(self, context: Context, task: str) -> Outcome:
         raise NotImplementedError
+
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
+        """As `run`, unless the premise no longer holds. A verb that only looks asks for the same task."""
+        premise.require_same_task(context.home, task)
+        return self.run(context, task)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from controlplane.store import looks
 from controlplane.store.journal import Typing
 from controlplane.text import parse_duration
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import Done, option
-from controlplane.verbs.sleep import wake
+from controlplane.verbs.waking import pinned, wake
 from controlplane.waiting import wait_for
 
 _LIMIT = 512 * 1024
@@ -62,19 +63,19 @@ class Send(Change[Sent]):
         if self.timeout is not None and not self.wait:
             raise misuse("--timeout goes with --wait")
 
-    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
         try:
-            return self._send(context, task)
+            return self._send(context, task, pinned(context, task, premise))
         except KeyboardInterrupt:
             if _SENT in context.changes:
                 raise KeyboardInterrupt(f"the message has arrived; fm-control {task} wait") from None
             raise
 
-    def _send(self, context: Context, task: str) -> Outcome:
-        woke = wake(context, task, dry=self.dry_run)
+    def _send(self, context: Context, task: str, premise: Premise) -> Outcome:
+        woke = wake(context, task, premise, dry=self.dry_run)
         if woke and self.dry_run:
             return dry_run(self.name, task, [*woke.data["steps"], "send the message"])
-        outcome = super().run(context, task)
+        outcome = super().run(context, task, Premise(instance=premise.instance) if woke else premise)
         data = {**outcome.data, "woke": bool(woke)}
         if not self.wait or self.dry_run or "harness" not in data:
             return outcome._replace(data=data)

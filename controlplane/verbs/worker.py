@@ -28,7 +28,8 @@ from controlplane.processes.table import Process, find_pinned, own_lineage
 from controlplane.processes.tag import Tag
 from controlplane.programs import REPLY_LIMIT
 from controlplane.store.home import Home
-from controlplane.verbs.request import Request
+from controlplane.verbs.premise import Premise
+from controlplane.verbs.request import HomeRequest, Request, TaskRequest
 
 _PATH = "FM_WORKER_PATH"
 _START = f"""import os, sys; sys.path[:] = os.environ.pop("{_PATH}").split(os.pathsep)
@@ -59,12 +60,15 @@ class Worker:
         with self._printed, contextlib.suppress(OSError), self._starter:
             pass
 
-    def run(self, context: Context, request: Request[Any], *arguments: str, **keywords: bool) -> Outcome:
+    def run(
+        self, context: Context, request: Request[Any], task: str | None = None, premise: Premise | None = None
+    ) -> Outcome:
         """As `request.run(context, ...)`: events, effects, the outcome and an error all arrive here."""
         assert self._starter.stdin
         job = {
             "request": [type(request).__module__, type(request).__name__, request.given()],
-            "call": [arguments, keywords],
+            "task": task,
+            "premise": premise and premise.as_json(),
             "home": list(map(str, context.home)),
             "caller": [self._caller.pins, self._caller.tag],
             "warned": context.warnings,
@@ -113,11 +117,13 @@ class Worker:
             context.say(line)
 
 
-def run_detached(context: Context, request: Request[Any], *arguments: str, **keywords: bool) -> Outcome:
+def run_detached(
+    context: Context, request: Request[Any], task: str | None = None, premise: Premise | None = None
+) -> Outcome:
     """Run one request in a worker, and pass its result on for as long as this process is left alive."""
     with Worker(context.caller) as worker:
         try:
-            return worker.run(context, request, *arguments, **keywords)
+            return worker.run(context, request, task, premise)
         except KeyboardInterrupt:
             # A person's Ctrl+C is meant for the work. An agent's may be the effect of its own stop.
             lineage = filter(None, map(find_pinned, context.caller.pins))
@@ -170,18 +176,15 @@ def serve() -> None:
 
 
 def _work(job: dict[str, Any], caller: Caller, replies: IO[str]) -> None:
-    (module, name, options), (arguments, keywords), (caller.pins, tag) = (
-        job["request"],
-        job["call"],
-        job["caller"],
-    )
+    module, name, options = job["request"]
+    caller.pins, tag = job["caller"]
     caller.tag, caller.is_stopped_too = tag and Tag(*tag), False
     context = Context(Home(*map(Path, job["home"])), caller, lambda event: _reply(replies, event=event))
     context.warnings = job["warned"]
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        ending = {
-            "outcome": getattr(import_module(module), name)(**options).run(context, *arguments, **keywords)
+        ending: dict[str, Any] = {
+            "outcome": _run(getattr(import_module(module), name)(**options), context, job)
         }
     except BaseException as error:
         print_traceback()
@@ -191,6 +194,14 @@ def _work(job: dict[str, Any], caller: Caller, replies: IO[str]) -> None:
     context.release()
     sys.stdout.flush()
     _reply(replies, changes=context.changes, **ending)
+
+
+def _run(request: HomeRequest[Any] | TaskRequest[Any], context: Context, job: dict[str, Any]) -> Outcome:
+    if isinstance(request, HomeRequest):
+        return request.run(context)
+    if job["premise"]:
+        return request.run_as_picked(context, job["task"], Premise(**job["premise"]))
+    return request.run(context, job["task"])
 
 
 def _reply(replies: IO[str], **reply: object) -> None:

@@ -18,6 +18,7 @@ from controlplane.verbs.accept import run_project_command as run_project_command
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.pull_request import PullRequest
 from controlplane.verbs.land.work import Work, conflicts_refuse
+from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import Done, option
 from controlplane.verbs.teardown import Teardown
 from controlplane.worktrees import (
@@ -69,10 +70,10 @@ class Land(Change[Landed]):
     commit: bool = option("first commit whatever is uncommitted")
     teardown: bool = option("tear the task down afterwards")
 
-    def run(self, context: Context, task: str, *, if_stopped: bool = False) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
         if self.teardown:
             Teardown().admit(context)
-        done = super().run(context, task)
+        done = super().run(context, task, premise)
         if not self.teardown or done.exit_code:
             return done
         if self.dry_run:
