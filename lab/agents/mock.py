@@ -1,4 +1,4 @@
-"""A model server on loopback that answers, streams for ever or calls a tool, and keeps what it was sent."""
+"""A model server on loopback that answers, streams, calls a tool or fails, and logs all that it does."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ import json
 import re
 import select
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
-from lab.agents.dialects import Call, dialect_of, newly_said, shell_tool
+from lab.agents.dialects import Call, Event, Response, Usage, dialect_of, newly_said, shell_tool
 
 ANSWER = "The mock has answered."
 _STREAM_PAUSE = 0.3
@@ -23,7 +24,18 @@ _POINTER = re.compile(r"Read the brief at (/\S+) and follow it exactly")
 # grok offers its tools also when it asks for a summary of the turn.
 _ASIDE = re.compile(r"in the agent's reply</system-reminder>\Z")
 
-Reply = Literal["answer", "stream", "tool"]
+#: How long after a refusal the usage limit is said to end.
+LIMIT_SECONDS = 3600
+
+Reply = Literal["answer", "stream", "tool", "error", "limit"]
+
+
+class Served(NamedTuple):
+    """A response that was sent to its end."""
+
+    model: str
+    usage: Usage
+    aside: bool  #: Whether it was a title or a summary, and no part of the conversation.
 
 
 @dataclass(eq=False)
@@ -36,6 +48,8 @@ class Turn:
     said: str  #: What it holds after the last of them.
     open: bool = True
     endless: bool = False
+    reply: Reply = "answer"
+    ended_at: float | None = None
 
 
 class MockModel(ThreadingHTTPServer):
@@ -47,7 +61,12 @@ class MockModel(ThreadingHTTPServer):
         self.tool_command, self.has_tools = tool_command, has_tools
         #: How turns are met. A tool is called once; after that they are answered.
         self.reply: Reply = "answer"
+        self.answer = ANSWER
+        #: The name and arguments of the tool to call, in place of `tool_command`. No name is the shell.
+        self.tool: tuple[str | None, Event] | None = None
         self.turns: list[Turn] = []
+        self.served: list[Served] = []
+        self.numbers = itertools.count(1)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -90,28 +109,64 @@ class _Handler(BaseHTTPRequestHandler):
             return
         mock = self.server
         request = json.loads(_POINTER.sub(mock.open_brief, body.decode()) if mock.has_tools else body)
-        turn, reply = Turn(self.path, json.dumps(request), *newly_said(request)), "answer"
+        turn = Turn(self.path, json.dumps(request), *newly_said(request))
         # A request without tools only asks for a title or a summary.
-        if (request.get("tools") or not mock.has_tools) and not _ASIDE.search(turn.said):
-            reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
+        aside = bool((mock.has_tools and not request.get("tools")) or _ASIDE.search(turn.said))
+        if not aside:
+            turn.reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
             mock.turns.append(turn)
-        turn.endless = reply == "stream"
-        pieces = self._thoughts(turn) if turn.endless else [ANSWER]
-        call = (
-            Call(f"call_{len(mock.turns)}", shell_tool(request), mock.tool_command)
-            if reply == "tool"
-            else None
-        )
+        turn.endless = turn.reply == "stream"
         with contextlib.suppress(OSError):
-            self.send_response(200)
-            self.send_header("content-type", "text/event-stream")
-            self.end_headers()
-            for event in dialect(pieces, call):
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-            if "/chat/" in self.path:
-                self.wfile.write(b"data: [DONE]\n\n")
-        turn.open = False
+            if turn.reply in ("error", "limit"):
+                self._refuse(turn.reply)
+            else:
+                response = self._response(request, turn, aside)
+                self._stream(dialect(response))
+                mock.served.append(Served(response.model, response.usage, aside))
+        turn.open, turn.ended_at = False, time.time()
+
+    def _response(self, request: Event, turn: Turn, aside: bool) -> Response:
+        mock, call = self.server, None
+        number = next(mock.numbers)
+        if turn.reply == "tool":
+            name, arguments = mock.tool or (None, None)
+            call = Call(f"call_{number}", name or shell_tool(request), mock.tool_command, arguments)
+        # Google's API names the model in the path.
+        model = request.get("model") or self.path.rpartition("/")[2].partition(":")[0]
+        pieces = self._thoughts(turn) if turn.endless else [ANSWER if aside else mock.answer]
+        # No two responses have the same counts, so a total shows one that is lost or counted twice.
+        usage = Usage(input=1000 + number, cached=200 + number, output=30 + number)
+        return Response(f"response_{number}", model, pieces, call, usage)
+
+    def _stream(self, events: Iterator[Event]) -> None:
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if "/chat/" in self.path:
+            self.wfile.write(b"data: [DONE]\n\n")
+
+    def _refuse(self, reply: Reply) -> None:
+        """A server error, or a usage limit as each provider words it. Both ask not to be retried."""
+        status, headers = 500, {"content-type": "application/json", "x-should-retry": "false"}
+        error: Event = {"type": "api_error", "message": "The mock has broken down."}
+        if reply == "limit":
+            status, resets_at = 429, int(time.time()) + LIMIT_SECONDS
+            kind = "usage_limit_reached" if self.path.endswith("/responses") else "rate_limit_error"
+            error = {"type": kind, "message": "The usage limit has been reached", "resets_at": resets_at}
+            headers |= {
+                "retry-after": str(LIMIT_SECONDS),
+                "anthropic-ratelimit-unified-status": "rejected",
+                "anthropic-ratelimit-unified-representative-claim": "five_hour",
+                "anthropic-ratelimit-unified-reset": str(resets_at),
+            }
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(json.dumps({"type": "error", "error": {**error, "code": status}}).encode())
 
     def _thoughts(self, turn: Turn) -> Iterator[str]:
         # No two pieces are alike, or an agent would see a loop and end the turn itself.
