@@ -35,5 +35,12 @@ jobs:
       - name: Allow the lab its pid namespace
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install git-crypt
+        run: |
+          if [ "$RUNNER_OS" = Linux ]; then
+            sudo apt-get update -qq && sudo apt-get install -qqy git-crypt
+          else
+            brew install git-crypt
+          fi
       - name: Tests, lint and types
         run: .ci/run
