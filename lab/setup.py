@@ -24,7 +24,7 @@ DEMO_PROGRAMS = {"tmux": "tmux", "zellij": "zellij"}
 AGENT_PROGRAMS = {**DEMO_PROGRAMS, "node": "nodejs", "npm": "nodejs"}
 TEST_PROGRAMS = {
     **AGENT_PROGRAMS,
-    **{name: name for name in ("fish", "jq", "screen", "zsh")},
+    **{name: name for name in ("fish", "gh", "jq", "screen", "zsh")},
     **dict.fromkeys(("ssh", "ssh-keygen", "sshd"), "openssh"),
     "git-latest": "git",  # for reftable repositories; the other tests keep the machine's own git
 }

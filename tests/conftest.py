@@ -7,6 +7,7 @@ import pytest
 from controlplane.testing import Sandbox
 from lab.containment import Uncontained, namespace_prefix
 from lab.doubles.chat import install_chat
+from lab.doubles.github import GitHub
 from lab.runtimes.tmux import RealTmux
 
 # A run in the background or under nohup ignores these, and so would every command that it starts.
@@ -38,6 +39,13 @@ def sandbox():
 def tmux(sandbox, need):
     need("tmux")
     return RealTmux(sandbox)
+
+
+@pytest.fixture
+def github(sandbox, need):
+    """The double of GitHub, which is all that the sandbox's real `gh` can reach."""
+    with GitHub(sandbox, need("gh")) as github:
+        yield github
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ class Bench:
         home, worktree = self.sandbox.home, self.sandbox.home / "worktrees/t1"
         remotes, base = self.in_project(
             f"git worktree add -q -b fm/t1 {worktree} $(git rev-parse HEAD)\n"
-            "echo :$(git remote); git rev-parse fm/t1"
+            "echo :$(git remote | head -n1); git rev-parse fm/t1"
         ).split()
         record = {
             "endpoint_task_id": "t1",

@@ -1,7 +1,5 @@
 """Where a task starts, which branch it works on, and which branches are its to delete."""
 
-import json
-
 import pytest
 
 PUSH = "echo theirs >theirs; git add .; git commit -qm Theirs; git push -q origin HEAD:{}; git rev-parse HEAD"
@@ -105,17 +103,40 @@ def test_the_prefix_is_a_setting_and_a_branch_of_its_name_blocks_nothing(bench, 
     assert bench.in_project("git branch") == before
 
 
-@pytest.mark.parametrize(("fork", "branch"), [(False, "topic"), (True, "fm/t1")])
-def test_a_pull_request_is_checked_out(bench, fork, branch):
-    """`gh` is a double."""
+def refusal(bench, *options):
+    before = bench.refs("refs/heads")
+    error = bench.sandbox.run("fm-spawn", "t1", "app", "--harness=claude", "--json", *options).json["error"]
+    assert bench.refs("refs/heads") == before
+    return error
+
+
+def test_a_prefix_that_the_user_set_is_not_swapped_for_another(bench):
+    bench.in_project("git branch me")
+    bench.configure("branch_prefix = 'me/'")
+    assert "a branch is called me" in refusal(bench)["message"]
+
+
+@pytest.mark.parametrize("option", ["--base", "--branch"])
+def test_a_remote_that_is_spelt_out_is_the_one_that_is_fetched(bench, option):
     bench.add_origin()
-    pushed = bench.elsewhere(PUSH.format("refs/pull/7/head" if fork else "topic"))
-    pull = {"url": "https://example.invalid/o/r/pull/7", "baseRefName": "main", "headRefOid": pushed}
-    pull |= {"headRefName": "main" if fork else "topic", "isCrossRepository": fork}
-    bench.sandbox.install_program("gh", f"#!/bin/sh\necho '{json.dumps(pull)}'\n")
-    spawn(bench, "--pr=7")
-    assert bench.sh("git rev-parse HEAD; git branch --show-current").split() == [pushed, branch]
-    assert bench.sandbox.record("t1")["pr"] == pull["url"]
+    bench.in_project("git push -q origin main:topic; git clone -q --bare . ../other.git")
+    bench.in_project("git remote add other ../other.git")
+    assert refusal(bench, f"{option}=other/topic")["code"] in ("bad_base", "bad_branch")
+    bench.origin = bench.sandbox.root / "other.git"
+    pushed = bench.elsewhere(PUSH.format("topic"))
+    spawn(bench, f"{option}=other/topic")
+    assert bench.sh("git rev-parse HEAD") == pushed
+
+
+def test_a_remotes_branch_is_not_swapped_for_a_local_one_that_is_behind(bench):
+    bench.add_origin()
+    bench.in_project("git branch topic")
+    pushed = bench.elsewhere(PUSH.format("topic"))
+    error = refusal(bench, "--branch=origin/topic")
+    assert error["code"] == "branch_behind"
+    bench.in_project(error["next"].removeprefix("bring it up to date with ").partition(",")[0])
+    spawn(bench, "--branch=origin/topic")
+    assert bench.sh("git rev-parse HEAD") == pushed
 
 
 @pytest.mark.parametrize("name", ["a b", "-x", "HEAD", "a..b"])

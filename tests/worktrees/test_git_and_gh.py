@@ -1,4 +1,4 @@
-"""Old programs, strict settings and rewritten pull requests. gh is a double, and an old git is a wrapper."""
+"""Old programs, strict settings and rewritten pull requests. An old git or gh is a wrapper."""
 
 import shutil
 
@@ -8,9 +8,6 @@ pytestmark = pytest.mark.agent(started=False)
 
 LINES = "seq 20 >lines"
 SQUASH = "git merge -q --squash fm/t1; git commit -qm Squash"
-OLD_GH = """#!/bin/sh
-case "$*" in *headRefOid*) printf 'Unknown JSON field: "headRefOid"\\nAvailable fields:\\n' >&2; exit 1;; esac
-"""
 
 
 def pass_for(bench, version):
@@ -24,20 +21,21 @@ def pass_for(bench, version):
 
 
 @pytest.fixture
-def rewritten(bench):
+def rewritten(bench, github):
     """The pull request was rebased and then edited, so neither its history nor its files hold the work."""
-    bench.add_origin()
+    repository = github.host(bench.project)
+    bench.origin = repository.path
     bench.spawn()
     bench.commit()
     bench.tip = bench.commit("more")
     bench.sh("git push -q origin HEAD")
-    head = bench.elsewhere(
+    bench.pull = github.open_pull(repository, "fm/t1")
+    bench.elsewhere(
         "git commit -q --allow-empty -m Other; git cherry-pick main..origin/fm/t1 >/dev/null\n"
-        "echo reviewed >work; git commit -qam Review\n"
-        "git push -q origin HEAD:refs/pull/7/head :fm/t1; git rev-parse HEAD"
+        "echo reviewed >work; git commit -qam Review; git push -qf origin HEAD:fm/t1"
     )
-    bench.sandbox.edit_record("t1", pr="https://forge.invalid/o/r/pull/7")
-    bench.sandbox.install_program("gh", f"#!/bin/sh\nprintf 'MERGED\\t{head}\\n'\n")
+    github.close(bench.pull)
+    bench.sandbox.edit_record("t1", pr=bench.pull.url)
     return bench
 
 
@@ -59,18 +57,21 @@ def test_a_merge_has_no_patch_to_match(rewritten):
 
 
 def test_a_pull_request_whose_head_cannot_be_had_matches_nothing(rewritten):
-    rewritten.sandbox.install_program("gh", f"#!/bin/sh\nprintf 'MERGED\\t{'1' * 40}\\n'\n")
+    rewritten.sandbox.git(rewritten.origin, "update-ref", "-d", "refs/pull/1/head")
     assert "Add more" in rewritten.refused()
 
 
-def test_a_gh_that_is_too_old_or_signed_out_is_named(rewritten):
+def test_a_gh_that_is_signed_out_is_named(rewritten):
+    assert "gh auth login" in rewritten.refused(env={"GH_TOKEN": ""})
+
+
+def test_a_gh_that_is_too_old_is_named(rewritten):
     sandbox = rewritten.sandbox
-    sandbox.install_program("gh", OLD_GH)
+    real = (sandbox.bin / "gh").rename(sandbox.bin / "new-gh")
+    sandbox.install_program("gh", f'#!/bin/sh\nexec {real} "$@" --json=fieldOfALaterRelease\n')
     assert "need gh 2.18 or later" in rewritten.refused()
-    spawn = ("fm-spawn", "t2", sandbox.project, "--pr", "7", "--harness", "claude", "--json")
+    spawn = ("fm-spawn", "t2", sandbox.project, "--pr", "1", "--harness", "claude", "--json")
     assert sandbox.run(*spawn).json["error"]["code"] == "program_too_old"
-    sandbox.install_program("gh", "#!/bin/sh\necho 'please run: gh auth login' >&2; exit 4\n")
-    assert "gh auth login" in rewritten.refused()
 
 
 def test_a_git_that_is_too_old_for_everything_is_named_before_any_change(bench):
@@ -112,22 +113,19 @@ def test_a_git_with_no_trial_merge_is_named_where_it_cannot_tell(bench):
     assert "git 2.34.1 is too old to find squashed or rebased work" in bench.refused()
 
 
-def test_a_bare_project_works_where_git_takes_none_unless_it_is_named(bench, need):
+def test_a_bare_project_works_where_git_takes_none_unless_it_is_named(bench, github, need):
     sandbox, bare = bench.sandbox, bench.sandbox.root / "bare.git"
-    bench.add_origin()
-    bench.in_project(f"git clone -q --bare {bench.origin} {bare}")
-    head = bench.elsewhere(
-        "git commit -q --allow-empty -m Fork; git push -q origin HEAD:refs/pull/7/head; git rev-parse HEAD"
-    )
+    repository = github.host(bench.project)
+    bench.in_project(f"git clone -q --bare {repository.url} {bare}")
+    fork = github.fork(repository, "ann/app")
+    bench.origin = fork.path
+    bench.elsewhere("git commit -q --allow-empty -m Fork; git push -q origin HEAD:x")
+    github.open_pull(repository, "x", fork)
     sandbox.ok("git", "config", "--global", "safe.bareRepository", "explicit")
     if not sandbox.run("git", "-C", bare, "remote").status:
         sandbox.install_program("git", f'#!/bin/sh\nexec {need("git-latest")} "$@"\n')
     assert "safe.bareRepository" in sandbox.run("git", "-C", bare, "remote").stderr
-    pull = f'"url": "u", "baseRefName": "main", "headRefName": "x", "headRefOid": "{head}"'
-    sandbox.install_program(
-        "gh", f"#!/bin/sh\ngit remote -v >/dev/null && echo '{{{pull}, \"isCrossRepository\": true}}'\n"
-    )
-    sandbox.ok("fm-spawn", "t1", bare, "--pr", "7", "--harness", "claude", "--prompt", "Go.")
+    sandbox.ok("fm-spawn", "t1", bare, "--pr", "1", "--harness", "claude", "--prompt", "Go.")
     bench.worktree = sandbox.worktree("t1")
     bench.commit()
     sandbox.ok("fm-control", "t1", "exit")

@@ -106,29 +106,40 @@ def test_git_cannot_be_made_to_pretend_that_work_landed(working, trick):
     assert UNLANDED in working.refused()
 
 
+@pytest.fixture
+def reviewed(bench, github):
+    """The task's branch has a pull request."""
+    repository = github.host(bench.project)
+    bench.origin = repository.path
+    bench.spawn()
+    bench.commit()
+    bench.sh("git push -q origin HEAD")
+    bench.pull = github.open_pull(repository, "fm/t1")
+    return bench
+
+
 @pytest.mark.parametrize(
-    ("state", "behind", "passes"), [("MERGED", 0, True), ("OPEN", 0, False), ("MERGED", 1, False)]
+    ("state", "more", "passes"), [("MERGED", False, True), ("CLOSED", False, False), ("MERGED", True, False)]
 )
-def test_a_pull_request_proves_only_what_it_merged(working, state, behind, passes):
-    head = working.sh(f"git rev-parse HEAD~{behind}")
-    working.sandbox.install_program("gh", f"#!/bin/sh\nprintf '{state}\\t{head}\\n'\n")
-    assert working.sandbox.run("fm-teardown", "t1").status == (0 if passes else 1)
+def test_a_pull_request_proves_only_what_it_merged(reviewed, github, state, more, passes):
+    github.close(reviewed.pull, state)
+    if more:
+        reviewed.commit("more")
+    assert reviewed.sandbox.run("fm-teardown", "t1").status == (0 if passes else 1)
 
 
-def test_the_head_of_a_merged_pull_request_is_fetched(working):
-    working.sh("git push -q origin HEAD")
-    head = working.elsewhere(
-        "git switch -q fm/t1; echo fixed >work; git commit -qam Fix\n"
-        "git push -q origin HEAD:refs/pull/7/head :fm/t1; git rev-parse HEAD"
-    )
-    working.sandbox.edit_record("t1", pr="https://forge.invalid/o/r/pull/7")
-    working.sandbox.install_program("gh", f"#!/bin/sh\nprintf 'MERGED\\t{head}\\n'\n")
-    working.teardown()
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_head_of_a_merged_pull_request_is_fetched(reviewed, github, recorded):
+    reviewed.elsewhere("git switch -q fm/t1; echo fixed >work; git commit -qam Fix; git push -q")
+    github.close(reviewed.pull)
+    reviewed.sandbox.edit_record("t1", pr=reviewed.pull.url if recorded else None)
+    reviewed.teardown()
 
 
-def test_a_gh_that_hangs_proves_nothing(working):
-    working.sandbox.install_program("gh", "#!/bin/sh\nexec sleep 600\n")
-    assert "gh did not answer" in working.refused(env={"FM_CONTROL_REMOTE_WAIT": "1"})
+def test_a_gh_that_hangs_proves_nothing(reviewed, github):
+    github.close(reviewed.pull)
+    with github.hung():
+        assert "gh did not answer" in reviewed.refused(env={"FM_CONTROL_REMOTE_WAIT": "2"})
 
 
 def test_local_only_wants_a_true_merge(working):
