@@ -143,3 +143,24 @@ def test_a_remotes_branch_is_not_swapped_for_a_local_one_that_is_behind(bench):
 def test_a_name_that_git_would_not_take_is_refused(sandbox, name):
     result = sandbox.run("fm-spawn", "t1", "app", "--harness=claude", f"--branch={name}", "--json")
     assert result.json["error"]["code"] == "bad_branch"
+
+
+@pytest.mark.parametrize("options", [[], ["--branch=topic"]])
+def test_a_task_can_be_named_as_the_base(bench, options):
+    spawn(bench, *options)
+    tip, branch = bench.commit(), bench.sh("git branch --show-current")
+    bench.sandbox.spawn("t2", "--base=t1")
+    record = bench.sandbox.record("t2")
+    assert (record["fm_base"], record["fm_base_branch"]) == (tip, branch)
+
+
+def test_a_ref_comes_before_a_task_and_another_projects_task_is_no_base(bench):
+    spawn(bench)
+    bench.commit()
+    other = bench.sandbox.make_project(bench.sandbox.root / "other")
+    bench.sandbox.git(other, "branch", "fm/t1")
+    result = bench.sandbox.run("fm-spawn", "t2", other, "--harness=claude", "--base=t1", "--json")
+    assert result.json["error"]["code"] == "bad_base"
+    tagged = bench.in_project("git tag t1; git rev-parse HEAD")
+    bench.sandbox.spawn("t2", "--base=t1")
+    assert bench.sandbox.record("t2")["fm_base"] == tagged

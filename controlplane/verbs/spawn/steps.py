@@ -152,7 +152,7 @@ def _draft(task: Transaction) -> None:
         where = provision.plan_adoption(home, task.task, project, adopted)
     else:
         wanted = Wanted(
-            options.get("base"),
+            starting_point.resolve_base(home, options.get("base"), project.checkout),
             options.get("branch"),
             options.get("pr"),
             prefix=options.get("branch_prefix", branches.PREFIX),
