@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from controlplane.worktrees import hidden, layout, nested, paused, tree
 from controlplane.worktrees.git import Git, nul_joined
+from controlplane.worktrees.prepared import Prepared
 
 CACHES = (
     *("node_modules", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".vite", ".angular"),
@@ -65,6 +66,8 @@ class Changes:
         self.nested: list[str] = []  #: Work that git cannot store, such as another repository.
         self.ignored: list[str] = []  #: Data that is no work, but is kept.
         self.caches: list[str] = []
+        self.prepared: list[str] = []  #: Changes that only made the worktree ready. They are kept as data is.
+        self.preparation: Prepared | None = None
         self.concealed: list[str] = []  #: Tracked files that git was told not to look at.
         self.submodules: dict[str, Path] = {}  #: The git directory of each one that is checked out.
         self.keep_submodules = False
@@ -117,6 +120,7 @@ def scan(
     ignored = _read_status(found, entries, wired)
     known = {*found.edited, *found.deleted}
     found.edited += [path for path in hidden.behind_filters(git, index) if path not in known]
+    _leave_out_prepared(found, Prepared.read(root, git_dir))
     droppable = _caches_among(ignored, caches, git, index)
     for path in ignored:
         (found.caches if path in droppable else found.ignored).append(path)
@@ -197,6 +201,16 @@ def _read_status(found: Changes, entries: list[str], wired: Collection[str]) -> 
     return ignored
 
 
+def _leave_out_prepared(found: Changes, note: Prepared) -> None:
+    found.preparation = note
+    # What was staged and then changed again exists in the index alone.
+    twice = set(found.staged) & {*found.edited, *found.deleted, *found.untracked}
+    not_work = note.not_work() - twice - {path for *_, path in found.conflicts}
+    for paths in (found.staged, found.edited, found.deleted, found.untracked, found.nested):
+        found.prepared += [path for path in paths if path.rstrip("/") in not_work]
+        paths[:] = [path for path in paths if path.rstrip("/") not in not_work]
+
+
 def _caches_among(ignored: list[str], names: Sequence[str], git: Git, index: bytes) -> set[str]:
     """The ignored paths that are a listed folder or a link in its place, or lie in one that is all cache."""
 
@@ -231,7 +245,7 @@ def _ignoring_everything(git: Git, folders: set[str]) -> set[str]:
 
 def _add_repositories(found: Changes, walk: tree.Walk, gitlinks: list[str]) -> None:
     caches = {path.rstrip("/") for path in found.caches}
-    covered = {path.rstrip("/") for path in (*found.nested, *found.ignored, *gitlinks)}
+    covered = {path.rstrip("/") for path in (*found.nested, *found.ignored, *found.prepared, *gitlinks)}
     for dot_git in walk.dot_gits:
         folders = tree.parents(dot_git)
         nested.require_self_contained(walk.root, folders[-1])

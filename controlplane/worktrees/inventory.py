@@ -79,7 +79,7 @@ class Inventory:
     @property
     def is_at_rest(self) -> bool:
         """Whether it is as a pool leaves a slot: clean, and detached on the default branch."""
-        if self.checked_out or self.found.risks() or not self.found.head:
+        if self.checked_out or self.found.risks() or self.found.prepared or not self.found.head:
             return False
         defaults = filter(None, [self.refs.branch(self.refs.default), self.refs.cached_default])
         return not commits.beyond(self.git, [self.found.head], defaults, "-1")
@@ -100,7 +100,7 @@ class Inventory:
         found = self.found
         folders = [path for path in found.edited if not self._is_file_here(path)]
         modules = found.submodules if found.keep_submodules else ()
-        paths = self._leaves([*found.ignored, *found.nested, *folders, *modules])
+        paths = self._leaves([*found.ignored, *found.prepared, *found.nested, *folders, *modules])
         return paths if any(not path.endswith("/") for path in paths) else []
 
     @property
@@ -111,8 +111,12 @@ class Inventory:
 
     @property
     def has_uncommitted(self) -> bool:
-        data = (path for path in self.private if not path.endswith("/") and not self._is_a_copy(path))
-        return bool(self.found.risks() or self.found.keep_submodules or any(data))
+        return bool(self.found.risks() or self.found.keep_submodules or any(map(self._is_data, self.private)))
+
+    def _is_data(self, path: str) -> bool:
+        """Return whether this leaf holds something that a new worktree would not get."""
+        note = self.found.preparation
+        return not (path.endswith("/") or (note and note.is_untouched(path)) or self._is_a_copy(path))
 
     def _is_a_copy(self, path: str) -> bool:
         # A link in the project may lead to the worktree's own file.
@@ -120,13 +124,17 @@ class Inventory:
         return bool(
             self.project
             and outside
-            and self._is_ignored(path)
+            and (self._is_ignored(path) or path in self._prepared)
             and tree.is_copied(self.root, self.project, path)
         )
 
     @cached_property
     def _ignored(self) -> set[str]:
         return {path.rstrip("/") for path in self.found.ignored}
+
+    @cached_property
+    def _prepared(self) -> set[str]:
+        return set(self.found.prepared)
 
     def _is_ignored(self, path: str) -> bool:
         # A secret that was just taken out of the index is both a staged change and ignored.

@@ -78,6 +78,11 @@ def taken_by(home: Home, task: str, worktree: Path, others: list[Claim]) -> str 
     return owner.task if _is_live_elsewhere(owner, home, worktree) else None
 
 
+def project_of(home: Home, task: str) -> Path | None:
+    """Return the project that a task's record names, if it has a record."""
+    return next(iter(_paths(_values(home.record_path(task)), ("project",))), None)
+
+
 def read_mark(git_dir: Path) -> dict[str, str]:
     return _values(git_dir / MARK)
 

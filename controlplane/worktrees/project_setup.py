@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Call
 from controlplane.store.config import project_settings
+from controlplane.store.home import Home
 from controlplane.worktrees import layout, tree
 from controlplane.worktrees.git import Git, nul_joined, sole_writer
 from controlplane.worktrees.layout import physical
@@ -17,19 +20,32 @@ from controlplane.worktrees.project_file import ProjectFile
 _INCLUDE = ".worktreeinclude"
 
 
-def apply(call: Call) -> None:
+def files_to_copy(call: Call) -> list[str]:
+    """Return the project's files that the worktree is to get, and does not have yet."""
     project, worktree = physical(call.record["project"]), physical(call.record["worktree"])
-    if (worktree / ".gitmodules").is_file():
-        _check_out_submodules(call, project, worktree)
-    listed = [ProjectFile.read(project).settings, project_settings(call.home, call.config, project)]
+    paths = []
+    for pattern, matches in copy_matches(call.home, call.config, project).items():
+        if not matches:
+            call.warn(f"nothing to copy: {project} has no {pattern}")
+        paths += matches
+    if (project / _INCLUDE).is_file():
+        paths += _included(project)
+    return [
+        path
+        for path in dict.fromkeys(paths)
+        if not os.path.lexists(worktree / path) and physical(worktree / path).is_relative_to(worktree)
+    ]
+
+
+def copy_matches(home: Home, config: Mapping[str, Any], project: Path) -> dict[str, list[str]]:
+    """Return the project's files for each pattern of its `copy` settings."""
+    listed = [ProjectFile.read(project).settings, project_settings(home, config, project)]
+    matches = {}
     for pattern in (each for settings in listed for each in settings.get("copy", ())):
         if not _is_inside(name := os.path.normpath(pattern)):
             raise ControlError("bad_config", f"'copy' names '{pattern}', which is not a file in the project")
-        if not (matches := _matches(name, project)):
-            call.warn(f"nothing to copy: {project} has no {pattern}")
-        _copy(matches, project, worktree)
-    if (project / _INCLUDE).is_file():
-        _copy(_included(project), project, worktree)
+        matches[pattern] = _matches(name, project)
+    return matches
 
 
 def _included(project: Path) -> list[str]:
@@ -41,7 +57,9 @@ def _included(project: Path) -> list[str]:
     return [path.removeprefix("./") for path in ignored]
 
 
-def _check_out_submodules(call: Call, project: Path, worktree: Path) -> None:
+def check_out_submodules(call: Call, project: Path, worktree: Path) -> None:
+    if not (worktree / ".gitmodules").is_file():
+        return
     _clone_from_the_project(project, worktree)
     git = Git.with_hooks(worktree)
     with sole_writer(worktree):
@@ -73,8 +91,6 @@ def _clone_from_the_project(project: Path, worktree: Path) -> None:
 
 
 def _matches(name: str, project: Path) -> list[str]:
-    if not _is_inside(name):
-        return []
     literal = os.path.lexists(project / name)
     matches = [name] if literal else glob.glob(name, root_dir=project, recursive=True, include_hidden=True)
     return list(tree.leaves(project, filter(_is_inside, matches)))
@@ -84,12 +100,7 @@ def _is_inside(name: str) -> bool:
     return name.split("/")[0] not in ("", ".", "..", ".git")
 
 
-def _copy(matches: list[str], project: Path, worktree: Path) -> None:
-    wanted = [
-        path
-        for path in matches
-        if not os.path.lexists(worktree / path) and physical(worktree / path).is_relative_to(worktree)
-    ]
+def copy(wanted: list[str], project: Path, worktree: Path) -> None:
     tree.copy(project, worktree, wanted)
     for path in wanted:
         # A relative link that leads out of the project would dangle from the new place.

@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from controlplane.errors import ControlError, Refusal
-from controlplane.worktrees import dirty, hidden, layout, paused, tree
+from controlplane.worktrees import dirty, hidden, layout, paused, prepared, tree
 from controlplane.worktrees.git import Git, GitError, sole_writer
 from controlplane.worktrees.inventory import Inventory
-
-# Files are stamped from a clock that may lag ours by one tick.
-_CLOCK_TICK = 20_000_000
 
 
 class Begun(TypedDict):
@@ -47,10 +44,10 @@ def is_same_folder(worktree: Path, begun: Begun) -> bool:
         return False
     with contextlib.suppress(FileNotFoundError):
         status = (worktree / ".git").lstat()
-        return not (worktree / ".git").is_dir() and status.st_mtime_ns <= begun["at"] + _CLOCK_TICK
+        return not (worktree / ".git").is_dir() and status.st_mtime_ns <= begun["at"] + tree.CLOCK_TICK
     paths = [path for path in tree.leaves(worktree, [""]) if not path.endswith("/")]
     return not paths or any(
-        (worktree / path).lstat().st_mtime_ns <= begun["at"] + _CLOCK_TICK for path in paths
+        (worktree / path).lstat().st_mtime_ns <= begun["at"] + tree.CLOCK_TICK for path in paths
     )
 
 
@@ -120,11 +117,11 @@ def wiring_in(inventory: Inventory) -> list[str]:
 def empty_slot(inventory: Inventory) -> None:
     """Take out of a pool slot what treehouse would hand on to the next task. All of it has been rescued."""
     found, root = inventory.found, inventory.root
-    for path in (*found.ignored, *found.nested, *wiring_in(inventory)):
+    for path in (*found.ignored, *found.nested, *found.prepared, *wiring_in(inventory)):
         if layout.physical((root / path).parent).is_relative_to(root):
             _delete(root / path)
     if inventory.git_dir:
-        for name in paused.FILES:
+        for name in (*paused.FILES, prepared.NOTE):
             _delete(inventory.git_dir / name)
     if found.concealed:
         hidden.clear_flags(inventory.git, found.concealed)

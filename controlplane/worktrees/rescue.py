@@ -88,7 +88,10 @@ class Rescue:
             manifest["complete"]
             and kept == manifest["refs"]
             and not commits.beyond(inventory.git, lone, kept.values(), "-1")
-            and (manifest.get("index") == found.index or not (found.staged or found.conflicts))
+            and (
+                manifest.get("index") == found.index
+                or not (found.staged or found.conflicts or found.prepared)
+            )
             and found.paused.operation in (None, manifest.get("operation"))
             and set(found.deleted) <= set(manifest["deleted"])
             and all(

@@ -40,10 +40,10 @@ def commit_changes(
         with hidden.scratch_index(git, None) as index:
             _enter(index, (f"{mode} {blob}\t{stage}/{path}" for mode, blob, stage, path in found.conflicts))
             commit(index, "conflicts", None)
-    if found.staged or found.deleted or paths:
+    if found.staged or found.prepared or found.deleted or paths:
         with hidden.scratch_index(git, git_dir) as index:
             _drop(index, [path for *_, path in found.conflicts])
-            if found.staged:
+            if found.staged or found.prepared:
                 commit(index, "staged", found.head)
             if found.deleted or paths:
                 _drop(index, found.deleted)

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from controlplane.errors import Refusal
 
+#: Files are stamped from a clock that may lag ours by this many nanoseconds.
+CLOCK_TICK = 20_000_000
 _COARSEST_STAMP = 2_100_000_000
 _BARE_REPOSITORY = {"HEAD", "objects", "refs"}
 

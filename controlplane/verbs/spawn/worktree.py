@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from pathlib import Path
 
 from controlplane.agents.placement import start_if_stopped
@@ -11,8 +12,9 @@ from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Capability, OwnedWorktree
 from controlplane.verbs.accept import run_project_command
-from controlplane.worktrees import project_setup, provision
+from controlplane.worktrees import prepared, project_setup, provision, tree
 from controlplane.worktrees.git import Git, sole_writer
+from controlplane.worktrees.layout import physical
 from controlplane.worktrees.starting_point import Taken
 
 
@@ -38,7 +40,7 @@ def make_worktree(task: Transaction, setup: str | None) -> bool:
     """Return whether it ended up elsewhere than planned."""
     if "worktree" in task.options:
         return False
-    planned = task.record["worktree"]
+    planned, began = task.record["worktree"], time.time_ns() - tree.CLOCK_TICK
     task.stage("worktree", worktree="asked for")
     if Capability.WORKTREE in task.backend.capabilities:
         label, base = task.view.labels[0], task.record["fm_base"]
@@ -61,11 +63,26 @@ def make_worktree(task: Transaction, setup: str | None) -> bool:
             task.journal.put(worktree="made" if task.record["worktree"] != planned else None)
             raise
     task.stage("setup", worktree="made")
-    project_setup.apply(task)
-    if setup:
-        run_project_command(task, "setup", setup)
-        task.changed("ran the project's set-up command")
+    _prepare(task, setup, began)
     return task.record["worktree"] != planned
+
+
+def _prepare(task: Transaction, setup: str | None, began: int) -> None:
+    """Make the worktree ready to work in, and note what that has left there."""
+    project, worktree = physical(task.record["project"]), physical(task.record["worktree"])
+    project_setup.check_out_submodules(task, project, worktree)
+    copies = project_setup.files_to_copy(task)
+    note = prepared.begin(worktree, copies)
+    try:
+        project_setup.copy(copies, project, worktree)
+        if setup:
+            run_project_command(task, "setup", setup)
+            task.changed("ran the project's set-up command")
+    finally:
+        # With a shorter note, more counts as work. That is no reason to fail, or to hide the set-up's error.
+        with contextlib.suppress(OSError, ControlError):
+            note.add_written_since(began)
+            note.write()
 
 
 def _record_provided_worktree(task: Transaction) -> None:
