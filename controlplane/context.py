@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from controlplane.harnesses.census import Census
     from controlplane.hookspecs import Backend
     from controlplane.plugins import Registry
+    from controlplane.store.attempts import Attempt
 
 
 class Context:
@@ -35,6 +36,7 @@ class Context:
         #: The broken settings and plugins that this command has gone on without.
         self.faults: list[ControlError] = []
         self._strict = False
+        self._attempts: list[Attempt] = []
         self._backends: dict[str, Backend] = {}
 
     @cached_property
@@ -121,6 +123,18 @@ class Context:
         if what not in self.changes:
             self.changes.append(what)
             self.listener(Event("effect", what))
+
+    def attempt(self, words: object) -> Attempt:
+        """Begin the command that these words describe, or go on with one that was cut short."""
+        from controlplane.store.attempts import Attempt
+
+        self._attempts.append(Attempt(self.home, words))
+        return self._attempts[-1]
+
+    def reported(self) -> None:
+        """The caller has been told how the command ended, so the same words are now a new command."""
+        while self._attempts:
+            self._attempts.pop().close()
 
     def release(self) -> None:
         """Let go of every runtime."""

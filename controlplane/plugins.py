@@ -94,6 +94,22 @@ class Registry:
         """Call a hook. A plugin that crashes in it refuses, since it may have been a gate."""
         return _guarded(getattr(self._loaded[0].hook, hook), arguments)
 
+    def call_past_crashes(self, hook: str, **arguments: object) -> Any:
+        """Call a hook that is safe to repeat. A plugin that crashes in it is a fault, and is left out."""
+        manager, crashed = self._loaded[0], set[object]()
+        while True:
+            caller = manager.subset_hook_caller(hook, crashed) if crashed else getattr(manager.hook, hook)
+            try:
+                return caller(**arguments)
+            except ControlError:
+                raise
+            except (Exception, SystemExit) as error:
+                fault, culprit = _crash(caller, error)
+                if culprit is None:
+                    raise fault from error
+                self._on_fault(fault)
+                crashed.add(culprit.plugin)
+
     def results(self, hook: str, **arguments: object) -> list[tuple[str, Any]]:
         """Each plugin's name and result, for a hook that only declares. One that crashes is a fault."""
         manager, found = self._loaded[0], []
@@ -113,22 +129,22 @@ def _guarded(caller: pluggy.HookCaller, arguments: Mapping[str, object]) -> Any:
     except ControlError:
         raise
     except (Exception, SystemExit) as error:
-        import traceback
+        raise _crash(caller, error)[0] from error
 
-        running = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
-        names = [
-            implementation.plugin_name
-            for implementation in caller.get_hookimpls()
-            if getattr(implementation.function, "__code__", None) in running
-        ]
-        failed = f"plugin '{names[0] if names else '?'}' failed in {caller.name}"
-        if isinstance(error, OSError):
-            raise ControlError("io_error", f"{failed}: {as_control_error(error).message}") from error
-        raise Refusal(
-            "plugin_broken",
-            f"{failed}: {type(error).__name__}: {error}",
-            next_step=_REPAIR,
-        ) from error
+
+def _crash(caller: pluggy.HookCaller, error: BaseException) -> tuple[ControlError, pluggy.HookImpl | None]:
+    """The error for a user, and the implementation that has raised it."""
+    import traceback
+
+    running = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)}
+    culprits = (
+        each for each in caller.get_hookimpls() if getattr(each.function, "__code__", None) in running
+    )
+    culprit = next(culprits, None)
+    failed = f"plugin '{culprit.plugin_name if culprit else '?'}' failed in {caller.name}"
+    if isinstance(error, OSError):
+        return ControlError("io_error", f"{failed}: {as_control_error(error).message}"), culprit
+    return Refusal("plugin_broken", f"{failed}: {type(error).__name__}: {error}", next_step=_REPAIR), culprit
 
 
 def _new_manager() -> pluggy.PluginManager:

@@ -2,26 +2,30 @@
 
 import asyncio
 import json
+import os
 import shutil
+import signal
 import sys
 import threading
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from controlplane.mcp import server
+from controlplane.mcp.paging import PAGE, capped
 from controlplane.mcp.tools import offered
 from lab.doubles.chat import install_chat, messages
+from tests.core.helpers import patched
 
 LOOKING = {
-    "status": "task project waiting unlanded",
-    "peek": "task lines",
-    "diff": "task stat name_only",
+    "status": "task project waiting unlanded offset",
+    "peek": "task lines offset",
+    "diff": "task stat name_only offset",
     "wait": "task until timeout",
-    "log": "task",
+    "log": "task offset",
     "path": "task",
-    "doctor": "",
-    "rescued": "",
+    "doctor": "offset",
+    "rescued": "offset",
     "plugins": "",
 }
 CHANGING = {
@@ -71,10 +75,10 @@ def test_it_only_looks_unless_changes_are_allowed(sandbox, chat):
         assert "you: hello" in (await call("peek", task="a1"))["screen"]
         assert (await call("wait", timeout="30s"))["task"] == "a1"
         assert (await call("peek", task="a2"))["error"]["code"] == "no_task"
+        for tool in ("exit", "attach", "events"):
+            with pytest.raises(MCPError, match="is not offered"):
+                await call(tool, task="a1")
         for tool, arguments in [
-            ("exit", {"task": "a1"}),
-            ("attach", {"task": "a1"}),
-            ("events", {"exec": "true"}),
             ("doctor", {"fix": True}),
             ("rescued", {"prune_older_than": 0}),
             ("peek", {"task": "a1", "unseen": False}),
@@ -94,6 +98,7 @@ def test_a_supervisor_runs_a_task_and_cannot_lift_a_safeguard(sandbox, tmux):
 
     async def talk(call, tools):
         assert tools.keys() == {*LOOKING, *CHANGING}
+        assert [tools[name].annotations.destructive_hint for name in ("send", "teardown")] == [False, True]
         for lifted in ({"unattended": True}, {"attended": False}, {"trust": True}, {"env": ["A=b"]}):
             assert (await call("spawn", task="a1", harness="chat", **lifted))["error"]["code"] == "usage"
         assert (await call("spawn", task="a1", harness="chat"))["result"] == "spawned"
@@ -134,3 +139,60 @@ def test_no_other_command_imports_textual_or_the_sdk(sandbox, words):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "controlplane" in imported
     assert not imported & {"textual", "rich", "mcp", "jsonschema"}
+
+
+def test_a_large_diff_comes_in_pages_that_add_up_to_the_whole(sandbox, tmux):
+    sandbox.spawn("a1")
+    (sandbox.worktree("a1") / "large").write_text('"é"\n' * 50_000)
+    whole = sandbox.ok("fm-control", "a1", "diff", "--json").json["diff"]
+
+    async def talk(call, tools):
+        pages = [await call("diff", task="a1")]
+        while "next_offset" in pages[-1]:
+            pages.append(await call("diff", task="a1", offset=pages[-1]["next_offset"]))
+        assert max(len(json.dumps(page["diff"])) for page in pages) <= PAGE < len(json.dumps(whole))
+        assert "".join(page["diff"] for page in pages) == whole
+
+    converse(sandbox, talk)
+
+
+def test_any_other_large_result_is_cut_and_says_so():
+    result = capped({"error": {"code": "check_failed", "details": ["x" * 10_000] * 5_000}})
+    assert len(json.dumps(result)) <= 2 * PAGE
+    assert (result["cut"], result["error"]["code"]) == (True, "check_failed")
+    assert capped({"ok": True}) == {"ok": True}
+
+
+def test_a_wait_gives_signs_of_life_and_ends_by_itself(sandbox, chat):
+    chat("a1", "--prompt=hold")
+    hurried = """
+        from controlplane.mcp import server, tools
+        server._HEARTBEAT, tools._USUAL_TIMEOUT = 0.1, 1
+    """
+    program, *words = patched(hurried, "fm-fleet", "mcp")
+    signs = []
+
+    async def note(progress, *_):
+        signs.append(progress)
+
+    async def run():
+        async with Client(StdioServerParameters(command=program, args=words, env=sandbox.env)) as client:
+            return await client.call_tool("wait", {"task": "a1"}, progress_callback=note)
+
+    assert asyncio.run(run()).structured_content["error"]["code"] == "timeout"
+    assert signs
+
+
+def test_a_relaunch_is_carried_through_although_the_client_leaves(sandbox, tmux):
+    sandbox.behave(ignore_term=True)
+    old = sandbox.spawn("a1")
+    sandbox.behave()
+
+    async def talk(call, tools):
+        relaunch = asyncio.ensure_future(call("relaunch", task="a1"))
+        await asyncio.to_thread(sandbox.eventually, lambda: old.events("signal"))
+        relaunch.cancel()
+
+    converse(sandbox, talk, "--allow-changes")  # which ends the server
+    os.kill(old.pid, signal.SIGKILL)
+    sandbox.eventually(lambda: [agent for agent in sandbox.agents()[1:] if agent.alive])

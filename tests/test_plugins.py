@@ -156,15 +156,15 @@ def test_a_backend_that_lacks_a_capability_refuses_up_front(sandbox, tmux, insta
 
 
 @pytest.mark.parametrize("crash", ["1 / 0", "raise SystemExit(0)", "open('/nowhere')"])
-def test_a_crashing_gate_refuses_until_it_is_disabled(sandbox, tmux, install, crash):
+def test_a_crashing_gate_refuses_all_but_a_stop_until_it_is_disabled(sandbox, tmux, install, crash):
     agent = sandbox.spawn("a1")
     install(PLUGINS, "gate", f"from controlplane.sdk import hookimpl\n@hookimpl\ndef fm_check(call): {crash}")
-    for verb in (("fm-control", "a1", "exit"), ("fm-teardown", "a1", "--force")):
-        complaint = refused(sandbox, *verb)
-        assert "plugin 'gate'" in complaint
+    assert "plugin 'gate'" in refused(sandbox, "fm-teardown", "a1", "--force")
     assert agent.untouched
+    assert "warning: plugin 'gate'" in sandbox.ok("fm-control", "a1", "exit").stderr
+    assert not agent.alive
     configure(sandbox, 'disabled_plugins = ["gate"]')
-    sandbox.ok("fm-control", "a1", "exit")
+    sandbox.ok("fm-teardown", "a1")
 
 
 def test_the_manuals_gate_works_as_printed(sandbox, tmux, install):

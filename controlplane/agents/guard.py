@@ -28,7 +28,7 @@ def post(task: Transaction, *, draining: bool = False) -> None:
             f"{utility('cat')} >/dev/null",
             f"{stty} sane",
         ]
-    files.write_private(path, "\n".join(lines) + "\n", durable=False)
+    files.write_or_overwrite(path, "\n".join(lines) + "\n", durable=False)
 
 
 def stands_behind(task: Transaction, agent: Process) -> bool:

@@ -69,7 +69,10 @@ class Bulk(HomeRequest[Results]):
     def run(self, context: Context) -> Outcome:
         self.verb.admit(context)
         to_show = self.verb.removes_task and not self.yes
-        selection = select(context, self.wanted, self.verb, fallen_only=self.fallen_only, to_show=to_show)
+        attempt = None if self.verb.dry_run else context.attempt(self._identity())
+        selection = select(
+            context, self.wanted, self.verb, fallen_only=self.fallen_only, to_show=to_show, attempt=attempt
+        )
         skipped = [_result(task, "skipped", reason=reason) for task, reason in selection.skipped.items()]
         diagnostics = [diagnostic._asdict() for diagnostic in selection.diagnostics]
         if self.needs_consent and selection.chosen:
@@ -82,11 +85,18 @@ class Bulk(HomeRequest[Results]):
         for result in skipped:
             batch.add(result)
         batch.work_through()
+        if attempt:
+            attempt.is_unfinished = batch.interrupted
         data = {"complete": not diagnostics, **summarised(sorted(batch.results, key=name_of))}
         failed = data["summary"]["failed"] or data["summary"]["not_started"]
         return Outcome(
             [], {**data, "diagnostics": diagnostics}, 130 if batch.interrupted else int(bool(failed))
         )
+
+    def _identity(self) -> object:
+        """What a rerun of this command has in common with it."""
+        filters = {name: value for name, value in self.wanted.given().items() if name != "jobs"}
+        return [self.verb.name, self.verb.given(), filters, self.fallen_only]
 
     def require_consent(self, caller: Caller, plan: Sequence[str], count: int) -> None:
         forced = ", even with work that has not landed" * ("force" in self.verb.given())

@@ -119,6 +119,13 @@ class Fleet:
         self._hosts = [host] if isinstance(host, str) else list(host)
         self._on_event = on_event
         self._premise: Premise | None = None
+        self._outlived = False
+
+    def _carrying_through(self) -> Fleet:
+        """The same fleet, whose changes go on to their end even if this process does not."""
+        fleet = copy.copy(self)
+        fleet._outlived = True
+        return fleet
 
     def _assuming(self, premise: Premise) -> Fleet:
         """The same fleet, whose changes to one task refuse unless `premise` still holds."""
@@ -224,6 +231,7 @@ class Fleet:
                     raise
 
         context = Context(self._home, listener=listener)
+        context.caller.may_leave = self._outlived
         try:
             done = work(context)
         except (ControlError, OSError) as error:
@@ -232,6 +240,7 @@ class Fleet:
             raise KeyboardInterrupt if failure.code == "interrupted" else failure from None
         finally:
             context.release()
+            context.reported()
             if raised:
                 raise raised[0]
         if done.exit_code == 130:

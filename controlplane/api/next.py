@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from controlplane.api.hosts import on_host, on_hosts
 from controlplane.context import Context
+from controlplane.errors import ControlError
 from controlplane.outcome import Outcome, incomplete_lines, name_of
+from controlplane.store import files
+from controlplane.store.home import Home
 from controlplane.survey.attention import NEEDS_YOU, by_urgency
 from controlplane.verbs.attach import Attach
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, Pathlike, Result, option
 from controlplane.verbs.status import Overview
+
+_VISITS, _VERSION = ".next", "version=1"
 
 
 class NextUp(Result):
@@ -39,6 +46,9 @@ class Next(HomeRequest[NextUp]):
         for line in incomplete_lines(data["diagnostics"]):
             context.warn(line)
         waiting = sorted((each for each in data["tasks"] if each["state"] in NEEDS_YOU), key=by_urgency)
+        # Those that were gone to, and still need you, come last: the earliest first.
+        visited = [each for each in _read_visits(context.home) if each in map(_visit, waiting)]
+        waiting.sort(key=lambda row: visited.index(_visit(row)) if _visit(row) in visited else -1)
         for row in waiting:
             if row["endpoint"] != "present":
                 context.say(f"{name_of(row)} needs you, and has no pane to go to; see fm-fleet recover")
@@ -49,7 +59,28 @@ class Next(HomeRequest[NextUp]):
                 done = on_host(context, row["host"], command, task, attach, as_json=True, premise=premise)
             else:
                 done = attach.run_as_picked(context, task, premise)
+            if not self.dry_run:
+                _write_visits(context.home, [*(each for each in visited if each != _visit(row)), _visit(row)])
             return done._replace(data={**done.data, "state": row["state"]})
         if not waiting:
             context.say(f"no task {'is seen to need' if data['diagnostics'] else 'needs'} you")
         return Outcome([], {"task": None, "state": None, "command": None})
+
+
+def _visit(row: Mapping[str, Any]) -> str:
+    return f"{name_of(row)} {row.get('instance')} {row['state']}"
+
+
+def _read_visits(home: Home) -> list[str]:
+    with contextlib.suppress(ControlError, OSError):
+        first, _, visits = files.read_text(home.data / _VISITS).partition("\n")
+        return visits.splitlines() if first == _VERSION else []
+    return []
+
+
+def _write_visits(home: Home, visits: Sequence[str]) -> None:
+    """A home that cannot be written to can still be looked at."""
+    with contextlib.suppress(ControlError, OSError):
+        path = home.data / _VISITS
+        home.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.write_private(path, "\n".join([_VERSION, *visits, ""]), durable=False)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from controlplane.context import Context
 from controlplane.errors import ControlError, misuse
-from controlplane.store.home import check_task_id
+from controlplane.store import history
+from controlplane.store.attempts import Attempt
+from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import instance_of, named_task, read_record
 from controlplane.survey.activity import activities
 from controlplane.survey.attention import Traffic
@@ -72,18 +74,26 @@ class Selection(NamedTuple):
 
 
 def select(
-    context: Context, wanted: Filter, verb: Change[Any] | None, *, fallen_only: bool, to_show: bool = False
+    context: Context,
+    wanted: Filter,
+    verb: Change[Any] | None,
+    *,
+    fallen_only: bool,
+    to_show: bool = False,
+    attempt: Attempt | None = None,
 ) -> Selection:
     """`fallen_only` leaves out the agents that run, or were stopped on purpose.
 
     `to_show` says that a person will agree to the plan, so what it says of each agent has to stay true.
+    A rerun's `attempt` finishes the tasks that it had begun, whether or not they still fit the filters.
     """
     named = list(
         dict.fromkeys(named_task(context.home, each, context.caller.directory) for each in wanted.tasks)
     )
     # These were picked, and agreed to, on the host that has sent the command.
     agreed = from_text(context.caller.premises)
-    _require_known(context, wanted, [task for task in named if task not in agreed])
+    removed = [task for task in named if verb and verb.removes_task and _was_removed(context.home, task)]
+    _require_known(context, wanted, [task for task in named if task not in (*agreed, *removed)])
     of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
     survey = Survey(context, named or of_project)
     needs_activity = to_show or wanted.landed or wanted.idle_for is not None
@@ -93,10 +103,19 @@ def select(
         survey.entries,
         most=_GIT_AT_ONCE if wanted.landed else 1,
     )
-    chosen, skipped = [], {}
+    chosen, resumed, skipped = [], [], dict.fromkeys(removed, "it has been torn down already")
     for entry, mismatch in mismatches.items():
         at_rest = wanted.landed and doing.get(entry.task) == "idle"
-        if mismatch and entry.task in agreed:
+        was_begun = (
+            attempt and attempt.is_rerun and entry.journal and entry.journal.state["attempt"] == attempt.id
+        )
+        may_be_live = named or not (verb and verb.removes_task)
+        is_cut_short = was_begun and entry.journal and entry.journal.unfinished
+        if is_cut_short and (may_be_live or survey.agent_state(entry) == "stopped"):
+            chosen.append(entry)
+            resumed.append(entry.task)
+            continue
+        if mismatch and (was_begun or entry.task in agreed):
             skipped[entry.task] = mismatch
             continue
         if mismatch and named:
@@ -110,21 +129,35 @@ def select(
             chosen.append(entry)
     plan = [_described(survey, entry, doing.get(entry.task)) for entry in chosen]
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
-    unlisted = [task for task in named if task not in {entry.task for entry in survey.entries}]
+    unlisted = [task for task in named if task not in {*removed, *(entry.task for entry in survey.entries)}]
     tasks = [*(entry.task for entry in chosen), *unlisted]
     callers = {entry.task for entry in chosen if verb and verb.stops_caller(context, entry.task)}
-    unseen = [each for each in survey.diagnostics if each.task not in tasks]
+    unseen = [each for each in survey.diagnostics if each.task not in (*tasks, *removed)]
     premises = {task: Premise(instance=current_instance(context.home, task)) for task in unlisted}
     for entry in chosen:
         premise = _premise(entry, wanted)
-        if fallen_only:
+        if entry.task in resumed:  # the filters were put to it when it was begun
+            premise = Premise(instance=premise.instance)
+        elif fallen_only:
             premise = replace(premise, stopped=True, intent="running")
         if verb and verb.removes_task and (to_show or not named):
-            at_work = doing.get(entry.task) in ("working", "blocked")
+            at_work = to_show and doing.get(entry.task) in ("working", "blocked")
             premise = replace(premise, stopped=survey.agent_state(entry) == "stopped", no_turn=not at_work)
         premises[entry.task] = premise
+    premises |= agreed
+    if attempt:
+        premises = {task: replace(premise, attempt=attempt.id) for task, premise in premises.items()}
     in_order = sorted(tasks, key=callers.__contains__)
-    return Selection(in_order, skipped, callers, [*plan, *unlisted], unseen, premises | agreed)
+    return Selection(in_order, skipped, callers, [*plan, *unlisted], unseen, premises)
+
+
+def _was_removed(home: Home, task: str) -> bool:
+    """Whether there has been such a task, and nothing is left of it. Any other missing name is a slip."""
+    if os.path.lexists(home.record_path(task)) or os.path.lexists(home.journal_path(task)):
+        return False
+    return home.ended_path(task).exists() or any(
+        each["verb"] == "teardown" for each in history.read(home, task)
+    )
 
 
 def _premise(entry: Entry, wanted: Filter) -> Premise:

@@ -75,6 +75,9 @@ def _run(name: str, interpret: Interpreter, argv: Sequence[str]) -> int:
         if failure.code == "usage":
             failure.next_step = failure.next_step or f"{name} --help"
         return _report(failure, context.changes if context else [], as_json)
+    finally:
+        if context:
+            context.reported()
 
 
 def speaks_plainly(home: Home) -> bool:

@@ -19,6 +19,7 @@ _SAID = {
     "endpoint-gone": ("{task} has no agent, and its pane has gone. Its work is kept.", _RELAUNCH),
     "interrupt-delivered": ("Interrupted the agent of {task}.", "fm-control {task} send TEXT"),
     "sent": ("Sent the message to {task}.", _WAIT),
+    "already-sent": ("{task} had the message already. The same command now sends it anew.", _WAIT),
     "queued": ("Queued the message for {task}, which is in the middle of a turn.", _WAIT),
     "answered": ("Answered the question of {task}.", _WAIT),
     "pressed": ("Pressed the keys, and {task} still asks a question.", "fm-control {task} answer"),

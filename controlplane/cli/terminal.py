@@ -12,6 +12,7 @@ from controlplane.text import printable
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
 _ERASE_LINE = "\r\x1b[K"
+_TO_A_TERMINAL = os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK
 _progress = ""
 
 
@@ -63,8 +64,24 @@ def show_progress(text: str) -> None:
 
 def alert(text: str) -> None:
     """The bell, and the sequence that most terminals turn into a notification."""
-    if is_screen(sys.stderr):
-        _send(sys.stderr, f"\x1b]9;fm {printable(text)}\x1b\\\a")
+    if not is_screen(sys.stderr):
+        return
+    notice = f"\x1b]9;fm {printable(text)}\x1b\\"
+    _send(sys.stderr, f"{notice}\a")
+    for name in _terminals_around_tmux():
+        with contextlib.suppress(OSError), open(os.open(name, _TO_A_TERMINAL), "wb", buffering=0) as outer:
+            outer.write(notice.encode())
+
+
+def _terminals_around_tmux() -> list[str]:
+    """Those that show the tmux session which we are in. tmux passes no notification on to them."""
+    from controlplane import programs
+
+    if pane := os.environ.get("TMUX") and os.environ.get("TMUX_PANE"):
+        with contextlib.suppress(programs.ProgramError):
+            shown = "#{?client_control_mode,,#{client_tty}}"
+            return programs.run(["tmux", "list-clients", "-t", pane, "-F", shown], timeout=2).text.split()
+    return []
 
 
 def reader_has_left() -> bool:

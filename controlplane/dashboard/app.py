@@ -278,4 +278,11 @@ class Dashboard(App[None]):
         self._feeds = feeds
 
     def get_default_screen(self) -> Board:
-        return Board(self._feeds)
+        self._board = Board(self._feeds)
+        return self._board
+
+    async def action_quit(self) -> None:
+        """Textual's own Ctrl+Q, which gets the same warning as q."""
+        if isinstance(self.screen, Dialog):
+            self.screen.action_close()
+        self._board.action_leave()

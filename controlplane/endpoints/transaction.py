@@ -18,6 +18,7 @@ from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Backend, Capability
 from controlplane.outcome import Event
 from controlplane.paths import canonical
+from controlplane.processes.table import find_pinned
 from controlplane.store import history, locks
 from controlplane.store.journal import NO_RUN, Journal, State
 from controlplane.store.record import NO_TASK, Record, instance_of, read_record
@@ -61,6 +62,10 @@ class Transaction:
         self.healed = False
         #: False while a spawn's record exists only in the journal.
         self.published = True
+        #: The id of the command, if its rerun is to know how far it came with this task.
+        self.attempt: str | None = None
+        #: Whether a full disk refuses at the first lock, before anything is stopped.
+        self.needs_room = False
         self.releases = contextlib.ExitStack()
         self._stage = "check"
 
@@ -111,7 +116,7 @@ class Transaction:
         if self.dry_run or name in held or not self.home.state.is_dir():
             yield
             return
-        with locks.held(path, busy_message, wait=wait):
+        with locks.held(path, busy_message, wait=wait, needs_room=self.needs_room):
             held.add(name)
             try:
                 yield
@@ -136,6 +141,7 @@ class Transaction:
         """Read the record and its journal, checking nothing more."""
         self.record = read_record(self.home, self.task, missing)
         self.journal = Journal(self.home.journal_path(self.task), instance_of(self.record))
+        self.journal.needs_room = self.needs_room
 
     def resolve(self, missing: str = NO_TASK) -> None:
         """Validate, and on code 2 prove and bind, all under the meta lock."""
@@ -217,13 +223,26 @@ class Transaction:
             # Once the agent is gone, nothing else tells an unpinned pane from a split beside it.
             pane = ProvenPane.of(seen.where.pane, seen.where.root, seen.census.table)
             begun["sighting"] = {"endpoint": self.view.endpoint_generation, "pane": pane}
-        self.stage("begin", **(begun | entries | State(verb=self.verb, failure=None)))
+        self.stage(
+            "begin",
+            **(begun | entries | State(verb=self.verb, failure=None, attempt=self.attempt, served=None)),
+        )
         try:
             yield
         except BaseException as error:
             raise self.note_failure(error) from error
         if self.journal.unfinished:
-            self.journal.put(**NO_RUN)
+            self.journal.put(**(NO_RUN | self.receipt(self.view.pin("fm_agent"))))
+
+    def receipt(self, agent_pin: str | None) -> State:
+        """The entries which tell a rerun that its command is through with this task."""
+        return State(attempt=self.attempt, served=agent_pin if self.attempt else None)
+
+    @property
+    def was_served(self) -> bool:
+        """Whether this command did its work here before it was cut short, for an agent that still runs."""
+        state = self.journal.state
+        return bool(self.attempt and state["attempt"] == self.attempt and find_pinned(state["served"]))
 
     def stage(self, name: str, **entries: Unpack[State]) -> None:
         """Journal the step that comes next."""

@@ -33,6 +33,20 @@ _ON_ALL: Mapping[str, Callable[[Fleet], Callable[..., Result]]] = {
     "status": lambda fleet: fleet.status,
     "wait": lambda fleet: fleet.select(all=True).wait,
 }
+#: The field of each result that is given in pages.
+_PAGED = {
+    "status": "tasks",
+    "peek": "screen",
+    "diff": "diff",
+    "log": "events",
+    "doctor": "findings",
+    "rescued": "rescues",
+}
+_OFFSET = Option("where to go on in a long result: its next_offset", "N", convert=int)
+#: They stop or remove nothing.
+_ADDITIVE = ("spawn", "send", "update", "restore", "recover")
+#: Some clients give up on a call after ten minutes, with an error that says less than ours.
+_USUAL_TIMEOUT = 300
 _PLACES = {name: place for name, (place, _) in (COMMANDS | CONTROL).items()} | {"spawn": "verbs.spawn:Spawn"}
 
 
@@ -42,9 +56,22 @@ class Tool(NamedTuple):
     changes: bool
 
     @property
+    def is_destructive(self) -> bool:
+        return self.changes and self.name not in _ADDITIVE
+
+    @property
+    def paged_field(self) -> str | None:
+        return _PAGED.get(self.name)
+
+    @property
     def description(self) -> str:
         every = " With no task, it is for all of them." * (self.name in _ON_ALL)
-        return inspect.cleandoc(self.kind.__doc__ or "") + every
+        limit = (
+            f" The timeout is {_USUAL_TIMEOUT} s unless given."
+            if "timeout" in dict(self.kind.options())
+            else ""
+        )
+        return inspect.cleandoc(self.kind.__doc__ or "") + every + limit
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -53,9 +80,12 @@ class Tool(NamedTuple):
         options = {name: about for kind in kinds for name, about in kind.options() if about.help}
         if issubclass(self.kind, TaskRequest):
             options = {"task": Option("the task's id", "task", required=self.name not in _ON_ALL), **options}
+        properties = {name: _property(about) for name, about in options.items() if name not in hidden}
+        if self.paged_field:
+            properties["offset"] = {**_property(_OFFSET), "minimum": 0}
         return {
             "type": "object",
-            "properties": {name: _property(about) for name, about in options.items() if name not in hidden},
+            "properties": properties,
             "required": [name for name, about in options.items() if about.required],
             "additionalProperties": False,
         }
@@ -66,6 +96,9 @@ class Tool(NamedTuple):
             raise misuse(f"{self.name} does not take these arguments", *details)
         own = dict(self.kind.options())
         options = {**arguments, **{name: value for name, value in _ALWAYS.items() if name in own}}
+        options.pop("offset", None)
+        if self.name == "wait" or options.get("wait"):
+            options.setdefault("timeout", _USUAL_TIMEOUT)
         method: Callable[..., Result] = getattr(fleet, self.name)
         if not issubclass(self.kind, TaskRequest):
             return method(**options)

@@ -28,6 +28,8 @@ class Caller:
             self.directory = os.getcwd()
         #: Set once the verb is known to stop the caller, which its worker then has to outlive.
         self.is_stopped_too = False
+        #: Whether its worker ends a verb that is under way even if the caller has gone.
+        self.may_leave = False
 
     @cached_property
     def pins(self) -> Sequence[str]:

@@ -13,6 +13,7 @@ from controlplane.errors import ControlError
 from controlplane.text import decode
 
 MEBIBYTE = 1024 * 1024
+_PAGE = 4096
 
 
 class BadFile(ControlError):
@@ -74,6 +75,31 @@ def write_private(path: Path, content: str | bytes, *, durable: bool = True) -> 
         raise OSError(error.errno, error.strerror, str(path)) from None
     if durable:
         _sync_folder(path.parent)
+
+
+def write_or_overwrite(path: Path, text: str, *, durable: bool = True) -> None:
+    """As `write_private`, for a text that may end in blank lines, and has to be written on a full disk too.
+
+    There it goes into the block that the file already has. That is one write, which a kill cannot tear.
+    """
+    try:
+        write_private(path, text, durable=durable)
+    except OSError as error:
+        if not (is_disk_full(error) and _overwrite(path, text.encode("utf-8", "surrogateescape"))):
+            raise
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _overwrite(path: Path, data: bytes) -> bool:
+    with contextlib.suppress(OSError), open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", 0) as file:
+        found = os.fstat(file.fileno())
+        data = data.ljust(found.st_size, b"\n")
+        if found.st_nlink == 1 and len(data) <= min(found.st_blocks * 512, _PAGE):
+            return file.write(data) == len(data)
+    return False
 
 
 def remove(path: Path) -> None:

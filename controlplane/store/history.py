@@ -28,20 +28,27 @@ def paths(home: Home) -> tuple[Path, Path]:
     return home.data / ".history.1.jsonl", home.data / ".history.jsonl"
 
 
-def append(home: Home, task: str, verb: str, event: str, message: str) -> None:
-    """A history that cannot be written never holds up a verb."""
+def append(home: Home, task: str, verb: str, event: str, message: str) -> dict[str, Any] | None:
+    """A history that cannot be written never holds up a verb. Return the entry if it was not written."""
     older, path = paths(home)
-    entry = {"task": task, "event": event, "at": round(time.time(), 3), "verb": verb}
-    line = json.dumps({**entry, "message": message[:_LONGEST_MESSAGE], "version": VERSION})
+    entry = {
+        "task": task,
+        "event": event,
+        "at": round(time.time(), 3),
+        "verb": verb,
+        "message": message[:_LONGEST_MESSAGE],
+    }
+    line, written = json.dumps({**entry, "version": VERSION}), 0
     with contextlib.suppress(OSError):
         home.data.mkdir(mode=0o700, exist_ok=True)
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(os.open(path, flags, 0o600), "wb", buffering=0) as file:
-            file.write(f"{line}\n".encode())
+            written = file.write(f"{line}\n".encode())
             if file.tell() > LIMIT:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.path.samestat(os.fstat(file.fileno()), path.lstat()):
                     path.replace(older)
+    return entry if written < len(line) else None
 
 
 def read(home: Home, task: str | None = None) -> Iterator[dict[str, Any]]:

@@ -66,6 +66,8 @@ class State(Run, Leftovers, total=False):
     intent: Literal["running", "stopped", "asleep"] | None
     sighting: Mapping[str, Any] | None  #: The pane as it was last proven.
     failure: Mapping[str, Any] | None
+    attempt: str | None  #: The id of the last command that was at work here and can be run again.
+    served: str | None  #: Once that command is through with this task, the pin of the agent that it left.
     worker: Mapping[str, Any] | None  #: The result of the last detached verb.
 
 
@@ -84,6 +86,11 @@ class Journal:
         self.path = path
         self.instance = instance
         self.damage: str | None = None
+        #: Whether a full disk is an error, since the verb could not be carried through there anyway.
+        self.needs_room = True
+        #: Set by a verb that has to work on a full disk, where entries are then kept in memory alone.
+        self.may_go_unsaved = False
+        self.is_unsaved = False
         self._entries: dict[str, Any] = {}
         try:
             self._load()
@@ -131,10 +138,17 @@ class Journal:
     def _write(self, entries: Mapping[str, object]) -> None:
         merged = {key: value for key, value in {**self._entries, **entries}.items() if value is not None}
         merged = json.loads(json.dumps(merged))
-        if merged == self._entries and not self.damage:
+        if merged == self._entries and not (self.damage or self.is_unsaved):
             return
         stored = {"version": VERSION, "instance": self.instance, "checksum": _checksum(merged)}
-        files.write_private(self.path, json.dumps({**stored, "entries": merged}) + "\n")
+        write = files.write_private if self.needs_room else files.write_or_overwrite
+        try:
+            write(self.path, json.dumps({**stored, "entries": merged}) + "\n")
+            self.is_unsaved = False
+        except OSError as error:
+            if not (self.may_go_unsaved and files.is_disk_full(error)):
+                raise
+            self.is_unsaved = True
         self._entries, self.damage = merged, None
 
     def remove(self) -> None:

@@ -27,10 +27,10 @@ def take(path: Path, depth: int = 0) -> bool:
     if _create(path, stealing=False):
         return True
     steal = _steal_path(path)
-    if _is_busy(path) or depth == _DEEPEST_STEAL or not take(steal, depth + 1):
+    if is_busy(path) or depth == _DEEPEST_STEAL or not take(steal, depth + 1):
         return False
     try:
-        if _is_busy(path):
+        if is_busy(path):
             return False
         _remove(path)
         return _create(path, stealing=True)
@@ -65,7 +65,8 @@ def has_live_owner(path: Path) -> bool:
     return process is not None and process.started_at <= made + _CLOCK_SLACK
 
 
-def _is_busy(path: Path) -> bool:
+def is_busy(path: Path) -> bool:
+    """Whether one of firstmate's scripts holds it."""
     with contextlib.suppress(OSError):
         if os.readlink(path).endswith(_OUR_OWNER):
             return False

@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from controlplane.errors import ControlError
-from controlplane.store import link_lock
+from controlplane.store import files, link_lock
 from controlplane.waiting import wait_for
 
 _TRY_LATER = "let that finish, then run this command again"
 
 
 @contextlib.contextmanager
-def held(path: Path, busy_message: str, *, wait: float = 0) -> Iterator[None]:
-    """Hold the lock that firstmate knows as `path`, or raise `lock_busy` after `wait` seconds."""
+def held(path: Path, busy_message: str, *, wait: float = 0, needs_room: bool = True) -> Iterator[None]:
+    """Hold the lock that firstmate knows as `path`, or raise `lock_busy` after `wait` seconds.
+
+    Unless it `needs_room`, it goes without a half that nobody holds and that a full disk has no room for.
+    """
     with contextlib.ExitStack() as stack:
-        if not wait_for(lambda: _take_both(path, stack), wait):
+        if not wait_for(lambda: _take_both(path, stack, needs_room), wait):
             raise ControlError(
                 "lock_busy",
                 busy_message,
@@ -54,11 +57,17 @@ def is_stale(path: Path) -> bool:
     return os.path.lexists(path) and not link_lock.has_live_owner(path)
 
 
-def _take_both(path: Path, stack: contextlib.ExitStack) -> bool:
+def _take_both(path: Path, stack: contextlib.ExitStack, needs_room: bool) -> bool:
     with contextlib.ExitStack() as attempt:
-        if not _take_kernel_lock(path.with_suffix(".flock"), attempt) or not link_lock.take(path):
-            return False
-        attempt.callback(link_lock.release, path)
+        try:
+            if not _take_kernel_lock(path.with_suffix(".flock"), attempt) or not link_lock.take(path):
+                return False
+            attempt.callback(link_lock.release, path)
+        except OSError as error:
+            if needs_room or not files.is_disk_full(error):
+                raise
+            if link_lock.is_busy(path):
+                return False
         stack.push(attempt.pop_all())
         return True
 

@@ -55,6 +55,11 @@ class Change(TaskRequest[R]):
     def changes(self) -> bool:
         return True
 
+    @property
+    def needs_room(self) -> bool:
+        """Stopping an agent, talking to it and removing a task all work on a full disk."""
+        return not (self.is_a_way_out or self.needs_agent or self.removes_task)
+
     def open(self, task: Transaction) -> Plan | None:
         """Give the task its valid record, and finish an earlier command's cleanup.
 
@@ -76,12 +81,13 @@ class Change(TaskRequest[R]):
         """`premise` is what was true of the task when it was picked, perhaps minutes ago."""
         self.admit(context)
         call = self._transaction(context, task)
+        call.attempt = premise.attempt if premise else None
         if not self.makes_task:
             context.home.require()
             if premise:  # a plugin may take the verb over before the lock
                 premise.require_same_task(context.home, task)
             if _loads(call):
-                if (status := context.plugins.call("fm_delegate", call=call)) is not None:
+                if (status := self.call_hook(context, "fm_delegate", call=call)) is not None:
                     return Outcome([], {"result": "delegated", "task": task}, status)
                 context.caller.is_stopped_too |= not self.dry_run and self.stops_caller(context, task)
         if context.caller.is_stopped_too and not context.caller.in_worker:
@@ -107,7 +113,19 @@ class Change(TaskRequest[R]):
     def admit(self, context: Context) -> None:
         if not self.is_a_way_out:
             context.require_sound()
-        context.plugins.call("fm_admit", verb=self.name)
+        self.call_hook(context, "fm_admit", verb=self.name)
+
+    def call_hook(self, context: Context, hook: str, **arguments: object) -> Any:
+        """A way out goes on past a plugin that crashes. One that refuses still stops it."""
+        if self.is_a_way_out:
+            return context.plugins.call_past_crashes(hook, **arguments)
+        return context.plugins.call(hook, **arguments)
+
+    def done_before(self, txn: Transaction) -> Outcome:
+        """What a rerun makes of a task that its command was through with."""
+        from controlplane.verbs.premise import stale
+
+        raise stale(txn.task, "this command had done it before it was cut short")
 
     def proceed(self, task: Transaction, premise: Premise | None = None) -> Outcome:
         """From the record to the result. The locks are held."""
@@ -117,15 +135,19 @@ class Change(TaskRequest[R]):
             premise.require_same_task(task.home, task.task)
         plan, earlier = self.open(task), []
         if plan is None:
+            if task.was_served:
+                return self.done_before(task)
             if premise:
                 premise.require(task)
-            task.context.plugins.call("fm_check", call=task)
+            self.call_hook(task.context, "fm_check", call=task)
             plan = self.check(task)
             if premise and self.stops_agent and not self.dry_run:
                 premise.require(task)  # the checks may have waited for a person, a command or a remote
             earlier = [f"bind the record to {task.view.target}, whose label is proven"] * task.healed
             earlier += [f"clean up {each}" for each in leftovers.describe(task.journal)]
-        return dry_run(self.name, task.task, [*earlier, *plan.steps()]) if self.dry_run else plan.apply()
+        if self.dry_run:
+            return dry_run(self.name, task.task, [*earlier, *plan.steps()])
+        return plan.apply()
 
     def stops_caller(self, context: Context, task: str) -> bool:
         """Whether running it may end the caller."""
@@ -145,7 +167,9 @@ class Change(TaskRequest[R]):
 
         options = self.given()
         force, dry = options.pop("force", False), options.pop("dry_run", False)
-        return Transaction(context, self.name, task, options, force=force, dry_run=dry)
+        txn = Transaction(context, self.name, task, options, force=force, dry_run=dry)
+        txn.needs_room = self.needs_room
+        return txn
 
     def _lock(self, task: Transaction) -> None:
         if self.makes_task and not self.dry_run:

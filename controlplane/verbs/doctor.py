@@ -68,7 +68,7 @@ class Doctor(HomeRequest[Diagnosis]):
             fixed = [_fixed(finding, f"would {_PLANS[finding.code]}") for finding in fixable]
         else:
             if fixable:
-                context.plugins.call("fm_admit", verb="rebind")
+                context.plugins.call_past_crashes("fm_admit", verb="rebind")
             fixed = [
                 _fixed(finding, done)
                 for finding in fixable

@@ -44,17 +44,24 @@ class Exit(Change[Exited]):
 
 
 def _stop(task: Transaction, seen: Observation) -> Outcome:
+    task.journal.may_go_unsaved = True  # this agent may be what fills the disk
     if describe_stop(task, seen) or task.journal.unfinished not in (None, "teardown"):
         with task.journalled(seen, intent="stopped"):
             after = stop_processes(task, seen, may_kill=task.force, outliving="warn")
-            task.context.plugins.call("fm_stopped", call=task)
+            task.context.plugins.call_past_crashes("fm_stopped", call=task)
     else:
         after = seen
         task.journal.put(intent="stopped")
-        task.context.plugins.call("fm_stopped", call=task)
+        task.context.plugins.call_past_crashes("fm_stopped", call=task)
+    if task.journal.is_unsaved:
+        task.warn(
+            f"the disk is full, so task {task.task} will show as died until this is run again with room"
+        )
     try:
         require_no_daemon_turn(task)
     except Refusal as turn:
+        if not task.force:
+            raise
         task.warn(f"{turn.message}; {turn.next_step}")
     if script := lingering_script(seen):
         task.warn(f"{script}, which had started the agent, still runs and may start it again")

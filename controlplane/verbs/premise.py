@@ -42,6 +42,8 @@ class Premise:
     no_turn: bool = False
     #: Its agent is seen to be idle, and has been for so many seconds.
     idle_for: float | None = None
+    #: The id of the command that picked it, which has not yet done its work there.
+    attempt: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None and value is not False}
@@ -49,13 +51,13 @@ class Premise:
     def require_same_task(self, home: Home, task: str) -> None:
         """Refuse if the task has gone, or another has its id."""
         if self.instance and (now := current_instance(home, task)) != self.instance:
-            raise _stale(task, "another task has its id now" if now else "it has been removed meanwhile")
+            raise stale(task, "another task has its id now" if now else "it has been removed meanwhile")
 
     def require(self, txn: Transaction) -> None:
         """Refuse unless every condition holds. The transaction has resolved its record."""
         # Git and the remotes are slow to answer, so the agent is looked at after them.
         if change := self._change_on_file(txn) or self._change_in_the_pane(txn):
-            raise _stale(txn.task, change)
+            raise stale(txn.task, change)
 
     def _change_on_file(self, txn: Transaction) -> str | None:
         recorded = txn.record.get("harness", "")
@@ -68,7 +70,8 @@ class Premise:
             return "its teardown has begun meanwhile"
         if self.intent not in (None, intent := txn.journal.state["intent"] or "running"):
             return f"it is now meant to be {intent}"
-        if self.landed:
+        # A teardown that has begun to remove the worktree has judged its work already.
+        if self.landed and not txn.journal.state["releasing"]:
             from controlplane.survey.call import ReadingCall
             from controlplane.worktrees.landed import has_landed
 
@@ -119,7 +122,7 @@ def from_text(text: str | None) -> dict[str, Premise]:
         raise misuse(f"the conditions that came with this command cannot be checked: {error}") from None
 
 
-def _stale(task: str, change: str) -> Refusal:
+def stale(task: str, change: str) -> Refusal:
     return Refusal(
         STALE,
         f"task {task} is no longer as it was when it was picked: {change}",

@@ -172,8 +172,10 @@ def _checked(flag: str, about: Option, value: Any) -> Any:
         except ValueError:
             kind = "a whole number" if about.convert is int else "a time such as 90, 30m or 7d"
             raise misuse(f"{flag} must be {kind}, not '{value}'") from None
-    if about.from_file and value.encode(errors="ignore").decode() != value:
-        raise misuse(f"{flag} is not valid UTF-8")
+    if about.from_file:
+        _require_storable(about.metavar if about.positional else flag, value, limit=about.from_file[1])
+    elif isinstance(value, str) and "\0" in value:
+        raise misuse(f"{flag} holds a NUL byte")
     if value == "" and not (about.from_file or about.positional):
         raise misuse(f"{flag} requires a non-empty value")
     if about.choices and value not in about.choices:
@@ -181,6 +183,18 @@ def _checked(flag: str, about: Option, value: Any) -> Any:
             f"{about.metavar if about.positional else flag} must be one of {', '.join(about.choices)}"
         )
     return value
+
+
+def _require_storable(name: str | None, text: str, *, limit: int) -> None:
+    """Free text has the limits of the file that it may come from, and that it is later read back from."""
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise misuse(f"{name} is not valid UTF-8") from None
+    if size > limit:
+        raise misuse(f"{name} is larger than the limit of {limit} bytes")
+    if "\0" in text:
+        raise misuse(f"{name} holds a NUL byte")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NoReturn
 
 from controlplane.agents.activity import activity, harness_of
@@ -18,7 +18,7 @@ from controlplane.harnesses.harness import shows
 from controlplane.hookspecs import Capability
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.store import looks
-from controlplane.store.journal import Typing
+from controlplane.store.journal import State, Typing
 from controlplane.text import parse_duration
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.premise import Premise
@@ -33,7 +33,7 @@ _BETWEEN_TURNS = 1.5
 
 
 class Sent(Done):
-    """`result` is `sent` or `queued`; after `wait`, `state` is what the agent has come to."""
+    """`result` is `sent`, `queued` or `already-sent`; after `wait`, `state` is the agent's."""
 
     harness: str
     woke: bool
@@ -58,24 +58,38 @@ class Send(Change[Sent]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not plain(self.message).strip() or len(self.message.encode()) > _LIMIT:
-            raise misuse(f"a message must have some text, and at most {_LIMIT} bytes")
+        if not plain(self.message).strip():
+            raise misuse("a message must have some text")
         if self.timeout is not None and not self.wait:
             raise misuse("--timeout goes with --wait")
 
     def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+        premise, attempt = pinned(context, task, premise), None
+        if not (premise.attempt or self.dry_run):
+            attempt = context.attempt([self.name, task, self.message])
+            premise = replace(premise, attempt=attempt.id)
         try:
-            return self._send(context, task, pinned(context, task, premise))
+            return self._send(context, task, premise)
         except KeyboardInterrupt:
             if _SENT in context.changes:
                 raise KeyboardInterrupt(f"the message has arrived; fm-control {task} wait") from None
             raise
+        finally:
+            if attempt and _SENT in context.changes:
+                attempt.is_unfinished = False
+
+    def done_before(self, txn: Transaction) -> Outcome:
+        txn.context.say("the message had arrived before this command was cut short; it is not sent twice")
+        txn.context.changed(_SENT)
+        return success_line("already-sent", txn.task, {"harness": txn.record.get("harness", "")}, began=False)
 
     def _send(self, context: Context, task: str, premise: Premise) -> Outcome:
         woke = wake(context, task, premise, dry=self.dry_run)
         if woke and self.dry_run:
             return dry_run(self.name, task, [*woke.data["steps"], "send the message"])
-        outcome = super().run(context, task, Premise(instance=premise.instance) if woke else premise)
+        if woke:  # which has ended what a filter saw of its agent
+            premise = Premise(instance=premise.instance, attempt=premise.attempt)
+        outcome = super().run(context, task, premise)
         data = {**outcome.data, "woke": bool(woke)}
         if not self.wait or self.dry_run or "harness" not in data:
             return outcome._replace(data=data)
@@ -114,7 +128,7 @@ class Send(Change[Sent]):
                 console.deliver(pending, note, first=_has_just_started(console) and not queued)
             except (DialogShown, ControlError) as error:
                 raise _cut_short(task, error) from None
-            task.journal.put(sending=None)
+            task.journal.put(**(State(sending=None) | task.receipt(console.agent.pin)))
             task.context.changes[:] = [
                 each for each in task.context.changes if not each.startswith("began to")
             ]

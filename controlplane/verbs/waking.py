@@ -25,7 +25,7 @@ def wake(context: Context, task: str, premise: Premise, *, dry: bool) -> Outcome
 
     context.say(f"waking task {task}")
     try:
-        return Wake(dry_run=dry).run(context, task, replace(premise, intent="asleep"))
+        return Wake(dry_run=dry).run(context, task, replace(premise, intent="asleep", attempt=None))
     except ControlError as error:
         if error.code != STALE or _is_asleep(context, task, premise):
             raise

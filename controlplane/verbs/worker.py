@@ -1,7 +1,8 @@
 """A worker runs requests for `Fleet`, for a bulk verb, or for a caller that the verb would stop.
 
 Jobs go to its standard input and events come back on its standard output, one JSON object a line. It is
-nobody's child and has no terminal, and it ends when its input does, unless the verb is stopping its caller.
+nobody's child and has no terminal, and it ends when its input does. It ends its verb first only for a caller
+that the verb stops, or that may leave.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from controlplane.store.home import Home
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, Request, TaskRequest
 
+_ERROR_FIELDS = ("code", "message", "details", "next_step", "exit_code", "stage")
 _PATH = "FM_WORKER_PATH"
 _START = f"""import os, sys; sys.path[:] = os.environ.pop("{_PATH}").split(os.pathsep)
 import {__name__}; {__name__}.serve()"""
@@ -41,7 +43,7 @@ class Worker:
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._printed = tempfile.TemporaryFile()  # noqa: SIM115 - `__exit__` closes it
+        self._printed = _scratch_file()
         self._read_up_to = 0
         self._process: Process | None = None
         self._starter = subprocess.Popen(
@@ -72,6 +74,7 @@ class Worker:
             "home": list(map(str, context.home)),
             "caller": [self._caller.pins, self._caller.tag],
             "warned": context.warnings,
+            "may_leave": self._caller.may_leave,
         }
         with contextlib.suppress(BrokenPipeError):
             self._starter.stdin.write(f"{json.dumps(job)}\n".encode())
@@ -92,7 +95,6 @@ class Worker:
                 context.changes[:] = reply["changes"]
                 if "outcome" in reply:
                     return Outcome(*reply["outcome"])
-                del reply["error"]["changes"]
                 raise (Refusal if reply["refusal"] else ControlError)(**reply["error"])
         self._repeat_printed(context)
         raise ControlError(
@@ -115,6 +117,13 @@ class Worker:
         self._read_up_to += len(printed)
         for line in printed.decode(errors="replace").splitlines():
             context.say(line)
+
+
+def _scratch_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:  # a full disk must not keep an agent from being stopped
+        return open(os.devnull, "r+b")
 
 
 def run_detached(
@@ -141,6 +150,7 @@ class _Absent(Caller):
     """The caller, as its worker knows it."""
 
     in_worker = True
+    departure = threading.Lock()
 
     def step_out(self) -> None:
         os.chdir("/")
@@ -157,29 +167,36 @@ def serve() -> None:
         signal.signal(
             number, lambda *_: None
         )  # the caller's SIG_IGN would pass on to the servers that we start
-    caller, waiting = _Absent(), queue.SimpleQueue[bytes]()
+    caller, waiting = _Absent(), queue.SimpleQueue[dict[str, Any] | None]()
 
     def listen() -> None:
-        for line in jobs:
-            waiting.put(line)
-        if not caller.is_stopped_too:
-            os._exit(0)  # or a rerun of a command that was killed would find its tasks locked
-        waiting.put(b"")
+        may_leave = False
+        for job in (json.loads(line) for line in jobs if line.endswith(b"\n")):
+            may_leave = job["may_leave"]
+            waiting.put(job)
+        if not (caller.is_stopped_too or may_leave):
+            with caller.departure:
+                os._exit(0)  # or a rerun of a command that was killed would find its tasks locked
+        waiting.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
     _reply(replies, pin=own_lineage()[0].pin)
-    for line in iter(waiting.get, b""):
+    while job := waiting.get():
         with contextlib.suppress(OSError, TypeError):
             os.chdir(caller.directory)  # type: ignore[arg-type]
-        _work(json.loads(line), caller, replies)
+        _work(job, caller, replies)
     os._exit(0)
 
 
-def _work(job: dict[str, Any], caller: Caller, replies: IO[str]) -> None:
+def _work(job: dict[str, Any], caller: _Absent, replies: IO[str]) -> None:
     module, name, options = job["request"]
     caller.pins, tag = job["caller"]
     caller.tag, caller.is_stopped_too = tag and Tag(*tag), False
-    context = Context(Home(*map(Path, job["home"])), caller, lambda event: _reply(replies, event=event))
+
+    def tell(event: Event) -> None:
+        _reply(replies, event=event)
+
+    context = Context(Home(*map(Path, job["home"])), caller, tell)
     context.warnings = job["warned"]
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -189,11 +206,17 @@ def _work(job: dict[str, Any], caller: Caller, replies: IO[str]) -> None:
     except BaseException as error:
         print_traceback()
         failure = as_control_error(error)
-        ending = {"error": vars(failure), "refusal": isinstance(failure, Refusal)}
+        ending = {
+            "error": {name: getattr(failure, name) for name in _ERROR_FIELDS},
+            "refusal": isinstance(failure, Refusal),
+        }
     signal.signal(signal.SIGINT, lambda *_: None)
     context.release()
-    sys.stdout.flush()
-    _reply(replies, changes=context.changes, **ending)
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    with caller.departure:  # a caller that leaves on this reply must not end the process halfway
+        if _reply(replies, changes=context.changes, **ending) or job["may_leave"]:
+            context.reported()
 
 
 def _run(request: HomeRequest[Any] | TaskRequest[Any], context: Context, job: dict[str, Any]) -> Outcome:
@@ -204,6 +227,9 @@ def _run(request: HomeRequest[Any] | TaskRequest[Any], context: Context, job: di
     return request.run(context, job["task"])
 
 
-def _reply(replies: IO[str], **reply: object) -> None:
+def _reply(replies: IO[str], **reply: object) -> bool:
+    """Return False if the caller has gone."""
     with contextlib.suppress(OSError):
         print(json.dumps(reply, default=str), file=replies, flush=True)
+        return True
+    return False

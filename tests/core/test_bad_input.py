@@ -183,7 +183,10 @@ def test_a_disk_that_takes_no_writes(sandbox, tmux, fault):
         else:
             sandbox.ok("mount", "-o", "remount,ro", state)
         stored = sandbox.stored()
-        for command in ("fm-control a1 exit", "fm-control a1 relaunch", "fm-teardown a1", "fm-spawn b1 app"):
+        commands = ["fm-control a1 relaunch", "fm-spawn b1 app"]
+        if fault == "read-only":
+            commands += ["fm-control a1 exit", "fm-teardown a1"]
+        for command in commands:
             result = sandbox.run(*command.split())
             assert result.status == 1
             assert ("No space left" if fault == "full" else "Read-only file system") in result.stderr

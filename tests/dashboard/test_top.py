@@ -178,3 +178,19 @@ def test_peek_keeps_colours_only_if_asked(sandbox, chat):
     assert "\x1b[1ma stand-in" in sandbox.ok("fm-control", "a1", "peek", "--colour", "--json").json["screen"]
     assert sandbox.ok("fm-control", "a1", "peek", "--colour").stdout.startswith("a stand-in agent\n")
     assert "\x1b" not in sandbox.ok("fm-control", "a1", "peek", "--json").json["screen"]
+
+
+def test_ctrl_q_warns_while_a_verb_is_at_work(sandbox, tmux, at_dashboard):
+    sandbox.behave(ignore_term=True)
+    agent = sandbox.spawn("a1")
+
+    async def story(person):
+        await person.until("▶ a1")
+        await person.press("r")
+        await person.until("y relaunch")
+        await person.press("y")
+        await person.until(lambda: agent.events("signal"))
+        await person.press("ctrl+q")
+        await person.until("Still at work on a1")
+
+    at_dashboard(story)

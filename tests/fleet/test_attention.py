@@ -117,3 +117,19 @@ def test_a_task_that_is_named_like_a_short_option_is_still_a_task(sandbox, tmux,
     sandbox.ok("fm-spawn", task, "app", "--harness=claude")
     assert Fleet(sandbox.home).path(task).task == task
     assert sandbox.ok("fm-teardown", task).stdout.startswith(f"teardown {task} complete")
+
+
+def test_next_goes_round_the_tasks_that_still_need_you(sandbox, chat):
+    for task in "ab":
+        chat(task, "--prompt=ask")
+        control(sandbox, "wait", "--for=blocked", task=task)
+    visited = [sandbox.ok("fm-fleet", "next", "--json").json["task"] for _ in range(4)]
+    assert visited == ["a", "b", "a", "b"]
+
+
+def test_a_notice_from_inside_tmux_reaches_the_terminal_around_it(sandbox, tmux, console):
+    pane = tmux.open_window("desk", "events", sandbox.root)
+    outer = console("tmux", "attach", "-t", "desk")
+    sandbox.eventually(lambda: sandbox.ok("tmux", "list-clients").stdout)
+    tmux.type(pane, "python -c 'from controlplane.cli.terminal import alert; alert(\"a1 asks\")'\r")
+    outer.expect("\x1b]9;fm a1 asks\x1b\\")

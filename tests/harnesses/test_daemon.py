@@ -52,7 +52,8 @@ def test_an_agent_whose_turn_does_not_end_is_not_replaced(sandbox, daemon):
 
 def test_no_harness_is_launched_beside_a_turn_that_outlived_its_agent(sandbox, daemon):
     relaunch = ("fm-control", "t", "relaunch", "--harness", "claude", "--force")
-    assert "warning: a turn still runs" in sandbox.ok("fm-control", "t", "exit").stderr
+    assert sandbox.run("fm-control", "t", "exit", "--json").json["error"]["code"] == "turn_in_daemon"
+    assert "warning: a turn still runs" in sandbox.ok("fm-control", "t", "exit", "--force").stderr
     refused = sandbox.run(*relaunch)
     assert refused.status == 1
     assert "codex resume c1" in refused.stderr

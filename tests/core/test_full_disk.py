@@ -1,0 +1,74 @@
+"""Stopping, looking, telling and freeing space all work when the disk is full."""
+
+import contextlib
+
+import pytest
+
+from lab.doubles.chat import messages
+from tests.core.helpers import control, status
+
+
+@pytest.fixture
+def fill(sandbox):
+    """Puts the home and the temp folder on a small disk. `fill()` uses up its blocks, or its inodes too."""
+    if sandbox.run("mount", "-t", "tmpfs", "-o", "size=1m,nr_inodes=300", "none", sandbox.home).status:
+        pytest.skip("this user cannot mount a small file system")
+    for name in ("state", "tmp", "filler"):
+        (sandbox.home / name).mkdir(mode=0o700)
+    sandbox.env["TMPDIR"] = str(sandbox.home / "tmp")
+
+    def use_up(*, inodes=False):
+        with contextlib.suppress(OSError), open(sandbox.home / "filler/blocks", "ab", buffering=0) as file:
+            while True:
+                file.write(bytes(4096))
+        with contextlib.suppress(OSError):
+            for number in range(300 if inodes else 0):
+                (sandbox.home / f"filler/{number}").touch()
+
+    yield use_up
+    sandbox.ok("umount", "--lazy", sandbox.home)
+
+
+@pytest.mark.parametrize("inodes", [False, True])
+def test_an_agent_is_seen_told_and_stopped(sandbox, fill, chat, inodes):
+    agent, other = chat("a1"), chat("a2")
+    fill(inodes=inodes)
+    for verb in ("status", "peek", "log", "path", "wait"):
+        control(sandbox, verb)
+    sandbox.ok("fm-fleet", "doctor")
+    assert "No space left" in sandbox.run("fm-control", "a1", "relaunch").stderr
+    assert agent.untouched
+
+    control(sandbox, "send", "stop\nwriting", "--wait")
+    assert messages(agent) == ["stop\nwriting"]
+    control(sandbox, "interrupt")
+    control(sandbox, "exit")
+    sandbox.ok("fm-fleet", "exit", "--all")
+
+    assert not agent.alive
+    assert not other.alive
+    assert [status(sandbox, task)["state"] for task in ("a1", "a2")] == ["stopped", "stopped"]
+
+
+def test_an_agent_with_no_journal_to_write_in_is_stopped_all_the_same(sandbox, fill, chat):
+    agent = chat()
+    for name in ("a1.journal", ".guard-a1"):  # the guard would free its block as the agent ends
+        (sandbox.home / "state" / name).unlink()
+    fill()
+    assert "will show as died" in sandbox.ok("fm-control", "a1", "exit").stderr
+    assert not agent.alive
+
+
+def test_a_teardown_frees_space_and_loses_no_work(sandbox, fill, chat):
+    chat("a1"), chat("a2")
+    clean, work = sandbox.worktree("a1"), sandbox.worktree("a2") / ".env"
+    (sandbox.project / ".git/info").mkdir(exist_ok=True)
+    (sandbox.project / ".git/info/exclude").write_text(".env\n")
+    work.write_text("only here\n")
+    fill()
+    assert "No space left" in sandbox.run("fm-teardown", "a2").stderr
+    assert work.read_text() == "only here\n"
+
+    fill()
+    sandbox.ok("fm-teardown", "a1")
+    assert not clean.exists()
