@@ -61,7 +61,7 @@ def test_a_key_never_reaches_another_task_than_the_one_that_was_chosen(sandbox, 
         sandbox.ok("fm-teardown", "a1")
         successor = chat("a1")
         await person.press("y")
-        await person.until("another task has its id")
+        await person.until("is no longer as it was")
         assert successor.untouched
         await person.press("escape")
         sandbox.ok("fm-teardown", "a1")
