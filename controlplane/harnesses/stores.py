@@ -7,7 +7,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class Store(NamedTuple):
     project: str = "*"
     #: Whether its innermost folders each belong to one day or conversation, and then get no new files.
     dated: bool = False
+    #: The files that were consulted to find it.
+    settings: Sequence[Path] = ()
 
     @property
     def everywhere(self) -> str:
@@ -100,8 +102,9 @@ def _copilot(search: Search) -> Store:
 
 def _gemini(search: Search) -> Store:
     root = search.folder("GEMINI_CLI_HOME", "") / ".gemini"
-    project = _setting([root / "projects.json"], "projects", search.worktree)
-    return Store(root, "tmp/{project}/chats/session-*.jsonl", glob.escape(project) if project else "*")
+    settings = [root / "projects.json"]
+    project = _setting(settings, "projects", search.worktree) or project_hash(search.worktree)
+    return Store(root, "tmp/{project}/chats/session-*.jsonl", glob.escape(project), settings=settings)
 
 
 def _grok(search: Search) -> Store:
@@ -122,9 +125,9 @@ def _pi(search: Search) -> Store:
     root = search.folder("PI_CODING_AGENT_DIR", ".pi/agent")
     settings = [search.path(".pi/settings.json"), root / "settings.json"]
     if moved := search.variable("PI_CODING_AGENT_SESSION_DIR") or _setting(settings, "sessionDir"):
-        return Store(search.path(moved), "*.jsonl")
+        return Store(search.path(moved), "*.jsonl", settings=settings)
     project = re.sub(r"[/\\:]", "-", search.worktree.removeprefix("/"))
-    return Store(root, "sessions/{project}/*.jsonl", glob.escape(f"--{project}--"))
+    return Store(root, "sessions/{project}/*.jsonl", glob.escape(f"--{project}--"), settings=settings)
 
 
 def _qwen(search: Search) -> Store:
@@ -132,7 +135,7 @@ def _qwen(search: Search) -> Store:
     settings = [search.path(".qwen/settings.json"), root / "settings.json"]
     if moved := search.variable("QWEN_RUNTIME_DIR") or _setting(settings, "advanced", "runtimeOutputDir"):
         root = search.path(moved)
-    return Store(root, "projects/{project}/chats/*.jsonl", _dashed(search.worktree))
+    return Store(root, "projects/{project}/chats/*.jsonl", _dashed(search.worktree), settings=settings)
 
 
 STORES: dict[str, Callable[[Search], Store]] = {

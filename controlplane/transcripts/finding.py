@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 from controlplane.harnesses.history import UNREADABLE
 from controlplane.harnesses.stores import STORES, Search, Store, project_hash
-from controlplane.transcripts.formats import format_of
+from controlplane.transcripts.formats import DATABASES, format_of
 from controlplane.transcripts.values import Head, Transcript
 from controlplane.transcripts.watch import COARSEST_TIME, MISSING, Stamps, watch
 
@@ -24,13 +24,15 @@ def find(history: str, search: Search, ids: Collection[str], stamps: Stamps) -> 
     """The worktree's transcripts that were written since `search.since` or have one of `ids`, and their
     subagents'. `stamps` gets the paths of which one changes when there is another to find.
     """
-    store, form = STORES[history](search), format_of(history)
+    store = STORES[history](search)
     folders = (search.worktree, project_hash(search.worktree)) if history == "gemini" else (search.worktree,)
     oldest = search.since - COARSEST_TIME
+    for settings in store.settings:
+        watch(stamps, str(settings))
     heads = [
         (path, head)
         for path in _matches(str(store.root), store.in_worktree.split("/"), store, oldest, stamps)
-        if form.shares_a_file or _modified(path) >= oldest
+        if history in DATABASES or _modified(path) >= oldest
         for head in _heads_in(history, path, search.worktree, stamps)
     ]
     for wanted in set(ids) - {head.id for _, head in heads}:
@@ -41,7 +43,8 @@ def find(history: str, search: Search, ids: Collection[str], stamps: Stamps) -> 
     found: list[Transcript] = []
     for path, head in sorted(set(heads), key=lambda each: (each[1].started, each[0])):
         if head.folder in folders or head.id in ids or any(head.parent == each.id for each in found):
-            transcript = Transcript(history, path, head.id, head.started, head.subagent, head.scripted)
+            scripted = head.scripted and head.id not in ids
+            transcript = Transcript(history, path, head.id, head.started, head.subagent, scripted)
             found += [transcript, *_subagents(transcript, stamps)]
     return found
 
@@ -65,7 +68,7 @@ def _matches(folder: str, parts: list[str], store: Store, oldest: float, stamps:
 def _heads_in(history: str, path: str, worktree: str, stamps: Stamps) -> list[Head]:
     form = format_of(history)
     with contextlib.suppress(*UNREADABLE):
-        if form.shares_a_file:
+        if history in DATABASES:
             watch(stamps, path)
             watch(stamps, f"{path}-wal")
             return form.heads(path, worktree)

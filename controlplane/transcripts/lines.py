@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import stat
+import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,6 +14,11 @@ from controlplane.store.files import MEBIBYTE
 Entry = dict[str, Any]
 _BLOCK = 64 * 1024
 _LONGEST_LINE = 64 * MEBIBYTE
+_LANDMARK = 1024
+
+
+class UnfinishedLine(ValueError):
+    """The file ends in part of a line, whose rest may yet be written."""
 
 
 def backwards(path: str, stop: int = 0) -> Iterator[Entry]:
@@ -37,19 +43,24 @@ def backwards(path: str, stop: int = 0) -> Iterator[Entry]:
 def forwards(path: str, offset: int) -> Iterator[tuple[Entry | None, int]]:
     """Each object after `offset`, or None for a torn line, with the offset to carry on from.
 
-    A torn last line may yet be finished, so the offset does not move past it.
+    Raises `UnfinishedLine` after the last whole one, if more follows.
     """
     with _open(path) as file:
         file.seek(offset)
         while line := file.readline(_LONGEST_LINE):
             entry = parse(line)
-            if entry is not None or line.endswith(b"\n") or len(line) == _LONGEST_LINE:
-                offset += len(line)
-            else:
-                yield None, offset
-                return
+            if entry is None and not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
+                raise UnfinishedLine(path)
+            offset += len(line)
             if not line.isspace():
                 yield entry, offset
+
+
+def checksum_before(path: str, offset: int) -> int:
+    """A checksum of the last bytes before `offset`."""
+    with _open(path) as file:
+        start = file.seek(max(offset - _LANDMARK, 0))
+        return zlib.crc32(file.read(offset - start))
 
 
 def _open(path: str) -> BinaryIO:

@@ -40,9 +40,9 @@ def present(transcripts: Iterable[Transcript], conversation: str | None, since: 
     """The transcript with that id, or else the last that an agent at a terminal has written after `since`."""
     mains = [each for each in transcripts if not each.subagent]
     if conversation:
-        return max((each for each in mains if each.id == conversation), key=_written, default=None)
-    latest = max((each for each in mains if not each.scripted), key=_written, default=None)
-    return latest if latest and _written(latest) >= since - COARSEST_TIME else None
+        return max((each for each in mains if each.id == conversation), key=last_written, default=None)
+    latest = max((each for each in mains if not each.scripted), key=last_written, default=None)
+    return latest if latest and last_written(latest) >= since - COARSEST_TIME else None
 
 
 def last_turn(transcript: Transcript) -> Turn | None:
@@ -67,7 +67,8 @@ def _steps(transcript: Transcript, stop: int) -> Iterator[Turn]:
                 yield turn._replace(reply=plain(turn.reply).strip("\n").rstrip(), error=plain(turn.error))
 
 
-def _written(transcript: Transcript) -> float:
+def last_written(transcript: Transcript) -> float:
+    """When it was last written, or 0 if it cannot be read."""
     with contextlib.suppress(*UNREADABLE):
         return format_of(transcript.history).written(transcript)
     return 0

@@ -91,9 +91,28 @@ class Receipt(NamedTuple):
     provider: str = ""
     #: How many of `cache_write` are kept for an hour, which costs more.
     cached_for_an_hour: int = 0
+    #: In US dollars. None until it has been priced, and for a model that has no price.
+    cost: float | None = None
 
 
 class Statement(NamedTuple):
     """A program's own totals for a conversation so far, by model. They include unlisted calls."""
 
     models: dict[str, Tokens]
+    at: float = 0  #: 0 if it is not dated.
+
+
+class Usage(NamedTuple):
+    """What a task's agents have used, or the part of it that one model served."""
+
+    tokens: Tokens
+    #: An estimate in US dollars, at list prices, for the models that have one. None if none has.
+    cost: float | None
+    #: Whether the true figures may be higher: a line was skipped, or a model has no price.
+    partial: bool
+    by_model: dict[str, Usage]
+
+    @property
+    def unpriced(self) -> list[str]:
+        """The models whose tokens are missing from `cost`."""
+        return [model for model, usage in self.by_model.items() if usage.partial]

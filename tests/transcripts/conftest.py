@@ -46,7 +46,7 @@ class Writer:
         return self
 
     def delegate(self, text):
-        type(self)(self.user, self.worktree, parent=self).turn(text)
+        self.at = type(self)(self.user, self.worktree, parent=self).turn(text).at
 
 
 class Claude(Writer):
@@ -163,6 +163,10 @@ class Gemini(Writer):
     def begin(self):
         name = f"{self.parent.id}/{self.id}" if self.parent else f"session-2026-01-02T03-04-{self.id[:8]}"
         self.path = self.user / f".gemini/tmp/project/chats/{name}.jsonl"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        index = self.user / ".gemini/projects.json"
+        projects = json.loads(index.read_text())["projects"] if index.exists() else {}
+        index.write_text(json.dumps({"projects": {**projects, self.worktree: "project"}}))
         head = {"sessionId": self.id, "projectHash": hashlib.sha256(self.worktree.encode()).hexdigest()}
         self.write({**head, "startTime": self.now(), "kind": "subagent" if self.parent else "main"})
         self.line("user", [{"text": "<session_context>"}])

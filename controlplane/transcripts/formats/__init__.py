@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from controlplane.transcripts.formats.base import Format
 
 KNOWN = ("claude", "codex", "copilot", "gemini", "opencode", "pi", "qwen")
+#: Those that keep every conversation in one SQLite file.
+DATABASES = ("opencode",)
 
 
 def format_of(history: str) -> Format:

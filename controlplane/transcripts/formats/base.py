@@ -13,6 +13,7 @@ from controlplane.transcripts import lines
 from controlplane.transcripts.lines import Entry
 from controlplane.transcripts.resets import reset_time
 from controlplane.transcripts.values import Head, Receipt, Statement, Tokens, Transcript, Turn
+from controlplane.transcripts.watch import stamp_of
 
 #: What a format has to remember between one entry and a later one. It is stored as JSON.
 Notes = dict[str, Any]
@@ -27,8 +28,6 @@ class Format(ABC):
 
     #: The types of entry whose token counts `spending` either reads or knows to be repeats.
     counted: tuple[str, ...] = ()
-    #: Whether all conversations are rows of one SQLite database.
-    shares_a_file = False
 
     @abstractmethod
     def heads(self, path: str, worktree: str) -> list[Head]:
@@ -51,6 +50,14 @@ class Format(ABC):
 
     def forwards(self, transcript: Transcript, position: int) -> Iterator[tuple[Entry | None, int]]:
         return lines.forwards(transcript.path, position)
+
+    def stamp(self, transcript: Transcript) -> str:
+        """Something that changes when the transcript does."""
+        return stamp_of(transcript.path)
+
+    def landmark(self, transcript: Transcript, position: int) -> int:
+        """Something that stays the same for as long as the transcript is only added to after `position`."""
+        return lines.checksum_before(transcript.path, position)
 
     def written(self, transcript: Transcript) -> float:
         return os.stat(transcript.path).st_mtime

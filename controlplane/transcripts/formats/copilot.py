@@ -48,7 +48,8 @@ class Copilot(Format):
         # Older versions report nothing else.
         if entry["type"] == "session.shutdown":
             models = entry["data"]["modelMetrics"].items()
-            return Statement({model: _tokens(metrics["usage"]) for model, metrics in models})
+            totals = {model: _tokens(metrics["usage"]) for model, metrics in models}
+            return Statement(totals, seconds(entry["timestamp"]))
         return None
 
 

@@ -20,18 +20,26 @@ _SESSIONS = """
 """
 _MESSAGES = "SELECT id, time_updated, data FROM message WHERE session_id = ? AND time_updated >= ?"
 _PARTS = "SELECT data FROM part WHERE message_id = ? ORDER BY id"
+_STAMP = "SELECT count(*), sum(time_updated) FROM message WHERE session_id = ?"
 _WRITTEN = "SELECT max(time_created) FROM message WHERE session_id = ?"
 # A row may be committed a little after one with a later time.
 _OVERLAP = 10_000
 
 
 class Opencode(Format):
-    shares_a_file = True
+    counted = ("user", "assistant")
 
     def heads(self, path: str, worktree: str) -> list[Head]:
         with database_at(Path(path)) as database:
             rows = database.execute(_SESSIONS, [worktree]).fetchall()
         return [Head(name, folder, made / 1000, bool(parent), parent) for name, folder, made, parent in rows]
+
+    def stamp(self, transcript: Transcript) -> str:
+        with database_at(Path(transcript.path)) as database:
+            return str(database.execute(_STAMP, [transcript.id]).fetchone())
+
+    def landmark(self, transcript: Transcript, position: int) -> int:
+        return 0
 
     def written(self, transcript: Transcript) -> float:
         with database_at(Path(transcript.path)) as database:
@@ -50,8 +58,9 @@ class Opencode(Format):
         with database_at(Path(transcript.path)) as database:
             query = f"{_MESSAGES} ORDER BY time_updated"
             for name, updated, data in database.execute(query, [transcript.id, position - _OVERLAP]):
-                message = parse(data)
-                yield message and {**message, "id": name, "session_started": transcript.started}, updated
+                if (message := parse(data)) is not None:
+                    message.update(id=name, type=message.get("role"), session_started=transcript.started)
+                yield message, updated
 
     def step(self, entry: Entry, later: Notes) -> Turn | None:
         at = (entry["time"].get("completed") or entry["time"]["created"]) / 1000
