@@ -24,7 +24,7 @@ from controlplane.sdk import (
     required_field,
     wait_for,
 )
-from fm_backend_tmux.client import Failed, NotRunning, literal, load_buffer, tmux
+from fm_backend_tmux.client import Failed, NotRunning, tmux
 
 DEFAULT_SESSION = "firstmate"
 # A tmux command must fit in one 16 kB message.
@@ -158,7 +158,7 @@ class TmuxBackend(Backend):
         # unnamed buffers.
         name, target = f"fm-paste-{pane.id}", ["-t", pane.id]
         try:
-            load_buffer(server, name, text.encode(), self.timeout)
+            tmux(["-S", server, "load-buffer", "-b", name, "-"], self.timeout, stdin=text.encode())
             # In copy mode tmux would leave the brackets out.
             self._run(server, "copy-mode", "-q", *target, ";", "paste-buffer", "-dpr", "-b", name, *target)
         except RuntimeUnknown:
@@ -192,7 +192,9 @@ class TmuxBackend(Backend):
         return screens
 
     def close(self, server: str, pane: Pane) -> None:
-        self._run(server, "kill-pane", "-t", pane.id)
+        from fm_backend_tmux import windows
+
+        windows.close_pane(windows.BoundedServer(server, self.timeout), pane.id)
 
     def attach_command(self, server: str, pane: Pane) -> Sequence[str]:
         inside = self.surrounds_caller() and _callers_socket() == server
@@ -224,51 +226,34 @@ class TmuxBackend(Backend):
         return DEFAULT_SESSION
 
     def _open_window(self, server: str, session: str, label: str, directory: Path) -> Pane:
+        from fm_backend_tmux import windows
+
         before = self.snapshot(server)
-        window = ["-d", "-P", "-F", _ROW_FORMAT, "-n", label, "-c", literal(str(directory))]
-        if not any(pane.scope == session for pane in before.panes):
+        sessions = self._session_ids(server) if before.panes else {}
+        if session not in sessions:
             session = re.sub("[.:]", "_", session)  # as tmux itself spells it before 3.7
-        if any(pane.scope == session for pane in before.panes):
-            command = ["new-window", "-t", f"{self._session_target(server, session)}:", *window]
+        limit = self.timeout if before.running else self.timeout * _START_PATIENCE
+        maker = windows.BoundedServer(server, limit)
+        if session in sessions:
+            pane_id = windows.open_window(maker, sessions[session], label, directory)
         else:
-            # Nobody is attached to what we make, so these options would end it as our client leaves.
-            command = ["new-session", "-s", literal(session), "-x", "160", "-y", "48", *window]
-            command += [";", "set-option", "-t", f"={session}:", "destroy-unattached", "off"]
-            command += [] if before.running else [";", "set-option", "-s", "exit-unattached", "off"]
-        limit = self.timeout * (1 if before.running else _START_PATIENCE)
-        try:
-            printed: Sequence[str] = tmux(["-S", server, *command], limit, as_login=True)
-        except Failed as error:
-            # The user's hooks run once the window is open. They may print, fail, or wait for an answer.
-            if not any(map(_ROW.fullmatch, printed := error.printed)):
-                raise
-        pane = _pane(next(filter(_ROW.fullmatch, printed), "\n".join(printed)))
-        self._undo_hooks(server, pane, before)
-        return pane
+            pane_id = windows.open_session(maker, session, label, directory, first=not before.running)
 
-    def _session_target(self, server: str, name: str) -> str:
-        if ":" in name:  # which would end the name in a target
-            for row in self._run(
-                server, "list-sessions", "-F", f"#{{session_id}} {_one_line('session_name')}"
-            ):
-                if row.partition(" ")[2] == name:
-                    return row.partition(" ")[0]
-            raise Failed(f"tmux: can't find session: {name}", ())
-        return f"={name}"
-
-    def _undo_hooks(self, server: str, pane: Pane, before: Snapshot) -> None:
-        """Have a new window hold one pane and keep its label. Naming it turns `automatic-rename` off."""
-        target = ["-t", pane.container]
-        rows = self._run(
-            server,
-            *("set-option", "-w", *target, "allow-rename", "off", ";"),
-            *("rename-window", *target, pane.label, ";"),
-            *("list-panes", *target, "-F", _ROW_FORMAT),
-        )
-        known = {pane.id, *(each.id for each in before.panes)}  # a hook may bring an older pane here
-        for split in map(_pane, filter(_ROW.fullmatch, rows)):
+        # The user's hooks may have renamed the window, split it, or brought an older pane into it.
+        in_window = [_pane(row) for row in self._run(server, "list-panes", "-t", pane_id, "-F", _ROW_FORMAT)]
+        if not (pane := next((each for each in in_window if each.id == pane_id), None)):
+            raise RuntimeUnknown(f"tmux does not list the pane that it opened: {pane_id[:200]!r}")
+        windows.keep_label(maker, pane.container, label)
+        known = {pane_id, *(each.id for each in before.panes)}
+        for split in in_window:
             if split.id not in known:
-                self.close(server, split)
+                windows.close_pane(maker, split.id)
+        return pane._replace(label=label)
+
+    def _session_ids(self, server: str) -> dict[str, str]:
+        """Each session's id, by its name."""
+        rows = self._run(server, "list-sessions", "-F", f"#{{session_id}} {_one_line('session_name')}")
+        return {name: session_id for session_id, _, name in (row.partition(" ") for row in rows)}
 
 
 def _callers_socket() -> str:

@@ -1,9 +1,8 @@
-import threading
-
 import pytest
 
+from controlplane.sdk import RuntimeUnknown
 from controlplane.testing.conformance import Conformance
-from fm_backend_tmux import client
+from fm_backend_tmux import client, windows
 
 
 class TestTmux(Conformance):
@@ -37,13 +36,37 @@ def test_a_person_who_only_watches_does_not_stop_a_relaunch(sandbox, tmux):
     assert sandbox.agent("a1").pid != agent.pid
 
 
-def test_a_hung_server_holds_one_thread_however_often_it_is_asked(sandbox, tmux):
+def test_every_kind_of_call_to_a_hung_server_ends(sandbox, tmux):
     sandbox.spawn("a1")
-    record, before = sandbox.record("a1"), threading.active_count()
+    record = sandbox.record("a1")
     question = ["-S", record["tmux_socket"], "display-message", "-p", "hello"]
+    server = windows.BoundedServer(record["tmux_socket"], 0.3)
     with tmux.hung(record):
-        for _ in range(4):
-            with pytest.raises(client.Failed, match="did not answer"):
-                client.tmux(question, 0.3)
-        assert threading.active_count() <= before + 1
+        for call in (
+            lambda: client.tmux(question, 0.3),
+            lambda: windows.open_session(server, "other", "fm-b", sandbox.root),
+            lambda: windows.open_window(server, "$0", "fm-b", sandbox.root),
+            lambda: windows.close_pane(server, "%999"),
+        ):
+            with pytest.raises(RuntimeUnknown, match="did not answer"):
+                call()
     assert client.tmux(question, 30) == ["hello"]
+
+
+def test_only_making_and_closing_import_libtmux(sandbox, tmux):
+    def imports_it(*argv):
+        return "import 'libtmux'" in sandbox.ok(*argv, env={"PYTHONVERBOSE": "1"}).stderr
+
+    sandbox.spawn("a1")
+    assert not any(imports_it("fm-control", "a1", verb) for verb in ("peek", "relaunch"))
+    assert imports_it("fm-teardown", "a1")
+
+
+def test_a_new_sessions_options_are_not_set_on_a_persons(sandbox, tmux):
+    with tmux.client("tmux", "new-session", "-s", "work"):
+        tmux.tmux("set-option", "-g", "destroy-unattached", "on")
+        sandbox.ok("fm-spawn", "a1", "app", "--harness=claude", env={"LC_ALL": "C"})
+        values = [
+            tmux.tmux("show-options", "-qt", each, "destroy-unattached") for each in ("=work:", "=firstmate:")
+        ]
+        assert values == ["", "destroy-unattached off"]
