@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterable
-
-# UTF-32's mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def decode(data: bytes) -> str:
-    """Read a file as editors save it, with LF line ends. Raise ValueError, naming the line, if not text."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+    """Return UTF-8 text with LF line ends. Raise ValueError, naming the line, for anything else."""
     try:
-        text = data.decode(encoding)
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not valid {encoding.removesuffix('-sig').upper()}") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not valid UTF-8; save the file as UTF-8") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line} holds a NUL byte: it is binary, or UTF-16 with no byte order mark")
+        raise ValueError(f"line {line} holds a NUL byte; save the file as UTF-8")
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 

@@ -156,12 +156,13 @@ class App:
 
     def _password(self) -> str | None:
         try:
-            data = self._password_file.read_bytes()
-            text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+            text = self._password_file.read_text("utf-8-sig")
         except FileNotFoundError:
             return None
-        except (OSError, ValueError) as error:
-            raise RuntimeUnknown(f"cannot read {self._password_file}: {type(error).__name__}") from None
+        except UnicodeDecodeError:
+            raise RuntimeUnknown(f"cannot read {self._password_file}; save the file as UTF-8") from None
+        except OSError as error:
+            raise RuntimeUnknown(f"cannot read {self._password_file}: {error.strerror}") from None
         return next((line for line in text.splitlines() if line.strip()), None)
 
 

@@ -181,7 +181,7 @@ def test_a_denial_names_the_setting_and_a_busy_app_is_asked_again(backend, app, 
         backend.snapshot(app)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_password_comes_from_the_homes_file(backend, app, pane, cmux, encoding):
     cmux.call("double.set", password="open sesame")
     with pytest.raises(RuntimeUnknown, match="cmux-socket-password"):

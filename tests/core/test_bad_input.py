@@ -98,10 +98,18 @@ def test_a_damaged_record_refuses(sandbox, tmux):
 SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "blank lines": lambda text: f"\n{text}\n\n".encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
 }
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32", "latin-1"])
+def test_a_file_in_another_encoding_is_refused_with_the_remedy(sandbox, encoding):
+    (sandbox.root / "brief").write_text("Two linés\n", encoding)
+    result = sandbox.run("fm-spawn", "a1", "app", "--harness=claude", "--brief", "brief")
+    assert (result.status, sandbox.stored()) == (1, {})
+    assert "line 1" in result.stderr
+    assert "save the file as UTF-8" in result.stderr
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

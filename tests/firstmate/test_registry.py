@@ -13,9 +13,7 @@ from controlplane.text import decode
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 ids = st.text("ab.-_", min_size=1, max_size=3)
 prose = st.text("ab ;:()é-", min_size=1, max_size=12).map(lambda text: f"x{text}")
-saved_as = st.tuples(
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]), st.sampled_from(["\n", "\r\n", "\r"])
-)
+saved_as = st.tuples(st.sampled_from(["utf-8", "utf-8-sig"]), st.sampled_from(["\n", "\r\n", "\r"]))
 
 
 def line(task, summary="x", scope="y", home=None, remote=""):
@@ -74,7 +72,7 @@ def test_an_unsound_entry_is_refused_by_line(second, fault):
         registry.parse(f"# Secondmates\n{line('a')}\n{second}\n")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_the_pin_is_its_first_line_that_says_something(tmp_path, encoding):
     (tmp_path / "pin").write_bytes("# pinned\r\n\r\n  codex\tgpt high \r\nclaude".encode(encoding))
     assert read_pin(tmp_path / "pin") == ["codex", "gpt", "high"]

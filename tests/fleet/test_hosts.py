@@ -88,7 +88,7 @@ def spawn(sandbox, host, task, *options):
 
 @pytest.mark.slow
 def test_a_tasks_whole_life_on_another_host_keeps_arguments_as_data(sandbox, tmux, sshd):
-    (sandbox.root / "brief").write_text(HOSTILE, encoding="utf-16")
+    (sandbox.root / "brief").write_text(HOSTILE, encoding="utf-8-sig")
     first = spawn(sandbox, "one", "a", "--brief", "brief")
     assert first.start["argv"][-1].lstrip() == HOSTILE
     record = Record.read(sandbox.root / "user/it's one/state/a.meta")
