@@ -209,7 +209,9 @@ class OrcaBackend(Backend):
         try:
             self._orca(server).on_terminal("close", "close", pane.id)
         except Declined as error:
-            if error.reason not in ("terminal_exited", "terminal_gone"):
+            # After the last two the tab is closed, and `snapshot` sees for itself whether its shell ends.
+            closed = ("terminal_exited", "terminal_gone", "terminal_stop_unverifiable", "terminal_stop_live")
+            if error.reason not in closed:
                 raise
         self._closed[pane.id] = pane.pid
 

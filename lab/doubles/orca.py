@@ -208,6 +208,8 @@ class Orca(Server):
 
     def on_terminal_close(self, terminal: str | None = None) -> Json:
         self._close(tab := self._tab(terminal))
+        if verdict := self.quirks.get("stop_verdict"):
+            raise Fault(f"terminal_stop_{verdict}")
         return {"close": {"handle": tab.handle, "tabId": tab.tab_id, "ptyKilled": True}}
 
     def on_diagnostics_memory(self) -> Json:

@@ -228,6 +228,14 @@ def test_a_closed_row_that_lingers_is_gone_only_once_its_process_is(backend, app
         sandbox.eventually(lambda: not backend.snapshot(app).panes)
 
 
+@pytest.mark.parametrize("verdict", ["unverifiable", "live"])
+def test_a_close_that_orca_doubts_is_judged_by_the_shell(backend, app, spawn, orca, sandbox, verdict):
+    pane, _ = spawn()
+    orca.call("double.set", lingering=True, stop_verdict=verdict)
+    backend.close(app, pane)
+    sandbox.eventually(lambda: not backend.snapshot(app).panes)
+
+
 def test_a_startup_terminal_that_is_listed_late_is_not_doubled(spawn, orca):
     hidden = [{"terminals": [], "totalCount": 0}]
     orca.start()
