@@ -73,6 +73,8 @@ _LOGIN_VARIABLE = re.compile(
     "|TERM|TERMINFO|TERMINFO_DIRS|COLORTERM|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
     "|SSH_AUTH_SOCK|SSH_CONNECTION|KRB5CCNAME|__CF_USER_TEXT_ENCODING|WSL_DISTRO_NAME|WSL_INTEROP"
 )
+# Where OpenSSH, before and from 10.1, and Tailscale put the socket of an agent that a client forwards.
+_FORWARDED_AGENT = r"/ssh-[^/]+/agent\.\d+$|\.sshd\.[^/]+$|/auth-agent\d+/"
 # Each names the folder of a project's environment that the caller has activated.
 _ACTIVATED = ("VIRTUAL_ENV", "CONDA_PREFIX", "DIRENV_DIR")
 _ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB
@@ -99,6 +101,8 @@ def login_environment(*prefixes: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if _LOGIN_VARIABLE.fullmatch(name) or name.startswith(prefixes)
     }
+    if _ssh_agent_ends_with_this_command():
+        del kept["SSH_AUTH_SOCK"]  # left unset, a shell's start-up files can find one that lasts
     # direnv puts a dash before its folder. One that holds the home, or is the system's, is no project.
     roots = (f"{os.environ.get(name, '').removeprefix('-').rstrip('/')}/" for name in _ACTIVATED)
     projects = tuple(
@@ -110,6 +114,11 @@ def login_environment(*prefixes: str) -> dict[str, str]:
         if folder.startswith("/") and not f"{folder}/".startswith(projects) and "/node_modules/" not in folder
     ]
     return {**kept, "PATH": os.pathsep.join(folders) or os.defpath}
+
+
+def _ssh_agent_ends_with_this_command() -> bool:
+    run_by_ssh = "SSH_CONNECTION" in os.environ and "SSH_TTY" not in os.environ
+    return run_by_ssh and bool(re.search(_FORWARDED_AGENT, os.environ.get("SSH_AUTH_SOCK", "")))
 
 
 def bracketed(text: str) -> list[str]:

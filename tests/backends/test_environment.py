@@ -87,3 +87,18 @@ def test_a_login_has_only_its_own_variables_and_the_runtimes(monkeypatch):
 def test_a_logins_path_lacks_the_callers_project(monkeypatch, marks, folder, stays):
     monkeypatch.setattr(os, "environ", {"HOME": "/home/me", "PATH": f"{folder}:/bin", **marks})
     assert login_environment()["PATH"] == (f"{folder}:/bin" if stays else "/bin")
+
+
+@pytest.mark.parametrize(
+    ("socket", "session", "stays"),
+    [
+        ("/tmp/ssh-XXXXabcd/agent.123", {"SSH_CONNECTION": "c"}, False),
+        ("/home/me/.ssh/agent/s.abc.sshd.def", {"SSH_CONNECTION": "c"}, False),
+        ("/run/user/1000/ssh-agent.socket", {"SSH_CONNECTION": "c"}, True),
+        ("/tmp/ssh-XXXXabcd/agent.123", {"SSH_CONNECTION": "c", "SSH_TTY": "/dev/pts/1"}, True),
+        ("/tmp/ssh-XXXXabcd/agent.123", {}, True),
+    ],
+)
+def test_a_server_gets_no_ssh_agent_that_ends_with_the_command(monkeypatch, socket, session, stays):
+    monkeypatch.setattr(os, "environ", {"SSH_AUTH_SOCK": socket, **session})
+    assert ("SSH_AUTH_SOCK" in login_environment()) == stays
