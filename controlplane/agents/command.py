@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import json
 import os
 import re
@@ -13,24 +12,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane import programs
-from controlplane.errors import ControlError
+from controlplane.agents.environment import agent_environment
+from controlplane.errors import ControlError, Refusal
 from controlplane.harnesses import conversation
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Call, Choice, Launch
 from controlplane.programs import ProgramError
 from controlplane.store import files
 
-# No agent reaches its model without these, where they are set.
-_NETWORK_VARIABLES = (
-    *(
-        spelling
-        for name in ("all", "http", "https", "no")
-        for spelling in (f"{name}_proxy", f"{name.upper()}_PROXY")
-    ),
-    "NODE_EXTRA_CA_CERTS",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-)
+# An older cursor refuses it. That one asks whether to trust the folder, which is reported as any dialog is.
+_FLAGS_OF_NEWER_VERSIONS = ("--trust",)
+_ONLY_WITHOUT_A_TERMINAL = re.compile(r"headless\s+mode|only\s+works\s+with\s+--print")
 _FLAGS_VERSION = 1
 _FLAGS_FILE = ".harness-flags.json"
 _HELP_SECONDS = 15
@@ -70,10 +62,19 @@ def build_command(
     argv = [str(launch.program), *_filled(harness.arguments, "worktree", call.record["worktree"])]
     if resumed_id:
         argv += _filled(harness.resume, "conversation", resumed_id)
-    if harness.standalone_flag and harness.standalone_flag not in (*argv, *launch.arguments):
-        argv += _standalone_flag(call, harness, launch.program)
-    argv += [*(harness.unattended if unattended else ()), *_model_and_effort(call, harness, choice)]
-    argv += launch.arguments
+    standalone = harness.standalone_flag
+    if (
+        standalone
+        and standalone not in (*argv, *launch.arguments)
+        and has_flag(call, launch.program, standalone)
+    ):
+        argv.append(standalone)
+    if unattended:
+        for word in harness.unattended:
+            if word not in _FLAGS_OF_NEWER_VERSIONS or has_flag(call, launch.program, word):
+                argv.append(word)
+    chosen = [*_model_and_effort(call, harness, choice), *launch.arguments]
+    argv += chosen
 
     fields: dict[str, str | None] = {conversation.ID: resumed_id}
     if not resumed_id:
@@ -85,43 +86,48 @@ def build_command(
     typed = not harness.prompt or bool(resumed_id and harness.resume_types_prompt)
     if launch.prompt and not typed:
         argv += _filled(harness.prompt, "prompt", _as_text(launch.prompt))
-    environment = {
-        **_from_the_caller((*_NETWORK_VARIABLES, *harness.variables)),
+    given = {
         **harness.environment,
         **(harness.unattended_environment if unattended else {}),
+        **launch.environment,
     }
-    return Command(
-        argv, {**environment, **launch.environment}, fields, bool(resumed_id), launch.prompt if typed else ""
-    )
+    environment = agent_environment(harness, os.environ, given, [*harness.arguments, *chosen])
+    return Command(argv, environment, fields, bool(resumed_id), launch.prompt if typed else "")
 
 
-def _from_the_caller(patterns: Sequence[str]) -> dict[str, str]:
-    wanted = re.compile("|".join(map(fnmatch.translate, patterns)))
-    settable = (name for name in os.environ if name.isascii() and name.isidentifier())
-    return {name: os.environ[name] for name in settable if wanted.match(name)}
-
-
-def _standalone_flag(call: Call, harness: Harness, program: Path) -> list[str]:
-    flag = harness.standalone_flag
-    try:
-        return [flag] if has_flag(call, program, flag) else []
-    except ProgramError as error:
-        call.warn(f"{harness.name} starts without {flag}, and may use its shared daemon: {error.message}")
-        return []
+def why_not_taken(harness: Harness, option: str, value: str) -> str | None:
+    """Say why the harness cannot take this "model" or "effort", or return None if it can."""
+    if value == "default":
+        return None
+    if not (harness.model if option == "model" else harness.effort):
+        return f"{harness.name} takes no {option} option"
+    if option == "effort" and value not in harness.efforts:
+        return f"{harness.name} takes only the efforts {', '.join(harness.efforts)}"
+    return None
 
 
 def _model_and_effort(call: Call, harness: Harness, choice: Choice) -> list[str]:
     words = []
-    if choice.model and harness.model:
+    if choice.model and _is_taken(call, harness, "model", choice.model):
         words += _filled(harness.model, "model", choice.model)
-    elif choice.model:
-        call.warn(f"{harness.name} takes no model option, so the model '{choice.model}' is not passed on")
-    if choice.effort and harness.effort and choice.effort in harness.efforts:
+    if choice.effort and _is_taken(call, harness, "effort", choice.effort):
         words += _filled(harness.effort, "effort", harness.effort_names.get(choice.effort, choice.effort))
-    elif choice.effort:
-        takes = f"only the efforts {', '.join(harness.efforts)}" if harness.effort else "no effort option"
-        call.warn(f"{harness.name} takes {takes}, so the effort '{choice.effort}' is not passed on")
     return words
+
+
+def _is_taken(call: Call, harness: Harness, option: str, value: str) -> bool:
+    """Refuse a value that this command asked for and the harness cannot take."""
+    if not (cause := why_not_taken(harness, option, value)):
+        return True
+    if option in call.options:
+        raise Refusal(
+            "unsupported",
+            f"{cause}, so it cannot run with --{option} {value}",
+            next_step=f"change or leave out --{option}, or choose another agent with --harness",
+        )
+    # firstmate records a value that it does not pass on. Such a task has to come back as it ran.
+    call.warn(f"{cause}, so the recorded {option} '{value}' is not passed on")
+    return False
 
 
 def _as_text(prompt: str) -> str:
@@ -134,7 +140,7 @@ def _filled(template: Sequence[str], name: str, value: str) -> list[str]:
 
 
 def has_flag(call: Call, program: Path, flag: str) -> bool:
-    """Whether its `--help` lists the flag. Raise `ProgramError` if it gives no answer."""
+    """Whether its `--help` lists the flag for use on a terminal. Raise `ProgramError` if that fails."""
     cache, real = call.home.state / _FLAGS_FILE, program.resolve()
     about = real.stat()
     key, build = f"{program} {flag}", f"{real} {about.st_ino} {about.st_size} {about.st_ctime_ns}"
@@ -143,11 +149,17 @@ def has_flag(call: Call, program: Path, flag: str) -> bool:
     if listed.get(key) == build or call.dry_run:
         return True
     reply = programs.run([program, "--help"], timeout=_HELP_SECONDS, cwd="/")
-    if not re.search(rb"(?<![\w-])%b(?![\w-])" % re.escape(os.fsencode(flag)), reply.stdout + reply.stderr):
-        if reply.status:
-            # What it printed is likely a stack trace, which would read as one of ours.
-            failed = f"`{program} --help` failed with status {reply.status}"
-            raise programs.ProgramError("program_failed", failed)
+    # From the flag to the line that begins the next option.
+    entry_pattern = rf"(?<![\w-]){re.escape(flag)}(?![\w-]).*(\n(?! *-[\w-]+(,| |$)).+)*"
+    entry = re.search(entry_pattern, os.fsdecode(reply.stdout + reply.stderr))
+    if not entry and reply.status:
+        # What it printed is likely a stack trace, which would read as one of ours.
+        raise ProgramError(
+            "program_failed",
+            f"`{program} --help` failed with status {reply.status}, so it is unknown if it takes {flag}",
+            next_step=f"run `{program} --help` to see what is wrong with it",
+        )
+    if not entry or _ONLY_WITHOUT_A_TERMINAL.search(entry[0]):
         # Not kept: behind an unchanged wrapper, the program may be upgraded at any time.
         return False
     with contextlib.suppress(OSError):

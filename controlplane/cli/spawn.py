@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from controlplane.outcome import Outcome
 
 _HOW = "give instructions with --prompt TEXT, or on standard input with --brief -"
+_PIPE_WAIT = 2  # seconds for a pipe to give its first byte, or to end
 
 
 def build_parser() -> Parser:
@@ -36,21 +37,32 @@ def interpret(argv: Sequence[str]) -> Work:
     request = build(Spawn, parser.bind(given, words[1:]))
     work = task_work(["fm-spawn"], words[0], request, given["host"])
 
-    def warned(context: Context, as_json: bool) -> Outcome:
-        # A loop that reads its tasks from a pipe looks the same, so this cannot refuse.
-        if request.prompt is None and _input_waits():
-            context.warn(f"the text on standard input is not read; {_HOW}")
+    def unless_a_prompt_is_piped(context: Context, as_json: bool) -> Outcome:
+        # With a prompt of its own, the input is that of a loop around this command.
+        if request.prompt is None and _has_input(
+            or_may_get_it=not context.home.brief_path(words[0]).exists()
+        ):
+            error = misuse("the text on standard input would not be read", _HOW)
+            error.next_step = "add --brief - to use it, or </dev/null if it is not a prompt"
+            raise error
         return work(context, as_json)
 
-    return warned
+    return unless_a_prompt_is_piped
 
 
-def _input_waits() -> bool:
+def _has_input(*, or_may_get_it: bool) -> bool:
+    """Whether text waits on standard input; or, if asked, whether its pipe has a writer that is slow."""
     import fcntl
+    import select
+    import stat
     import termios
 
     with contextlib.suppress(OSError):
-        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+        if os.isatty(0):
+            return False
+        if stat.S_ISFIFO(os.fstat(0).st_mode) and not select.select([0], [], [], _PIPE_WAIT)[0]:
+            return or_may_get_it
+        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False
 
 

@@ -54,8 +54,12 @@ class Accept(HomeRequest[Accepted]):
         return Outcome(lines, {"result": "accepted", "path": str(file.path), "commands": file.commands})
 
 
-def project_command(task: Transaction, key: str, *, needed: bool = False) -> str | None:
-    """The command that may run at this step. One that is not accepted is left out, or if `needed` refuses."""
+def project_command(task: Transaction, key: str, *, needed: bool = True) -> str | None:
+    """Return the project's command for this step, which is empty if it has none.
+
+    If it has not been accepted, a person at a terminal is asked. Without a yes it refuses, unless the command
+    is not `needed`.
+    """
     project = layout.physical(task.record["project"])
     own: str | None = project_settings(task.home, task.config, project).get(key)
     if own is not None:
@@ -68,12 +72,14 @@ def project_command(task: Transaction, key: str, *, needed: bool = False) -> str
     ):
         file.accept(task.home)
         return command
-    cause = f"the {key} command in {file.path} has not been accepted"
-    step = f"read it, then fm-fleet accept {shlex.quote(str(project))}"
-    if needed:
-        raise Refusal("not_accepted", cause, details=file.commands, next_step=step)
-    task.warn(f"{cause}, so it is left out; {step}")
-    return None
+    if not needed:
+        return None
+    raise Refusal(
+        "not_accepted",
+        f"the {key} command in {file.path} has not been accepted",
+        details=file.commands,
+        next_step=f"read it, then fm-fleet accept {shlex.quote(str(project))}",
+    )
 
 
 def run_project_command(task: Transaction, key: str, command: str | None) -> None:

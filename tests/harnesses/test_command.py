@@ -13,7 +13,7 @@ LAUNCHES = {
     "gemini": ("--model m --prompt-interactive {prompt}", "--yolo GEMINI_CLI_TRUST_WORKSPACE"),
     "grok": ("--model m --reasoning-effort high --session-id {id} {prompt}", "--always-approve"),
     "kimi": ("--model m", "--auto"),
-    "cursor": ("--workspace {worktree} --model m {prompt}", "--trust --yolo"),
+    "cursor": ("--workspace {worktree} --model m {prompt}", "--yolo"),
     "muse": ("--model m --reasoning-effort high {prompt}", "--yolo"),
     "copilot": ("--model m --reasoning-effort high --session-id {id} --interactive {prompt}", "--allow-all"),
     "qwen": ("--model m --session-id {id} --prompt-interactive {prompt}", "--yolo"),
@@ -23,12 +23,11 @@ LAUNCHES = {
 @pytest.mark.parametrize("harness", LAUNCHES)
 def test_permissions_are_skipped_only_when_unattended(sandbox, spawn, harness):
     words, unattended = LAUNCHES[harness]
-    result = spawn(harness, "--model", "m", "--effort", "high")
+    result = spawn(harness, "--model", "m", *(["--effort", "high"] if "high" in words else []))
     assert result.status == 0, result.stderr
     record, attended = sandbox.record("t"), sandbox.agent("t").start
     values = {"id": record.get("fm_conversation"), "worktree": record["worktree"], "prompt": "Work on t."}
     assert attended["argv"][1:] == [word.format(**values) for word in words.split()]
-    assert ("effort 'high' is not passed on" in result.stderr) == ("high" not in words)
 
     sandbox.edit_record("t", fm_unattended="yes")
     sandbox.ok("fm-control", "t", "relaunch")
@@ -38,12 +37,59 @@ def test_permissions_are_skipped_only_when_unattended(sandbox, spawn, harness):
     assert set(unattended.split()) <= after - before
 
 
-def test_an_effort_or_a_model_that_cannot_be_passed_is_said(sandbox, configure, spawn):
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [("--effort=max", "takes only the efforts low, medium, high"), ("--model=m", "takes no model option")],
+)
+def test_an_effort_or_a_model_that_cannot_be_passed_refuses(sandbox, configure, spawn, option, cause):
     configure("[harnesses.grok]\nmodel = []\n")
-    result = spawn("grok", "--model", "m", "--effort", "max")
-    assert "warning: grok takes only the efforts low, medium, high, so the effort 'max'" in result.stderr
-    assert "warning: grok takes no model option, so the model 'm'" in result.stderr
-    assert sandbox.agent("t").start["argv"][3:] == ["Work on t."]
+    result = spawn("grok", option)
+    assert (result.status, sandbox.agents(), sandbox.git(sandbox.project, "branch")) == (1, [], "* main")
+    assert cause in result.stderr
+    assert "Nothing was changed" in result.stderr
+
+    spawn("grok")
+    assert cause in sandbox.run("fm-control", "t", "relaunch", option).stderr
+    assert [agent.untouched for agent in sandbox.agents()] == [True]
+
+
+def test_a_configured_effort_refuses_only_for_the_harness_that_it_was_set_for(sandbox, configure, spawn):
+    configure("harness = 'gemini'\neffort = 'high'\n")
+    assert spawn("gemini", "--json").json["error"]["code"] == "bad_config"
+    assert spawn("gemini", "--effort=default", "--dry-run").status == 0
+    configure("effort = 'high'\n")
+    assert spawn("gemini").status == 0
+    assert sandbox.record("t")["effort"] == "default"
+
+
+def test_an_effort_that_firstmate_recorded_and_never_passed_does_not_stop_a_relaunch(sandbox, spawn):
+    spawn("gemini")
+    sandbox.edit_record("t", effort="high")
+    assert "the recorded effort 'high' is not passed on" in sandbox.ok("fm-control", "t", "relaunch").stderr
+
+
+@pytest.mark.parametrize(
+    ("note", "passed"), [("(default: false)", True), ("(only works with\n    --print/headless mode)", False)]
+)
+def test_cursor_gets_trust_only_where_it_works_on_a_terminal(sandbox, spawn, install_variant, note, passed):
+    text = f"  --trust  Trust the workspace {note}\n  --other  Only in headless mode"
+    install_variant("cursor-agent", 'print("a stand-in agent")', f"print({text!r})")
+    assert spawn("cursor", "--unattended").status == 0
+    assert ("--trust" in sandbox.agent("t").start["argv"]) == passed
+
+
+@pytest.mark.parametrize("source", ["echo Fix it |", "<README", "{ sleep 0.5; echo Fix it; } |", "sleep 4 |"])
+def test_a_piped_prompt_refuses(sandbox, source):
+    result = sandbox.run("sh", "-c", f"{source} fm-spawn t --harness claude", cwd=sandbox.project)
+    assert (result.status, sandbox.stored()) == (2, {})
+    assert "--brief -" in result.stderr
+
+
+def test_a_loop_that_reads_its_tasks_and_an_empty_pipe_are_no_prompt(sandbox, tmux):
+    loop = "printf 'a\\nb\\n' | while read t; do fm-spawn $t --harness claude --prompt $t-job; done"
+    sandbox.ok("sh", "-ec", f"{loop}; true | fm-spawn c --harness claude", cwd=sandbox.project)
+    assert [sandbox.agent(task).start["argv"][-1].strip() for task in "ab"] == ["a-job", "b-job"]
+    assert sandbox.agent("c").alive
 
 
 @pytest.mark.parametrize("effort", ["max", "ultra"])
@@ -91,10 +137,10 @@ def test_codex_is_kept_from_its_daemon_where_its_version_allows(sandbox, spawn, 
     assert "--no-daemon" not in sandbox.agent("t").start["argv"]
 
 
-def test_a_help_that_fails_is_said_and_a_damaged_cache_is_ignored(sandbox, spawn, codex_with_help):
+def test_a_help_that_fails_refuses_and_a_damaged_cache_is_ignored(sandbox, spawn, codex_with_help):
     codex_with_help("raise ImportError('no node')")
     (sandbox.home / "state/.harness-flags.json").write_text('{"version": 1, "listed": 3')
     result = spawn("codex")
-    assert result.status == 0
-    assert "codex starts without --no-daemon" in result.stderr
-    assert f"`{sandbox.bin}/codex --help` failed with status 1\n" in result.stderr
+    assert (result.status, sandbox.agents()) == (1, [])
+    assert f"`{sandbox.bin}/codex --help` failed with status 1" in result.stderr
+    assert spawn("codex", "--agent-arg=--no-daemon").status == 0

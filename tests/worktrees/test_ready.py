@@ -1,6 +1,7 @@
 """A new worktree is ready to work in, and a repository's commands run only once accepted."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -57,18 +58,31 @@ def test_a_repositorys_commands_run_only_as_they_were_accepted(bench):
     commands = f"setup = 'echo up $FM_TASK >>{ran}'\ncleanup = 'echo down $FM_TASK >>{ran}'\n"
     (bench.project / ".fm.toml").write_text(commands)
     bench.track("true")
-    assert "fm-fleet accept" in sandbox.ok("fm-spawn", "t0", "app", "--harness=claude").stderr
-    sandbox.ok("fm-teardown", "t0")
-    assert not ran.exists()
+    refusal = sandbox.run("fm-spawn", "t1", "app", "--harness=claude")
+    assert (refusal.status, bench.in_project("git branch"), ran.exists()) == (1, "* main", False)
+    assert "fm-fleet accept" in refusal.stderr
+    assert "Nothing was changed" in refusal.stderr
 
     bench.in_project("fm-fleet accept")
     bench.spawn()
-    bench.sh(f"echo \"cleanup = 'echo agent >>{ran}'\" >.fm.toml")
-    bench.refused()
-    bench.teardown("--force")
     (bench.project / ".fm.toml").write_text(f"{commands}# changed\n")
-    bench.spawn()
+    assert "fm-fleet accept" in bench.refused()
+    assert bench.agent.untouched
+
+    bench.in_project("fm-fleet accept")
+    bench.sh(f"echo \"cleanup = 'echo agent >>{ran}'\" >.fm.toml")
+    bench.teardown("--force")
     assert ran.read_text() == "up t1\ndown t1\n"
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("n", 1)])
+def test_at_a_terminal_the_commands_can_be_accepted_there_and_then(bench, answer, status):
+    bench.track("echo \"setup = 'touch $HOME/ran'\" >.fm.toml")
+    on_a_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
+    script = f'echo {answer} | "$0" -c "$1" fm-spawn t1 app --harness=claude'
+    result = bench.sandbox.run("sh", "-c", script, sys.executable, on_a_terminal)
+    assert "setup: touch" in result.stdout
+    assert (result.status, (bench.sandbox.root / "user/ran").exists()) == (status, status == 0)
 
 
 @pytest.mark.agent(started=False)

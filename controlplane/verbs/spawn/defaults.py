@@ -7,34 +7,55 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from controlplane.agents.command import find_program
+from controlplane.agents.command import find_program, why_not_taken
 from controlplane.endpoints.validate import UNNAMED_BACKEND
 from controlplane.errors import ControlError
-from controlplane.store.config import one_word, project_settings
+from controlplane.store.config import FILE_NAME, one_word, project_settings
 from controlplane.verbs.request import EFFORTS
 
 if TYPE_CHECKING:
     from controlplane.context import Context
+    from controlplane.harnesses.harness import Harness
     from controlplane.hookspecs import Backend
 
 
 def resolve(context: Context, given: Mapping[str, Any], project: Path) -> dict[str, Any]:
-    """`given`, filled in. A model, an effort or arguments that were set for another harness are left out."""
+    """Return `given`, filled in. A model, an effort or arguments set for another harness are left out."""
     chosen, levels = dict(given), [project_settings(context.home, context.config, project), context.config]
     chosen["backend"] = backend(context, given.get("backend"), levels[0].get("backend"))
-    chosen["harness"] = _harness(context, given.get("harness") or levels[0].get("harness"))
+    harness = _harness(context, given.get("harness") or levels[0].get("harness"))
+    chosen["harness"] = harness.name
     for at, level in enumerate(levels):
-        meant_for = next((each["harness"] for each in levels[at:] if "harness" in each), chosen["harness"])
-        keys = ["unattended", "trust", "branch_prefix", *["base"] * ("pr" not in given)]
-        for key in keys + ["model", "effort"] * (meant_for == chosen["harness"]):
+        for key in ("unattended", "trust", "branch_prefix"):
             if key in level:
                 chosen.setdefault(key, level[key])
-        if meant_for == chosen["harness"]:
-            chosen["agent_args"] = [*level.get("agent_args", ()), *chosen.get("agent_args", ())]
-    if chosen.get("effort", "default") not in EFFORTS:
-        raise ControlError("bad_config", f"the configured effort must be one of {', '.join(EFFORTS)}")
+        if "base" in level and "pr" not in given:
+            chosen.setdefault("base", level["base"])
+        meant_for = next((each["harness"] for each in levels[at:] if "harness" in each), None)
+        if meant_for not in (None, harness.name):
+            continue
+        for key in ("model", "effort"):
+            if key in level and key not in chosen and _applies(context, harness, key, level[key], meant_for):
+                chosen[key] = level[key]
+        chosen["agent_args"] = [*level.get("agent_args", ()), *chosen.get("agent_args", ())]
     chosen["env"] = {name: value for level in (*reversed(levels), given) for name, value in _variables(level)}
     return chosen
+
+
+def _applies(context: Context, harness: Harness, key: str, value: str, meant_for: str | None) -> bool:
+    """A model or effort that is set for no harness in particular applies to those that can take it."""
+    if key == "effort" and value not in EFFORTS:
+        raise ControlError("bad_config", f"the configured effort must be one of {', '.join(EFFORTS)}")
+    if not (cause := why_not_taken(harness, key, value)):
+        return True
+    if meant_for:
+        raise ControlError(
+            "bad_config",
+            f"{cause}, but the {key} '{value}' is configured for it",
+            next_step=f"correct {context.home.config / FILE_NAME}, or pass --{key} default",
+        )
+    context.say(f"{cause}, so the configured {key} '{value}' does not apply")
+    return False
 
 
 def _variables(level: Mapping[str, Any]) -> list[tuple[str, str | None]]:
@@ -64,12 +85,19 @@ def backend(context: Context, given: str | None = None, the_projects: str | None
     return chosen
 
 
-def _harness(context: Context, given: str | None) -> str:
-    if name := given or context.config.get("harness") or one_word(context.home.config / "crew-harness"):
-        return context.harnesses.named(name).name
-    installed = [harness.name for harness in context.harnesses if find_program(harness)]
-    if len(installed) == 1:
-        return installed[0]
+def configured_harness(context: Context) -> str | None:
+    return context.config.get("harness") or one_word(context.home.config / "crew-harness")
+
+
+def installed_harnesses(context: Context) -> list[str]:
+    return [harness.name for harness in context.harnesses if find_program(harness)]
+
+
+def _harness(context: Context, given: str | None) -> Harness:
+    if name := given or configured_harness(context):
+        return context.harnesses.named(name)
+    if len(installed := installed_harnesses(context)) == 1:
+        return context.harnesses.named(installed[0])
     raise ControlError(
         "harness_ambiguous",
         f"several harnesses are installed: {', '.join(installed)}"
