@@ -29,6 +29,7 @@ from controlplane.verbs import (
     diff,
     doctor,
     exit,
+    init,
     interrupt,
     land,
     load,
@@ -174,6 +175,7 @@ class Fleet:
     doctor = _on_home("doctor", doctor.Doctor)
     rescued = _on_home("rescued", rescues.Rescued)
     restore = _on_home("restore", rescues.Restore)
+    init = _on_home("init", init.Init)
     accept = _on_home("accept", accept.Accept)
     plugins = _on_home("plugins", plugins.Plugins)
 

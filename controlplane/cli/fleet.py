@@ -36,6 +36,7 @@ COMMANDS = {
     "teardown": ("verbs.teardown:Teardown", "remove several tasks"),
     "rescued": ("verbs.rescues:Rescued", "list the work that teardowns have rescued"),
     "restore": ("verbs.rescues:Restore", "bring rescued work back into a worktree"),
+    "init": ("verbs.init:Init", "set a project up from its own files"),
     "accept": ("verbs.accept:Accept", "let the commands in a project's .fm.toml run"),
     "plugins": ("verbs.plugins:Plugins", "list the installed backends and plugins"),
     "mcp": ("mcp:Serve", "offer the verbs as tools to a supervising agent"),
