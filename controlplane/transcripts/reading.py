@@ -23,6 +23,7 @@ class Reading:
     latest_totals: list[Receipt] = field(default_factory=list)
     #: What those totals hold beyond the receipts, priced.
     unlisted: list[Receipt] = field(default_factory=list)
+    has_new_receipts: bool = False
     skipped_a_line: bool = False
     stopped_short: bool = False
 
@@ -82,7 +83,7 @@ class Reading:
         # A response may be written several times as it streams in.
         known = self.receipts.get(spent.key)
         if spent.tokens.total > (known.tokens.total if known else 0):
-            self.receipts[spent.key] = spent
+            self.receipts[spent.key], self.has_new_receipts = spent, True
         return True
 
 

@@ -12,7 +12,8 @@ from controlplane.transcripts.values import Receipt, Tokens, Transcript, Usage, 
 
 def tally(readings: Mapping[Transcript, Reading], since: float) -> Usage:
     """The usage from `since` on. The prices that this looks up are noted in the readings."""
-    _price(readings.values(), since)
+    if any(each.has_new_receipts for each in readings.values()):
+        _price(readings.values(), since)
     once: dict[tuple[str, str], Receipt] = {}
     unlisted: list[Receipt] = []
     for transcript, reading in sorted(readings.items(), key=lambda each: each[0].subagent):
@@ -38,6 +39,7 @@ def _price(readings: Iterable[Reading], since: float) -> None:
     """Price the new receipts. A model that had no price is tried again, since the list may have grown."""
     unknown: set[tuple[str, str]] = set()
     for reading in readings:
+        reading.has_new_receipts = False
         for key, receipt in reading.receipts.items():
             if (
                 receipt.at >= since

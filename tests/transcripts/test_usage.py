@@ -12,7 +12,7 @@ from controlplane.harnesses.catalog import Catalog
 from controlplane.store import history
 from controlplane.store.home import Home
 from controlplane.store.record import Record
-from controlplane.transcripts import lines, updating, watch
+from controlplane.transcripts import lines, tally, updating, watch
 from controlplane.transcripts.prices import can_price
 from controlplane.transcripts.tasks import kept_usage, replies_of, summary_of, usage_of
 from controlplane.transcripts.values import Tokens
@@ -181,6 +181,14 @@ def test_an_unknown_model_has_tokens_and_no_cost(task, begin):
     usage = task.usage()
     assert usage[:3] == (responses(2), pytest.approx(PRICE), True)
     assert (usage.unpriced, usage.by_model["home-made"].cost) == (["home-made"], None)
+
+
+def test_prices_are_looked_up_only_for_new_tokens(task, begin, monkeypatch):
+    chat = begin("claude").turn("One", model="home-made")
+    usage = task.usage()
+    chat.ask()
+    monkeypatch.delattr(tally, "cost_of")
+    assert task.usage() == usage
 
 
 def test_a_cache_that_is_kept_for_an_hour_costs_more(task, begin):
