@@ -12,16 +12,16 @@ from controlplane.testing import Sandbox
 from lab.runtimes.tmux import RealTmux
 
 RELEASE = "41fa16788bf05980caca9a87965abb42644235a5"
+SECOND_RELEASE = "8165b82c0ea66f4f39cd964bebc60b95db46629b"
 pytestmark = [pytest.mark.slow, pytest.mark.real_commands]
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def released(request, tmp_path_factory):
     """The folder that the release is installed in, with its example backend."""
+    commit = getattr(request, "param", RELEASE)
     folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(
-        ["git", "-C", Path(__file__).parents[1], "archive", RELEASE], capture_output=True
-    )
+    archive = subprocess.run(["git", "-C", Path(__file__).parents[1], "archive", commit], capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks the released commit")
     subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
@@ -131,6 +131,34 @@ def test_its_live_task_and_its_rescue_open_whole(sandbox, tmux, released):
     assert sandbox.ok("fm-control", "live", "status", "--json").json["pid"] == agent.pid
     sandbox.ok("fm-control", "live", "relaunch")
     assert sandbox.ok("fm-teardown", "live", "--json").json["deleted_branch"] == "fm/live"
+
+
+@pytest.mark.parametrize("released", [RELEASE, SECOND_RELEASE], ids=["first", "second"], indirect=True)
+@pytest.mark.parametrize("tidied", [False, True])
+def test_its_rescue_of_a_paused_merge_restores_whole_and_leaves_the_project(sandbox, tmux, released, tidied):
+    def sh(script, directory):
+        return sandbox.ok("sh", "-ec", script, cwd=directory).stdout
+
+    sandbox.ok(*old(released, "fm-spawn", "a", sandbox.project, "--harness", "claude", "--prompt", "Work"))
+    state = "git status --porcelain=v2 --branch; git show :staged :2:README :3:README; cat staged new"
+    before = sh(
+        "touch other; git add other; git commit -qm Other; git switch -qc side; echo 1 >README\n"
+        "git commit -qam Side; git switch -q fm/a; echo 2 >README; git commit -qam Mine; echo secret >other\n"
+        "git merge --autostash side >/dev/null || true\n"
+        f"echo secret 1 >staged; git add staged; echo secret 2 | tee staged >new; {state}",
+        sandbox.worktree("a"),
+    )
+    sandbox.ok(*old(released, "fm-teardown", "a", "--force"))
+    if tidied:
+        sandbox.spawn("b")
+        sandbox.ok("fm-teardown", "b")
+    published = sh(
+        "git reflog expire --expire=now --all; git gc -q --prune=now; git log -p -m --all", sandbox.project
+    )
+    assert ("secret" in published) != tidied
+    restored = sandbox.ok("fm-fleet", "restore", "a", "--json").json["worktree"]
+    assert sh(state, restored) == before
+    assert sh("git checkout -q staged; git merge --abort 2>/dev/null >&2; cat other", restored) == "secret\n"
 
 
 @pytest.mark.parametrize(

@@ -126,9 +126,9 @@ def fm_begin_teardown(call: Call) -> None:
 
 @hookimpl
 def fm_state_files(call: Call) -> Iterable[Path]:
-    from controlplane.firstmate import state
+    from controlplane.firstmate import state, tasktmp
 
-    return state.listed(call)
+    return [*tasktmp.removable(call), *state.listed(call)]
 
 
 @hookimpl

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from controlplane.errors import ControlError
-from controlplane.firstmate import checkout
+from controlplane.firstmate import checkout, clones
 from controlplane.firstmate.secondmate_home import OPERATIONAL
 from controlplane.store import files
 from controlplane.store.home import Home
-from controlplane.worktrees import branches, clones, dirty, landed, layout, pool, rescue, tree
+from controlplane.worktrees import branches, dirty, landed, layout, pool, rescue, tree
 from controlplane.worktrees.git import Git
 
 #: What is the secondmate's own and no part of firstmate's code. The marker comes last.
@@ -25,7 +25,7 @@ def project_clones(place: Path) -> list[Path]:
     return [path for path in paths if not path.is_symlink() and os.path.lexists(path / ".git")]
 
 
-def unlanded(place: Path, caches: Sequence[str]) -> list[str]:
+def unlanded(place: Path, caches: Sequence[str] | None) -> list[str]:
     """One line for each piece of work in the home's checkout or its clones that exists nowhere else."""
     found = {
         place: _checkout_risks(place),
@@ -34,7 +34,7 @@ def unlanded(place: Path, caches: Sequence[str]) -> list[str]:
     return [f"{where}: {risk}" for where, risks in found.items() for risk in risks]
 
 
-def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
+def keep(place: Path, kept: Path, caches: Sequence[str] | None) -> None:
     """Copy all that git does not track, and each clone that holds anything of its own, to `kept`.
 
     `kept` is laid out as a home, so that the rescues of the secondmate's tasks can be restored from it.
@@ -53,7 +53,7 @@ def keep(place: Path, kept: Path, caches: Sequence[str]) -> None:
         _keep_repository(clone, copy, kept, caches)
 
 
-def keep_checkout(place: Path, kept: Path, caches: Sequence[str]) -> None:
+def keep_checkout(place: Path, kept: Path, caches: Sequence[str] | None) -> None:
     """Keep work on firstmate's own code. The private entries have left the home by now."""
     if _is_linked(place):  # a copy of its files alone would lose its HEAD
         _rescue_if_needed(place, kept / _CHECKOUT, kept, caches)
@@ -73,14 +73,14 @@ def tracked(place: Path) -> list[str]:
         return []
 
 
-def _keep_repository(clone: Path, copy: Path, kept: Path, caches: Sequence[str]) -> None:
+def _keep_repository(clone: Path, copy: Path, kept: Path, caches: Sequence[str] | None) -> None:
     try:
         _rescue_if_needed(clone, copy, kept, caches)
     except ControlError:  # git cannot read it, so every file is kept
         tree.copy(clone, copy, tree.leaves(clone, [""]), durable=True)
 
 
-def _rescue_if_needed(clone: Path, copy: Path, kept: Path, caches: Sequence[str]) -> None:
+def _rescue_if_needed(clone: Path, copy: Path, kept: Path, caches: Sequence[str] | None) -> None:
     named = any(Path(each["project"]).is_relative_to(copy) for _, each in _rescues(Home.at(kept)))
     if named or _holds_anything(clone, caches):
         clones.rescue(clone, copy.parent, caches)
@@ -117,7 +117,7 @@ def _checkout_risks(place: Path) -> list[str]:
     ]
 
 
-def _clone_risks(clone: Path, caches: Sequence[str]) -> list[str]:
+def _clone_risks(clone: Path, caches: Sequence[str] | None) -> list[str]:
     """A pool keeps its slots between tasks, so one that is free and clean is no unfinished work."""
     risks = clones.unlanded(clone, caches)
     for worktree in layout.registrations(layout.repository(clone) or clone):
@@ -127,14 +127,15 @@ def _clone_risks(clone: Path, caches: Sequence[str]) -> list[str]:
     return risks
 
 
-def _holds_anything(clone: Path, caches: Sequence[str]) -> bool:
+def _holds_anything(clone: Path, caches: Sequence[str] | None) -> bool:
     git_dir = layout.git_dir(clone)
     if git_dir is None or _clone_risks(clone, caches):
         return True
     git = Git(clone)
     # A commit that only a tag, a rescue or a reflog holds, or one that has landed as a squash.
     lone = git.text("rev-list", "-1", "--all", "--reflog", "--not", "--remotes")
-    return bool(lone or dirty.scan(clone, git_dir, git, caches).ignored)
+    found = dirty.scan(clone, git_dir, git, caches)
+    return bool(lone or found.ignored or found.likely_caches)
 
 
 def _is_lock(path: str) -> bool:

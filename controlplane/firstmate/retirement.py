@@ -21,7 +21,7 @@ from controlplane.firstmate import (
 )
 from controlplane.hookspecs import Call
 from controlplane.store import files
-from controlplane.worktrees import dirty, layout, ownership, pool, removal, tasktmp, tree
+from controlplane.worktrees import dirty, layout, ownership, pool, removal, tree
 from controlplane.worktrees.git import Git
 from controlplane.worktrees.layout import physical
 
@@ -112,7 +112,6 @@ class Retirement:
         if (begun := call.recall(_REMOVING)) and os.path.lexists(begun["bin"]):
             tree.delete(Path(begun["bin"]))
         registry.drop(call.home, call.task)
-        tasktmp.remove(call)
         if not (kept := call.recall(_KEPT)):
             return {}
         if "descendant" not in call.options:  # else that folder is about to move with its parent's home

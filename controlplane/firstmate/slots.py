@@ -11,6 +11,7 @@ from pathlib import Path
 from controlplane.errors import ControlError, Refusal
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
+from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.worktrees import layout, pool
@@ -37,13 +38,30 @@ def check_spawn(call: Call) -> None:
 def provide(call: Call) -> Path | None:
     if not checkout.is_firstmate_home(call.home):
         return None
-    worktree = pool.lease(Path(call.record["project"]), f"fm-{call.task}")
+    worktree = lease(Path(call.record["project"]), f"fm-{call.task}")
     # A firstmate that knows no owner file would leave ours behind, to mislead the slot's next task.
     if checkout.mentions(call.home, pool.OWNER_FILE, *_LIFECYCLE):
-        pool.write_owner(worktree, call.home, call.task)
+        write_owner(worktree, call.home, call.task)
     else:
         (worktree.parent / pool.OWNER_FILE).unlink(missing_ok=True)
     return worktree
+
+
+def lease(project: Path, holder: str) -> Path:
+    """Lease a slot of the project's pool. A holder that has one already gets the same again."""
+    common = layout.repository(project)
+    for worktree in layout.registrations(common) if common else ():
+        if worktree.is_dir() and (slot := pool.find_slot(worktree)) and slot.leased and slot.holder == holder:
+            return worktree
+    done = pool.treehouse(project, "get", "--lease", f"--lease-holder={holder}")
+    path = done.text.rstrip("\n").rpartition("\n")[2]
+    if done.status or not os.path.isabs(path) or not os.path.isdir(path):
+        raise ControlError("pool_failed", f"treehouse gave no worktree of {project}: {done.complaint}")
+    return layout.physical(path)
+
+
+def write_owner(worktree: Path, home: Home, task: str) -> None:
+    files.write_private(worktree.parent / pool.OWNER_FILE, f"task={task}\nhome={home.path}\n")
 
 
 def hold_project_lock(call: Call) -> None:

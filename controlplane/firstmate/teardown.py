@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 
-from controlplane.firstmate import backlog, checkout, replies, state
+from controlplane.firstmate import backlog, checkout, replies, state, tasktmp
 from controlplane.hookspecs import Call
 from controlplane.worktrees import layout, pool
 
@@ -49,6 +49,7 @@ def begin(call: Call) -> None:
 
 
 def clean_up(call: Call) -> None:
+    tasktmp.remove(call)
     if call.verb == "teardown" and backlog.is_closed_by_teardown(call):
         backlog.close(call)
     state.remove(call)

@@ -26,6 +26,10 @@ class Path(TaskRequest[Located]):
         record = read_record(context.home, task)
         if host := record.get("remote_host"):
             raise ControlError("remote_task", f"task {task} is on {host}", next_step="run this on that host")
+        if not os.path.isdir(record.get("worktree", "")):
+            from controlplane.worktrees import moves
+
+            record = moves.as_moved(context.home, task, record)
         if not os.path.isabs(path := record.exact("worktree") or "") or not os.path.isdir(path):
             message = f"the worktree of task {task} is missing: {path or 'its record names no single one'}"
             raise ControlError("worktree_missing", message, next_step="fm-fleet doctor")

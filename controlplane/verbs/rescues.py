@@ -14,15 +14,15 @@ from typing import Any
 
 from controlplane.context import Context
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import misuse
+from controlplane.errors import ControlError, misuse
 from controlplane.outcome import Outcome, dry_run, success_line
 from controlplane.store.record import read_record
 from controlplane.text import parse_duration, size
 from controlplane.verbs.change import take_control
 from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, Pathlike, option
 from controlplane.verbs.spawn import Spawn
-from controlplane.worktrees import rescue
-from controlplane.worktrees.restore import finish, latest_whole
+from controlplane.worktrees import rescue, upkeep
+from controlplane.worktrees.restore import latest_whole, restored_earlier
 from controlplane.worktrees.restore import restore as restore_rescue
 
 
@@ -36,6 +36,8 @@ class Kept(Fields):
     uncommitted: int
     private_files: int
     size: int
+    set_aside: Sequence[str]
+    expires: str | None
     problem: str | None
 
 
@@ -75,6 +77,7 @@ class Rescued(HomeRequest[Rescues]):
         if self.dry_run:
             steps = [f"delete {thing}" for each in pruned for thing in (*each["refs"], each["folder"])]
             return dry_run("prune", self.prune or "by age", steps)
+        upkeep.tidy(home)
         lines = [f"pruned {each['name']}" for each in pruned] or ["no rescue is that old"]
         return Outcome(lines, {"result": "pruned", "rescues": pruned})
 
@@ -114,19 +117,16 @@ class Restore(HomeRequest[Restored]):
             # Only a spawn that was cut short goes on; it says itself if the task is another one.
             return _revive(context, chosen, read_record(home, chosen.task)["worktree"], self.dry_run)
         with _holding(context, "restore", chosen.task, self.dry_run):
-            done = restore_rescue(home, context.config, self.task, to, self.dry_run, goes_on=self.relaunch)
+            earlier = restored_earlier(home, chosen, to) if self.relaunch else None
+            done = earlier or restore_rescue(home, context.config, chosen, to, self.dry_run)
         task, worktree = done.pop("task"), done["worktree"]
         if self.dry_run:
             steps = [f"make the branch {name}" for name in done["new_branches"]]
-            return dry_run(
-                "restore",
-                task,
-                [
-                    *steps,
-                    f"make the worktree {worktree} from {done['rescue']}",
-                    *["start its agent there"] * self.relaunch,
-                ],
-            )
+            if not earlier:
+                steps.append(f"make the worktree {worktree} from {done['rescue']}")
+            if self.relaunch:
+                steps.append(f"start its agent in {worktree}")
+            return dry_run("restore", task, steps)
         if done["other_rescues"]:
             context.say(
                 f"other rescues of this task, each restored by its name: {' '.join(done['other_rescues'])}"
@@ -141,8 +141,17 @@ class Restore(HomeRequest[Restored]):
         restored = success_line("restored", task, facts, **done)
         if not self.relaunch:
             return restored
-        context.changed(f"restored the files to {worktree}")
-        spawned = _revive(context, chosen, worktree, False)
+        try:
+            spawned = _revive(context, chosen, worktree, False)
+        except ControlError as error:
+            error.details.append(f"the work is in {worktree}; restore --relaunch will use that worktree")
+            raise
+        finally:
+            # Not sooner: a spawn that undoes itself takes back the changes that were noted up to then.
+            if not earlier:
+                context.changed(f"restored the files to {worktree}")
+                for name in done["new_branches"]:
+                    context.changed(f"made the branch {name}")
         return Outcome([*restored.lines, *spawned.lines], {**spawned.data, **restored.data})
 
 
@@ -167,9 +176,7 @@ def _revive(context: Context, chosen: rescue.Rescue, worktree: str, dry: bool) -
         ),
         dry_run=dry,
     )
-    outcome = revival.run(context, chosen.task)
-    finish(chosen)
-    return outcome
+    return revival.run(context, chosen.task)
 
 
 @contextlib.contextmanager
@@ -193,4 +200,6 @@ def _line(found: Mapping[str, Any]) -> str:
         return f"{found['name']} unusable: {found['problem']}"
     counts = f"refs={len(found['refs'])} uncommitted={found['uncommitted']} private={found['private_files']}"
     counts += f" size={size(found['size'])}"
+    if found["set_aside"]:
+        counts += f" set_aside={len(found['set_aside'])} until={found['expires']}"
     return f"{found['name']} created={found['created']} {counts} project={found['project']}"

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from controlplane.worktrees import hidden, layout, nested, paused, tree
+from controlplane.worktrees.caches import is_marked
 from controlplane.worktrees.git import Git, nul_joined
 from controlplane.worktrees.prepared import Prepared
 
+#: What caches are usually called. The name alone is no proof.
 CACHES = (
     *("node_modules", ".next", ".nuxt", ".svelte-kit", ".turbo", ".parcel-cache", ".vite", ".angular"),
     *("__pycache__", ".venv", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox", "*.egg-info"),
@@ -40,8 +42,16 @@ _STATUS = (
 _UNUSUAL_ENTRY = re.compile(rb"\0(?!H 1[02])(.) (\d+) (\w+) (\d)\t([^\0]*)")
 
 
-def cache_names(config: Mapping[str, Any]) -> Sequence[str]:
-    return [name.strip("/") for name in config.get("caches", CACHES)]
+def cache_names(config: Mapping[str, Any]) -> Sequence[str] | None:
+    """Return the folders that the user has declared to be caches, or None if that is left to us."""
+    return [name.strip("/") for name in config["caches"]] if "caches" in config else None
+
+
+def autostashes(git_dir: Path, refs: Mapping[str, str]) -> list[str]:
+    """Return the commits in which a paused merge or rebase keeps files that were never committed."""
+    names = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+    commits = [refs.get("MERGE_AUTOSTASH"), *(layout.small_text(git_dir / name) for name in names)]
+    return list(dict.fromkeys(filter(None, commits)))
 
 
 class _Listing(NamedTuple):
@@ -66,6 +76,7 @@ class Changes:
         self.nested: list[str] = []  #: Work that git cannot store, such as another repository.
         self.ignored: list[str] = []  #: Data that is no work, but is kept.
         self.caches: list[str] = []
+        self.likely_caches: list[str] = []  #: Ignored, and named like a cache, but not shown to be one.
         self.prepared: list[str] = []  #: Changes that only made the worktree ready. They are kept as data is.
         self.preparation: Prepared | None = None
         self.concealed: list[str] = []  #: Tracked files that git was told not to look at.
@@ -76,6 +87,7 @@ class Changes:
         self.listing: _Listing | None = None
         self.walk: tree.Walk | None = None
         self.paused = paused.read(git_dir) if git_dir else paused.Paused()
+        self.autostashes = autostashes(git_dir, self.paused.refs) if git_dir else []
 
     def risks(self) -> list[str]:
         """One line for each piece of uncommitted work."""
@@ -96,12 +108,13 @@ def scan(
     root: Path,
     git_dir: Path,
     git: Git,
-    caches: Sequence[str],
+    caches: Sequence[str] | None,
     wired: Collection[str] = (),
     earlier: Changes | None = None,
 ) -> Changes:
     """Look at a checkout, writing nothing in it or in its repository.
 
+    `caches` is what `cache_names` returns.
     An index or a folder that is as it was at an `earlier` look is not listed again.
     """
     found = Changes(git_dir)
@@ -121,9 +134,7 @@ def scan(
     known = {*found.edited, *found.deleted}
     found.edited += [path for path in hidden.behind_filters(git, index) if path not in known]
     _leave_out_prepared(found, Prepared.read(root, git_dir))
-    droppable = _caches_among(ignored, caches, git, index)
-    for path in ignored:
-        (found.caches if path in droppable else found.ignored).append(path)
+    _sort_ignored(found, ignored, caches, git, index)
     _add_repositories(found, found.walk, gitlinks)
     _add_submodules(found, root, git_dir, gitlinks, caches)
     return found
@@ -211,13 +222,36 @@ def _leave_out_prepared(found: Changes, note: Prepared) -> None:
         paths[:] = [path for path in paths if path.rstrip("/") not in not_work]
 
 
-def _caches_among(ignored: list[str], names: Sequence[str], git: Git, index: bytes) -> set[str]:
-    """The ignored paths that are a listed folder or a link in its place, or lie in one that is all cache."""
+def _sort_ignored(
+    found: Changes, ignored: list[str], declared: Sequence[str] | None, git: Git, index: bytes
+) -> None:
+    """Sort the ignored paths into caches, likely caches and data."""
+    root, names = git.directory, CACHES if declared is None else declared
 
     @cache
-    def is_listed(path: str) -> bool:
+    def is_named(path: str) -> bool:
         return any(fnmatchcase(path if "/" in name else path.rpartition("/")[2], name) for name in names)
 
+    @cache
+    def is_proven(path: str) -> bool:
+        if declared is not None:
+            return is_named(path)
+        # A link holds no data of its own.
+        return is_named(path) if os.path.islink(root / path) else is_marked(root / path)
+
+    proven = _caches_among(ignored, is_proven, git, index)
+    likely = _caches_among([path for path in ignored if path not in proven], is_named, git, index)
+    for path in ignored:
+        if path in proven:
+            found.caches.append(path)
+        elif path in likely:
+            found.likely_caches.append(path)
+        else:
+            found.ignored.append(path)
+
+
+def _caches_among(ignored: list[str], is_listed: Callable[[str], bool], git: Git, index: bytes) -> set[str]:
+    """The ignored paths that are a listed folder or a link in its place, or lie in one that is all cache."""
     found = {
         path
         for path in ignored
@@ -244,7 +278,7 @@ def _ignoring_everything(git: Git, folders: set[str]) -> set[str]:
 
 
 def _add_repositories(found: Changes, walk: tree.Walk, gitlinks: list[str]) -> None:
-    caches = {path.rstrip("/") for path in found.caches}
+    caches = {path.rstrip("/") for path in (*found.caches, *found.likely_caches)}
     covered = {path.rstrip("/") for path in (*found.nested, *found.ignored, *found.prepared, *gitlinks)}
     for dot_git in walk.dot_gits:
         folders = tree.parents(dot_git)
@@ -258,7 +292,7 @@ def _add_repositories(found: Changes, walk: tree.Walk, gitlinks: list[str]) -> N
 
 
 def _add_submodules(
-    found: Changes, root: Path, git_dir: Path, paths: list[str], caches: Sequence[str]
+    found: Changes, root: Path, git_dir: Path, paths: list[str], caches: Sequence[str] | None
 ) -> None:
     repositories = nested.module_repositories(git_dir)
     for path in paths:
@@ -274,6 +308,7 @@ def _add_submodules(
         # Its own settings name the place where it was before the worktree was set aside.
         inner = scan(root / path, directory, Git(root / path, {"GIT_WORK_TREE": str(root / path)}), caches)
         found.submodules |= {f"{path}/{name}": place for name, place in inner.submodules.items()}
+        found.likely_caches += [f"{path}/{name}" for name in inner.likely_caches]
         if inner.risks() and path not in found.edited:
             found.edited.append(path)
         found.keep_submodules |= bool(inner.ignored or inner.keep_submodules or path in found.edited)

@@ -67,7 +67,7 @@ class Inventory:
         holders = [*commits.lasting_branches(refs, doomed), *merged]
         if refs.cached_default and (merged or not history.authored):
             holders.append(refs.cached_default)
-        paused = self.found.paused.commits
+        paused = [each for each in self.found.paused.commits if each not in self.found.autostashes]
         lone = commits.lone(
             self.git, [*self.tips, *self.own_refs.values(), *history.commits, *paused], holders
         )
@@ -103,6 +103,15 @@ class Inventory:
         paths = self._leaves([*found.ignored, *found.prepared, *found.nested, *folders, *modules])
         return paths if any(not path.endswith("/") for path in paths) else []
 
+    @cached_property
+    def set_aside(self) -> list[str]:
+        """Each leaf of the likely caches, unless all of them are as the set-up left them."""
+        private = set(self.private)
+        paths = [path for path in self._leaves(self.found.likely_caches) if path not in private]
+        return (
+            paths if any(not path.endswith("/") and not self._is_as_prepared(path) for path in paths) else []
+        )
+
     @property
     def module_leaves(self) -> list[str]:
         """The files of the submodules' repositories, relative to the git directory, if they are needed."""
@@ -111,20 +120,39 @@ class Inventory:
 
     @property
     def has_uncommitted(self) -> bool:
-        return bool(self.found.risks() or self.found.keep_submodules or any(map(self._is_data, self.private)))
+        found = self.found
+        return bool(
+            found.risks()
+            or found.autostashes
+            or found.keep_submodules
+            or any(map(self._is_data, self.private))
+        )
 
     def _is_data(self, path: str) -> bool:
         """Return whether this leaf holds something that a new worktree would not get."""
+        return not (path.endswith("/") or self._is_as_prepared(path) or self._is_a_copy(path))
+
+    def _is_as_prepared(self, path: str) -> bool:
         note = self.found.preparation
-        return not (path.endswith("/") or (note and note.is_untouched(path)) or self._is_a_copy(path))
+        if not note or not note.is_untouched(path):
+            return False
+        # A copy whose original has been deleted may be the only one that is left.
+        return path not in note.copied or self._is_in_project(path)
+
+    def _is_in_project(self, path: str) -> bool:
+        if self.project is None:
+            return False
+        # A link in the project may lead to the worktree's own file, or to where that was.
+        exists = os.path.lexists if os.path.islink(self.root / path) else os.path.exists
+        return exists(self.project / path) and not layout.physical(self.project / path).is_relative_to(
+            self.root
+        )
 
     def _is_a_copy(self, path: str) -> bool:
-        # A link in the project may lead to the worktree's own file.
-        outside = self.project and not layout.physical(self.project / path).is_relative_to(self.root)
         return bool(
             self.project
-            and outside
             and (self._is_ignored(path) or path in self._prepared)
+            and self._is_in_project(path)
             and tree.is_copied(self.root, self.project, path)
         )
 

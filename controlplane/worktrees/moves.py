@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 from controlplane.processes.tag import Tag
 from controlplane.store.home import Home
-from controlplane.worktrees import branches, layout, ownership
+from controlplane.store.record import Record
+from controlplane.worktrees import branches, layout, nested, ownership
 from controlplane.worktrees.layout import physical
 
 
@@ -33,14 +34,15 @@ class Move(NamedTuple):
         """Point git's links, and our mark, at the new places."""
         if self.git_dir:
             layout.link(self.worktree, self.git_dir)
+            nested.reconnect_all(self.worktree, self.git_dir)
             ownership.mark(home, task, self.git_dir, ownership.read_mark(self.git_dir).get("branch"))
 
 
 def find(home: Home, task: str, record: Mapping[str, str]) -> Move | None:
     """Where the recorded folders are now, if they have moved and exactly one place fits."""
-    if record.get("kind") == "secondmate":
-        return None
     worktree, project = physical(record["worktree"]), physical(record["project"])
+    if worktree == project:
+        return None  # it is no linked worktree, so there are no links to go by
     tag = Tag.parse(record.get("fm_tag"))
     old_state = Path(tag.state) if tag and tag.task == task and not tag.names(home.state, task) else None
     if old_state and os.path.lexists(old_state / f"{task}.meta") and worktree.exists():
@@ -51,6 +53,15 @@ def find(home: Home, task: str, record: Mapping[str, str]) -> Move | None:
         left_behind = old_state and marked / "state" == old_state
         return Move("home", marked, home.path, worktree, project, git_dir) if left_behind else None
     return search.result()
+
+
+def as_moved(home: Home, task: str, record: Record) -> Record:
+    """For a reader: the record as the next verb will write it, if its folders have moved with the home."""
+    recorded = [record.exact(key) or "" for key in ("worktree", "project")]
+    if not all(map(os.path.isabs, recorded)) or os.path.isdir(recorded[0]):
+        return record
+    move = find(home, task, record)
+    return record.changed(move.fields) if move and move.what == "home" else record
 
 
 class _Search(NamedTuple):

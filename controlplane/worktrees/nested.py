@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from controlplane.errors import Refusal
-from controlplane.worktrees import layout
+from controlplane.worktrees import layout, tree
 from controlplane.worktrees.git import Git
 
 
@@ -36,6 +36,25 @@ def module_repositories(git_dir: Path) -> dict[Path, str]:
             found[Path(folder)] = os.path.relpath(folder, git_dir / "modules")
             inner[:] = [name for name in inner if name == "modules"]
     return found
+
+
+def reconnect(checkout: Path, repository: Path) -> None:
+    """Have a submodule and its repository name each other, after either has moved."""
+    back = os.path.relpath(checkout, repository)
+    Git(Path("/")).run("config", "--file", repository / "config", "core.worktree", back)
+    (checkout / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(repository, checkout)}\n"))
+
+
+def reconnect_all(worktree: Path, git_dir: Path) -> None:
+    """Reconnect each submodule that is checked out in a linked worktree, at any depth."""
+    repositories = module_repositories(git_dir)
+    for dot_git in tree.Walk(worktree).dot_gits if repositories else ():
+        link = layout.small_text(worktree / dot_git) or ""
+        _, found, name = link.partition(f"/{git_dir.name}/modules/")
+        if found and (repository := git_dir / "modules" / name) in repositories:
+            checkout = (worktree / dot_git).parent
+            if layout.git_dir(checkout) in (None, repository):
+                reconnect(checkout, repository)
 
 
 def has_unpushed_commits(git_dir: Path) -> bool:

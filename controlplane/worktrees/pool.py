@@ -1,4 +1,4 @@
-"""treehouse pools: reading a slot's state, leasing one, and giving it back."""
+"""treehouse pools: reading a slot's state, and giving it back."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
 from controlplane.store.config import seconds
-from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.waiting import wait_for
 from controlplane.worktrees import layout
@@ -90,10 +89,6 @@ def read_owner(worktree: Path) -> Owner | None:
     )
 
 
-def write_owner(worktree: Path, home: Home, task: str) -> None:
-    files.write_private(worktree.parent / OWNER_FILE, f"task={task}\nhome={home.path}\n")
-
-
 def clear_owner(worktree: Path, task: str) -> None:
     """Delete the owner file, unless it has passed to another task."""
     if (owner := read_owner(worktree)) and owner.task == task:
@@ -109,19 +104,6 @@ def require_treehouse(worktree: Path) -> None:
         )
 
 
-def lease(project: Path, holder: str) -> Path:
-    """Lease a slot of the project's pool. A holder that has one already gets the same again."""
-    common = layout.repository(project)
-    for worktree in layout.registrations(common) if common else ():
-        if worktree.is_dir() and (slot := find_slot(worktree)) and slot.leased and slot.holder == holder:
-            return worktree
-    done = _treehouse(project, "get", "--lease", f"--lease-holder={holder}")
-    path = done.text.rstrip("\n").rpartition("\n")[2]
-    if done.status or not os.path.isabs(path) or not os.path.isdir(path):
-        raise ControlError("pool_failed", f"treehouse gave no worktree of {project}: {done.complaint}")
-    return layout.physical(path)
-
-
 def give_back(project: Path, worktree: Path, slot: Slot) -> None:
     """Have treehouse reset and free the slot, provided that its lease is still the one in `slot`.
 
@@ -131,7 +113,7 @@ def give_back(project: Path, worktree: Path, slot: Slot) -> None:
     directory = layout.git_dir(worktree)
     if directory and not wait_for(lambda: not (directory / "index.lock").exists(), _lock_patience()):
         _remove_stale_lock(directory / "index.lock")
-    done = _treehouse(project, "return", "--force", *condition, slot.path)
+    done = treehouse(project, "return", "--force", *condition, slot.path)
     after = find_slot(worktree)
     if done.status or (slot.leased and after == slot):
         raise ControlError(
@@ -169,7 +151,7 @@ def _remove_stale_lock(lock: Path) -> None:
         lock.unlink(missing_ok=True)
 
 
-def _treehouse(project: Path, *arguments: str) -> programs.Finished:
+def treehouse(project: Path, *arguments: str) -> programs.Finished:
     environment = {**plain_environment(), "TREEHOUSE_NO_UPDATE_CHECK": "1", "GIT_TERMINAL_PROMPT": "0"}
     with sole_writer(project):
         return programs.run(["treehouse", *arguments], timeout=LOCAL_WAIT, env=environment, cwd=project)

@@ -38,7 +38,7 @@ class Prepared:
         self._root = root
         self._git_dir = git_dir
         self.head: str | None = None  #: The commit that was checked out.
-        self.copied: list[str] = []
+        self.copied: set[str] = set()
         self.stamps: dict[str, str] = {}  #: Of each file that was left, ignored or not.
         self.digests: dict[str, str] = {}  #: Of each path that `git status` showed as a change.
 
@@ -53,14 +53,19 @@ class Prepared:
             if saved["version"] > VERSION:
                 message = f"{path} has format {saved['version']}, and this release reads {VERSION}"
                 raise ControlError("newer_format", message, next_step="upgrade fm-controlplane")
-            note.head, note.copied = saved["head"], list(saved["copied"])
+            note.head, note.copied = saved["head"], set(saved["copied"])
             note.stamps, note.digests = dict(saved["stamps"]), dict(saved["digests"])
         except (ValueError, KeyError, TypeError):
             raise ControlError("bad_note", f"{path} is damaged", next_step="delete that file") from None
         return note
 
     def write(self) -> None:
-        saved = {"head": self.head, "copied": self.copied, "stamps": self.stamps, "digests": self.digests}
+        saved = {
+            "head": self.head,
+            "copied": sorted(self.copied),
+            "stamps": self.stamps,
+            "digests": self.digests,
+        }
         files.write_private(self._git_dir / NOTE, json.dumps({"version": VERSION, **saved}))
 
     def add_written_since(self, moment: int) -> None:
@@ -110,7 +115,7 @@ class Prepared:
             path for paths in matches.values() for path in paths if os.path.lexists(self._root / path)
         ]:
             committed = Git.inside(self._git_dir).attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")
-            self.copied = list(set(there) - set(committed.text.split("\0")))
+            self.copied = set(there) - set(committed.text.split("\0"))
 
 
 def not_work(root: Path, git_dir: Path) -> set[str]:
@@ -128,7 +133,7 @@ def begin(root: Path, copies: Iterable[str]) -> Prepared:
     """Write a new worktree's note, before any file is copied."""
     git_dir = layout.git_dir(root) or root / ".git"
     note = Prepared(root, git_dir)
-    note.head, note.copied = Git(root).commit("HEAD"), [path for path in copies if not path.endswith("/")]
+    note.head, note.copied = Git(root).commit("HEAD"), {path for path in copies if not path.endswith("/")}
     note.write()
     return note
 

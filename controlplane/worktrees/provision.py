@@ -12,12 +12,13 @@ from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store.home import Home
 from controlplane.worktrees import branches, layout, moves, ownership
-from controlplane.worktrees.git import LOCAL_WAIT, Git, plain_environment, sole_writer
+from controlplane.worktrees.git import LOCAL_WAIT, Git, GitError, plain_environment, sole_writer, too_old_for
 from controlplane.worktrees.layout import physical
 from controlplane.worktrees.starting_point import EXISTING, require_free
 
 #: Remembered while a new worktree's files are being written. What is missing then was never there.
 CHECKING_OUT = "worktree.checking_out"
+_HOOK_RUN = (2, 36)  # the first git with `git hook run`
 
 
 class Project(NamedTuple):
@@ -83,7 +84,12 @@ def create(call: Call) -> None:
         else:
             # The checkout may take long, and other commands need not wait for it.
             where = ("--no-track", "-b", new, worktree, base) if new else (worktree, branch)
-            git.run("worktree", "add", "--quiet", "--no-checkout", *where)
+            call.remember(CHECKING_OUT, True)
+            try:
+                git.run("worktree", "add", "--quiet", "--no-checkout", *where)
+            except GitError:
+                call.remember(CHECKING_OUT, None)  # any files there are somebody's own
+                raise
         if new:
             call.changed(f"made the branch {new}")
         ownership.mark(call.home, call.task, git_dir := _linked(worktree, project, common), new)
@@ -99,15 +105,23 @@ def create(call: Call) -> None:
 
 def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
     """What `git worktree add` does last. The hook is the project's, as it would be there."""
-    call.remember(CHECKING_OUT, True)
-    Git.with_hooks(worktree).run("reset", "--hard", "--quiet", "--no-recurse-submodules")
+    git = Git.with_hooks(worktree)
+    git.run("reset", "--hard", "--quiet", "--no-recurse-submodules")
     call.remember(CHECKING_OUT, None)
     hook = project.directory / project.text("rev-parse", "--git-path", "hooks/post-checkout")
-    if os.access(hook, os.X_OK):
+    arguments = ("0" * len(commit), commit, "1")
+    if git.named("hook", "command") and not too_old_for("to run a hook", _HOOK_RUN):
+        # Only git knows which of the hooks in its settings apply. It runs the file after them.
+        git = git.using({"core.hooksPath": str(hook.parent)})
+        done = git.attempt("hook", "run", "--ignore-missing", "post-checkout", "--", *arguments)
+    elif os.access(hook, os.X_OK):
         # Through a shell, which like git also runs a script that has no #! line.
-        argv: list[str | Path] = ["sh", "-c", '"$0" "$@"', hook, "0" * len(commit), commit, "1"]
-        if (done := programs.run(argv, timeout=LOCAL_WAIT, env=plain_environment(), cwd=worktree)).status:
-            raise ControlError("git_failed", f"the hook {hook} failed in {worktree}: {done.complaint}")
+        argv: list[str | Path] = ["sh", "-c", '"$0" "$@"', hook, *arguments]
+        done = programs.run(argv, timeout=LOCAL_WAIT, env=plain_environment(), cwd=worktree)
+    else:
+        return
+    if done.status:
+        raise ControlError("git_failed", f"the post-checkout hook failed in {worktree}: {done.complaint}")
 
 
 def require_usable(call: Call, doing: str = "relaunch") -> None:

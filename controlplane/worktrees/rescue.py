@@ -1,4 +1,4 @@
-"""Rescues: refs under `refs/fm-rescue/` in the project, and a private folder under `data/<id>/rescues/`."""
+"""Rescues: a private folder under `data/<id>/rescues/`, and for its commits refs in the project."""
 
 from __future__ import annotations
 
@@ -6,23 +6,26 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
-from controlplane.worktrees import branches, commits, hidden, layout, snapshot, tree
+from controlplane.worktrees import branches, commits, layout, snapshot, tree
 from controlplane.worktrees.git import Git, line_joined
 from controlplane.worktrees.inventory import Inventory
 
-VERSION = 1
+VERSION = 2
+SET_ASIDE_DAYS = 14
+#: In the git directory of a restored worktree. It names the rescue.
+RESTORED = "fm-restored"
 _MANIFEST = "rescue.json"
 _STAMP = "%Y-%m-%dT%H:%M:%SZ"
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
-_NOT_STATE = {"gitdir", "commondir", "locked", "modules", branches.MARK, "HEAD", "reftable"}
+_NOT_STATE = {"gitdir", "commondir", "locked", "modules", branches.MARK, RESTORED, "HEAD", "reftable"}
 #: What of a task's record comes back with it.
 _REVIVED = """
 harness model effort kind mode pr fm_model fm_unattended fm_trust fm_env fm_args fm_base fm_base_branch
@@ -51,6 +54,8 @@ class Rescue:
         self.folder = _shelf(home, task) / str(number)
         self.files = self.folder / "files"
         self.state = self.folder / "git"
+        self.aside = self.folder / "aside"
+        self.restoring = self.folder / "restoring"  #: It names the place of a restore that has not ended.
 
     @property
     def has_manifest(self) -> bool:
@@ -97,6 +102,9 @@ class Rescue:
             and all(
                 tree.is_copied(inventory.root, self.files, p) for p in inventory.changed + inventory.private
             )
+            and set(found.autostashes) <= {*manifest.get("packed", {}).values(), *kept.values()}
+            and all(tree.is_copied(inventory.root, self.aside, p) for p in inventory.set_aside)
+            and not (manifest.get("only_set_aside") and (lone or inventory.has_uncommitted))
             and all(
                 tree.is_copied(inventory.git_dir or Path(), self.state, p) for p in inventory.module_leaves
             )
@@ -112,15 +120,59 @@ def rescues_of(home: Home, task: str) -> list[Rescue]:
     return [Rescue(home, task, number) for number in sorted(int(name) for name in names if name.isdecimal())]
 
 
+def all_rescues(home: Home) -> list[Rescue]:
+    tasks = sorted(filter(is_task_id, os.listdir(home.data))) if home.data.is_dir() else []
+    return [rescue for task in tasks for rescue in rescues_of(home, task)]
+
+
 def select(home: Home, name: str) -> list[Rescue]:
-    """Every rescue of a task, or the one that `<task>@<number>` names."""
+    """Every rescue of a task, or the one that `<task>@<number>` names.
+
+    If tasks of several projects have had that id, only the caller's project is meant.
+    """
     task, at, _ = name.partition("@")
     chosen = (
         [each for each in rescues_of(home, task) if not at or each.name == name] if is_task_id(task) else []
     )
     if not chosen:
         raise ControlError("no_rescue", f"no rescue of {name} in {home.path}", next_step="fm-fleet rescued")
-    return chosen
+    projects = _projects_of(chosen)
+    if len(set(projects.values())) <= 1:
+        return chosen
+    here = next(_repositories_around_caller(), None)
+    if own := [each for each, project in projects.items() if here and layout.repository(project) == here]:
+        return own
+    raise Refusal(
+        "ambiguous_rescue",
+        f"tasks of several projects were called {task}",
+        details=[f"{each.name} is of {project}" for each, project in projects.items()],
+        next_step=f"run this in the project that you mean, or name one rescue, such as {chosen[-1].name}",
+    )
+
+
+def short_name(home: Home, kept: Rescue) -> str:
+    """Return what selects a task's latest rescue wherever the caller stands."""
+    return kept.name if len(set(_projects_of(rescues_of(home, kept.task)).values())) > 1 else kept.task
+
+
+def _projects_of(rescues: Sequence[Rescue]) -> dict[Rescue, Path]:
+    """The project of each rescue that can be read."""
+    projects = {}
+    for each in rescues:
+        with contextlib.suppress(ControlError):
+            projects[each] = project_of(each.read())
+    return projects
+
+
+def _repositories_around_caller() -> Iterator[Path]:
+    """Innermost first."""
+    with contextlib.suppress(OSError):
+        yield from filter(None, map(layout.repository, (Path.cwd(), *Path.cwd().parents)))
+
+
+def stamp(seconds_from_now: float = 0) -> str:
+    """A time as a manifest has it. Such texts sort by time."""
+    return time.strftime(_STAMP, time.gmtime(time.time() + seconds_from_now))
 
 
 def standing_refs(git: Git, manifest: Mapping[str, Any]) -> dict[str, str]:
@@ -132,11 +184,10 @@ def standing_refs(git: Git, manifest: Mapping[str, Any]) -> dict[str, str]:
 def project_of(manifest: Mapping[str, Any]) -> Path:
     """Where the project was; if it has gone, one around the caller that has the rescue's refs."""
     if manifest["refs"] and not layout.repository(Path(manifest["project"])):
-        with contextlib.suppress(OSError):
-            for common in filter(None, map(layout.repository, (Path.cwd(), *Path.cwd().parents))):
-                project = common.parent if common.name == ".git" else common
-                if standing_refs(Git(project), manifest) == manifest["refs"]:
-                    return project
+        for common in _repositories_around_caller():
+            project = common.parent if common.name == ".git" else common
+            if standing_refs(Git(project), manifest) == manifest["refs"]:
+                return project
     return Path(manifest["project"])
 
 
@@ -155,10 +206,14 @@ def make(call: Call, inventory: Inventory, lone: Sequence[str], over: int | None
     with _new_folder(rescue):
         manifest = _blank_manifest(call) | _describe(inventory)
         manifest["over"] = over
-        tips = _fill(rescue, inventory) | {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
+        tips = {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
         named = {"head": inventory.found.head, "branch": inventory.branch_tip}
         tips = {name: tip for name, tip in tips.items() if tip not in named.values()}
         manifest["refs"] = {prefix + name: tip for name, tip in (named | tips).items() if tip}
+        manifest["packed"] = _fill(rescue, inventory, manifest["refs"].values())
+        if inventory.set_aside:
+            manifest |= _set_aside(rescue, inventory)
+            manifest["only_set_aside"] = not lone and not inventory.has_uncommitted
         rescue.write(manifest)  # first, so that refs left by a crash can be pruned
         creations = line_joined(f"create {name} {tip}" for name, tip in manifest["refs"].items())
         inventory.git.write("update-ref", "--stdin", stdin=creations)
@@ -196,7 +251,7 @@ def _blank_manifest(call: Call) -> dict[str, Any]:
         "version": VERSION,
         "complete": False,
         "task": call.task,
-        "created": time.strftime(_STAMP, time.gmtime()),
+        "created": stamp(),
         **{key: str(layout.physical(call.record[key])) for key in ("project", "worktree")},
         **dict.fromkeys(("head", "checked_out", "branch", "branch_tip")),
         "record": {key: call.record[key] for key in _REVIVED.split() if key in call.record},
@@ -235,7 +290,8 @@ def _describe(inventory: Inventory) -> dict[str, Any]:
     }
 
 
-def _fill(rescue: Rescue, inventory: Inventory) -> dict[str, str]:
+def _fill(rescue: Rescue, inventory: Inventory, held: Iterable[str]) -> dict[str, str]:
+    """Copy the files and the git directory, and return the commits that were packed."""
     root, git_dir, changed = inventory.root, inventory.git_dir, inventory.changed
     # A checkout passes over concealed files, changed or not.
     wanted = dict.fromkeys([*changed, *inventory.private, *tree.leaves(root, inventory.found.concealed)])
@@ -245,16 +301,20 @@ def _fill(rescue: Rescue, inventory: Inventory) -> dict[str, str]:
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
     tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
     tree.copy(git_dir, rescue.state, inventory.module_leaves, durable=True)
-    # What a filter would encrypt, strip or store elsewhere does not go into git as it is.
-    withheld = set(hidden.filtered(inventory.git, changed, hidden.filter_drivers(inventory.git)))
-    plain = [path for path in changed if path not in withheld]
-    return snapshot.commit_changes(rescue.task, git_dir, inventory.found, rescue.files, plain)
+    return snapshot.keep(git_dir, inventory.found, rescue.folder, held)
+
+
+def _set_aside(rescue: Rescue, inventory: Inventory) -> dict[str, Any]:
+    if inventory.pooled:  # they stay in the slot too, where the next task may write to them
+        tree.copy(inventory.root, rescue.aside, inventory.set_aside, durable=True)
+    else:
+        tree.link(inventory.root, rescue.aside, inventory.set_aside)
+    return {"set_aside": inventory.found.likely_caches, "expires": stamp(SET_ASIDE_DAYS * 24 * 3600)}
 
 
 def list_rescues(home: Home) -> list[dict[str, Any]]:
     """Every rescue of the home. One that cannot be used is listed with its `problem`."""
-    tasks = sorted(filter(is_task_id, os.listdir(home.data))) if home.data.is_dir() else []
-    return [_summary(rescue) for task in tasks for rescue in rescues_of(home, task)]
+    return [_summary(rescue) for rescue in all_rescues(home)]
 
 
 def _summary(rescue: Rescue) -> dict[str, Any]:
@@ -273,13 +333,15 @@ def _summary(rescue: Rescue) -> dict[str, Any]:
         "uncommitted": manifest.get("kept", {}).get("uncommitted", 0),
         "private_files": manifest.get("kept", {}).get("private_files", 0),
         "size": sum((rescue.folder / path).lstat().st_size for path in tree.leaves(rescue.folder, [""])),
+        "set_aside": manifest.get("set_aside", []),
+        "expires": manifest.get("expires"),
         "problem": problem,
     }
 
 
 def older_than(home: Home, seconds: float) -> list[Rescue]:
     """By the time in the manifest. One that cannot be read has no age, and is pruned only by name."""
-    latest = time.strftime(_STAMP, time.gmtime(time.time() - seconds))
+    latest = stamp(-seconds)
     old = [each["name"] for each in list_rescues(home) if each["created"] and each["created"] <= latest]
     return [rescue for name in old for rescue in select(home, name)]
 
@@ -295,7 +357,8 @@ def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
             rescue.write(manifest | {"complete": False})
         if manifest and layout.repository(project := project_of(manifest)):
             git = Git(project)
-            deletions = (f"delete {name} {tip}" for name, tip in standing_refs(git, manifest).items())
+            standing = standing_refs(git, {"refs": manifest["refs"] | manifest.get("withdrawn", {})})
+            deletions = (f"delete {name} {tip}" for name, tip in standing.items())
             git.write("update-ref", "--stdin", stdin=line_joined(deletions))
         tree.delete(rescue.folder)
         with contextlib.suppress(OSError):

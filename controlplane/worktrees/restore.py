@@ -10,7 +10,7 @@ from typing import Any
 from controlplane.errors import ControlError
 from controlplane.store import files
 from controlplane.store.home import Home
-from controlplane.worktrees import branches, layout, ownership, provision, rescue, tree
+from controlplane.worktrees import branches, layout, nested, ownership, provision, rescue, snapshot, tree
 from controlplane.worktrees.git import Git, nul_joined
 from controlplane.worktrees.rescue import Rescue
 
@@ -18,13 +18,9 @@ Manifest = Mapping[str, Any]
 
 
 def restore(
-    home: Home, config: Mapping[str, Any], task: str, to: Path | None, dry_run: bool, *, goes_on: bool = False
+    home: Home, config: Mapping[str, Any], chosen: Rescue, to: Path | None, dry_run: bool
 ) -> dict[str, Any]:
-    """Restore a task's latest rescue, or the one named `<task>@<number>`.
-
-    With `goes_on` it counts as unfinished, and so is done in the same place again, until `finish`.
-    """
-    chosen = latest_whole(rescue.select(home, task))
+    """Make a worktree of a rescue, or finish the one that an earlier run began."""
     manifest = chosen.read()
     project = rescue.project_of(manifest)
     common, git = layout.repository(project), Git(project)
@@ -36,6 +32,12 @@ def restore(
             details=[f"its files are in {chosen.files}"],
             next_step=None if common else "if the project has moved, run this command in its new place",
         )
+    if manifest.get("packed") and not (chosen.folder / snapshot.PACK).is_file():
+        raise ControlError(
+            "bad_rescue",
+            f"rescue {chosen.name} has lost {snapshot.PACK}, which held what was staged",
+            details=[f"its files are in {chosen.files}"],
+        )
     worktree = _destination(home, config, chosen, project, common, to)
     head = branch = None
     new_branches: dict[str, str] = {}
@@ -44,36 +46,52 @@ def restore(
         begun = layout.registrations(common).get(worktree)
         branch, new_branches = _plan_branches(branches.Refs(git, common), manifest, chosen.number, begun)
     if not dry_run:
-        if layout.small_text(_note(chosen)) != str(worktree):
-            files.write_private(_note(chosen), str(worktree))
+        if layout.small_text(chosen.restoring) != str(worktree):
+            files.write_private(chosen.restoring, str(worktree))
         if head:
             _build(home, chosen, git, worktree, head, branch, new_branches)
         else:
             _copy_missing(worktree, dict.fromkeys(tree.leaves(chosen.files, [""]), chosen.files))
-        if not goes_on:
-            finish(chosen)
+        files.remove(chosen.restoring)
+    return _report(home, chosen, worktree, head, branch, list(new_branches))
+
+
+def restored_earlier(home: Home, chosen: Rescue, to: Path | None) -> dict[str, Any] | None:
+    """Return what `restore` would, for a worktree that it has made of this rescue and that no task has."""
+    common = layout.repository(rescue.project_of(chosen.read()))
+    if common is None or chosen.restoring.exists():
+        return None
+    claimed = ownership.claims(home)
+    for place, git_dir in layout.registrations(common).items():
+        is_wanted = place not in claimed and (to is None or place == layout.physical(to))
+        is_ours = layout.small_text(git_dir / rescue.RESTORED) == _identity(chosen)
+        if is_wanted and is_ours and layout.git_dir(place) == git_dir:
+            return _report(home, chosen, place, Git(place).commit("HEAD"), branches.branch_at(git_dir), [])
+    return None
+
+
+def _identity(chosen: Rescue) -> str:
+    """A number is used again once its rescue has been pruned."""
+    return f"{chosen.folder} {chosen.read().get('created')}"
+
+
+def _report(
+    home: Home, chosen: Rescue, worktree: Path, head: str | None, branch: str | None, new_branches: list[str]
+) -> dict[str, Any]:
+    manifest = chosen.read()
     return {
         "task": chosen.task,
         "rescue": chosen.name,
-        "project": str(project),
+        "project": str(rescue.project_of(manifest)),
         "worktree": str(worktree),
         "head": head,
         "branch": branch,
-        "new_branches": list(new_branches),
+        "new_branches": new_branches,
         "refs": list(manifest["refs"]),
         "other_rescues": [
             each.name for each in rescue.rescues_of(home, chosen.task) if each.name != chosen.name
         ],
     }
-
-
-def finish(chosen: Rescue) -> None:
-    files.remove(_note(chosen))
-
-
-def _note(chosen: Rescue) -> Path:
-    """It names the place of a restore that has begun and not ended."""
-    return chosen.folder / "restoring"
 
 
 def latest_whole(candidates: list[Rescue]) -> Rescue:
@@ -95,11 +113,11 @@ def _destination(
     # A task's record would take whatever stands at its path for its own.
     claimed, registered = ownership.claims(home), layout.registrations(common) if common else {}
     taken = {*registered, *claimed}
-    begun = Path(layout.small_text(_note(chosen)) or "/")
+    begun = Path(layout.small_text(chosen.restoring) or "/")
     # The note comes first, so what git has put there since is ours, unless a task has taken it.
     ours = (
         begun in registered
-        and (registered[begun] / "commondir").stat().st_mtime >= _note(chosen).stat().st_mtime
+        and (registered[begun] / "commondir").stat().st_mtime >= chosen.restoring.stat().st_mtime
     )
     if begun in places and begun not in claimed and (ours or not chosen.read()["refs"]):
         return begun
@@ -152,6 +170,7 @@ def _build(
     if branch:
         Git(worktree).run("symbolic-ref", "HEAD", branches.HEADS + branch)
     _fill(worktree, git_dir, _layers(home, chosen))
+    files.write_private(git_dir / rescue.RESTORED, _identity(chosen))
 
 
 def _layers(home: Home, chosen: Rescue) -> list[Rescue]:
@@ -165,6 +184,9 @@ def _layers(home: Home, chosen: Rescue) -> list[Rescue]:
 def _fill(worktree: Path, git_dir: Path, layers: list[Rescue]) -> None:
     """Write only what is not there yet: a person may have worked here since a restore was cut short."""
     git, manifests = Git(worktree), [layer.read() for layer in layers]
+    for layer, manifest in zip(layers, manifests, strict=True):
+        if manifest.get("packed"):
+            snapshot.load(git, layer.folder)
     state = {path: layer.state for layer in layers for path in tree.leaves(layer.state, [""])}
     _copy_missing(git_dir, {path: source for path, source in state.items() if path != "logs/HEAD"})
     for path in {"logs/HEAD", "config.worktree"} & set(state):  # git has made these itself
@@ -181,7 +203,8 @@ def _fill(worktree: Path, git_dir: Path, layers: list[Rescue]) -> None:
     for layer, manifest in zip(layers, manifests, strict=True):
         deleted.update(manifest["deleted"])
         kept = {path: source for path, source in kept.items() if path not in manifest["deleted"]}
-        kept |= dict.fromkeys(tree.leaves(layer.files, [""]), layer.files)
+        for source in (layer.aside, layer.files):
+            kept |= dict.fromkeys(tree.leaves(source, [""]), source)
     tracked = [entry[2:] for entry in git.fields("ls-files", "-z", "-t") if entry.startswith("H ")]
     wanted = (path for path in tracked if path not in kept and path not in deleted)
     missing = nul_joined(path for path in wanted if not os.path.lexists(worktree / path))
@@ -189,7 +212,7 @@ def _fill(worktree: Path, git_dir: Path, layers: list[Rescue]) -> None:
     _copy_missing(worktree, kept)
     for manifest in manifests:
         for path, name in manifest["submodules"].items():
-            _reconnect(git, worktree / path, git_dir / name)
+            nested.reconnect(worktree / path, git_dir / name)
     git.attempt("update-index", "-q", "--refresh")
 
 
@@ -197,9 +220,3 @@ def _copy_missing(target: Path, sources: Mapping[str, Path]) -> None:
     for source in dict.fromkeys(sources.values()):
         paths = (path for path, where in sources.items() if where == source)
         tree.copy(source, target, [path for path in paths if not os.path.lexists(target / path)])
-
-
-def _reconnect(git: Git, checkout: Path, repository: Path) -> None:
-    """A submodule and its repository name each other by paths that have changed."""
-    (checkout / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(repository, checkout)}\n"))
-    git.run("config", "--file", repository / "config", "core.worktree", os.path.relpath(checkout, repository))

@@ -44,6 +44,10 @@ class Site:
         if not self.released:
             self._identify(others)
 
+    @property
+    def owned(self) -> bool:
+        return not (self.left_to or self.released)
+
     def _has_passed_on(self) -> bool:
         """Whether an earlier run finished the release, and died before it could say so."""
         if not self.begun:

@@ -1,17 +1,17 @@
-"""Turning uncommitted work into commits, without touching the checkout or its index."""
+"""Keeping what git holds of uncommitted work as a pack outside the project, where no push can reach it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from controlplane.worktrees import hidden, tree
+from controlplane.worktrees import hidden, layout, tree
 from controlplane.worktrees.dirty import Changes
-from controlplane.worktrees.git import Git, nul_joined
+from controlplane.worktrees.git import Git, line_joined, nul_joined
 
-_LARGEST_BLOB = 100 * 1024 * 1024
+PACK = "uncommitted.pack"
 IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -19,59 +19,64 @@ IDENTITY = {
 }
 
 
-def commit_changes(
-    task: str, git_dir: Path, found: Changes, folder: Path, paths: Sequence[str]
-) -> dict[str, str]:
-    """The commits `staged`, `files` and `conflicts`, as far as there is something to put in them.
+def keep(git_dir: Path, found: Changes, folder: Path, held: Iterable[str]) -> dict[str, str]:
+    """Pack the index, the sides of each conflict and any autostash into `folder`; return their commits.
 
-    `folder` holds the changed and untracked files at `paths`.
+    Objects that the commits in `held` reach are left out, so refs must keep those commits.
     """
-    made: dict[str, str] = {}
-    git = Git.inside(git_dir).using(None, **IDENTITY)
-
-    def commit(index: Git, name: str, parent: str | None) -> None:
-        lineage = ("-p", parent) if parent else ()
-        subject = f"Rescue of task {task}: {name}"
-        made[name] = git.text(
-            "commit-tree", "--no-gpg-sign", *lineage, "-m", subject, index.text("write-tree")
-        )
-
-    if found.conflicts:
-        with hidden.scratch_index(git, None) as index:
-            _enter(index, (f"{mode} {blob}\t{stage}/{path}" for mode, blob, stage, path in found.conflicts))
-            commit(index, "conflicts", None)
-    if found.staged or found.prepared or found.deleted or paths:
-        with hidden.scratch_index(git, git_dir) as index:
-            _drop(index, [path for *_, path in found.conflicts])
-            if found.staged or found.prepared:
-                commit(index, "staged", found.head)
-            if found.deleted or paths:
-                _drop(index, found.deleted)
-                _enter(index, _entries(git, folder, paths))
-                commit(index, "files", made.get("staged", found.head))
+    made = {f"autostash-{at}": each for at, each in enumerate(found.autostashes, start=1)}
+    if not (made or found.conflicts or found.staged or found.prepared):
+        return {}
+    with _writing_to(folder, git_dir) as git:
+        if found.conflicts:
+            with hidden.scratch_index(git, None) as index:
+                sides = (f"{mode} {blob}\t{stage}/{path}" for mode, blob, stage, path in found.conflicts)
+                index.run("update-index", "-z", "--index-info", stdin=nul_joined(sides))
+                made["conflicts"] = _commit(index, "conflicts", None)
+        if found.staged or found.prepared:
+            with hidden.scratch_index(git, git_dir) as index:
+                unmerged = nul_joined(path for *_, path in found.conflicts)
+                index.run("update-index", "--force-remove", "-z", "--stdin", stdin=unmerged)
+                made["staged"] = _commit(index, "staged", found.head)
+        _pack(git, folder, made, held)
     return made
 
 
-def _enter(index: Git, entries: Iterable[str]) -> None:
-    if listing := nul_joined(entries):
-        index.run("update-index", "-z", "--index-info", stdin=listing)
+def keep_commits(git_dir: Path, commits: Mapping[str, str], folder: Path, held: Iterable[str]) -> None:
+    """As `keep`, for commits that the repository has already."""
+    with _writing_to(folder, git_dir) as git:
+        _pack(git, folder, commits, held)
 
 
-def _drop(index: Git, paths: Sequence[str]) -> None:
-    if paths:
-        index.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(paths))
+def load(git: Git, folder: Path) -> None:
+    """Give the repository the objects that were kept in `folder`."""
+    git.run("index-pack", "--stdin", stdin=(folder / PACK).read_bytes())
 
 
-def _entries(git: Git, folder: Path, paths: Sequence[str]) -> list[str]:
-    entries, regular = [], {}
-    for path in paths:
-        status = (folder / path).lstat()
-        if stat.S_ISLNK(status.st_mode):
-            blob = git.text("hash-object", "-w", "--stdin", stdin=os.fsencode(os.readlink(folder / path)))
-            entries.append(f"120000 {blob}\t{path}")
-        elif status.st_size <= _LARGEST_BLOB and tree.is_readable_file(folder / path):
-            regular[path] = "100755" if status.st_mode & stat.S_IXUSR else "100644"
-    blobs = hidden.hash_files(git, [f"{folder}/{path}" for path in regular], "-w")
-    return entries + [
-        f"{mode} {blob}\t{path}" for (path, mode), blob in zip(regular.items(), blobs, strict=True)
-    ]
+@contextlib.contextmanager
+def _writing_to(folder: Path, git_dir: Path) -> Iterator[Git]:
+    """git that puts new objects below `folder`. It cannot write a pack to another file system than theirs."""
+    objects = folder / "objects"
+    (objects / "info").mkdir(parents=True, exist_ok=True)
+    try:
+        (objects / "info/alternates").write_bytes(os.fsencode(layout.common_dir(git_dir) / "objects") + b"\n")
+        yield Git.inside(git_dir).using(
+            {"pack.packSizeLimit": "0"}, GIT_OBJECT_DIRECTORY=str(objects), **IDENTITY
+        )
+    finally:
+        tree.delete(objects)
+
+
+def _commit(index: Git, name: str, parent: str | None) -> str:
+    lineage = ("-p", parent) if parent else ()
+    return index.text(
+        "commit-tree", "--no-gpg-sign", *lineage, "-m", f"Rescue: {name}", index.text("write-tree")
+    )
+
+
+def _pack(git: Git, folder: Path, commits: Mapping[str, str], held: Iterable[str]) -> None:
+    revisions = line_joined([*commits.values(), *(f"^{commit}" for commit in held)])
+    name = git.text("pack-objects", "--quiet", "--revs", folder / "objects/new", stdin=revisions)
+    written = folder / f"objects/new-{name}.pack"
+    tree.sync(written)
+    written.replace(folder / PACK)

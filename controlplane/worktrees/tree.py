@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from controlplane.errors import Refusal
@@ -158,12 +158,25 @@ def copy(source: Path, target: Path, paths: Iterable[str], *, durable: bool = Fa
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(16) as pool:  # a disk takes many at once in the time of one
-            list(pool.map(_sync, filter(is_readable_file, written)))
+            list(pool.map(sync, filter(is_readable_file, written)))
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def link(source: Path, target: Path, paths: Sequence[str]) -> None:
+    """As `copy`, for files that are about to be deleted: on one file system it writes no data."""
+    copy(source, target, dict.fromkeys(path[: path.rindex("/") + 1] for path in paths if "/" in path))
+    unlinked = []
+    for path in paths:
+        if not path.endswith("/"):
+            try:
+                os.link(f"{source}/{path}", f"{target}/{path}", follow_symlinks=False)
+            except (OSError, NotImplementedError):
+                unlinked.append(path)
+    copy(source, target, unlinked, durable=True)
 
 
 def is_readable_file(path: Path) -> bool:

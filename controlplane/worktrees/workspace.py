@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Call
-from controlplane.waiting import wait_for
 from controlplane.worktrees import (
-    aside,
     branches,
     commits,
     dirty,
@@ -19,29 +18,28 @@ from controlplane.worktrees import (
     pool,
     provision,
     removal,
-    tasktmp,
     tree,
 )
 from controlplane.worktrees.git import Git, GitError
 from controlplane.worktrees.inventory import Inventory
+from controlplane.worktrees.removers import Remover, RuntimeRemoval, remover_for
 from controlplane.worktrees.site import Site
 
 if TYPE_CHECKING:
     from controlplane.worktrees.rescue import Rescue
 
 _RISKS_SHOWN = 20
-_PANE_EXIT_WAIT = 5
 
 
 class GitWorkspace:
     """Implements `hookspecs.Workspace` for a linked worktree, a pool slot, or a runtime's own worktree."""
 
     def __init__(
-        self, call: Call, wired: Callable[[], Sequence[str]], remover: Callable[[], None] | None
+        self, call: Call, wired: Callable[[], Sequence[str]], by_runtime: RuntimeRemoval | None
     ) -> None:
         self._call = call
         self._wired = wired
-        self._remover = remover
+        self._by_runtime = by_runtime
         self._site: Site | None = None
         self._inventory: Inventory | None = None
         self._changes: dirty.Changes | None = None
@@ -56,7 +54,11 @@ class GitWorkspace:
 
     @property
     def owned(self) -> bool:
-        return not (self.site.left_to or self.site.released)
+        return self.site.owned
+
+    @property
+    def _remover(self) -> Remover:
+        return remover_for(self._call, self.site, self._by_runtime)
 
     def check(self) -> None:
         self._site = self._inventory = None
@@ -65,9 +67,7 @@ class GitWorkspace:
             tree.Walk(site.root).require_removable()
         if site.left_to or site.stranded or site.common is None:
             return
-        if site.slot and site.present:
-            pool.require_treehouse(site.worktree)
-        self._require_no_stranger()
+        self._remover.check()
         try:
             self._inventory = self._look(site, site.common)
             if not self._call.force and self._call.record.get("kind") != "scout":
@@ -92,45 +92,34 @@ class GitWorkspace:
 
             upcoming, prefix = rescue.upcoming(call.home, call.task, inventory.git)
             yield from (f"rescue commit {commit[:12]} and its ancestors under {prefix}" for commit in lone)
-            yield from (f"rescue under {prefix}: {risk}" for risk in inventory.found.risks())
+            yield from (f"rescue to {upcoming.folder}: {risk}" for risk in inventory.found.risks())
             kept = inventory.found.ignored if inventory.private else ()
             yield from (
                 f"move ignored {path} to {upcoming.files}" for path in kept if path not in inventory.wired
             )
-        if site.slot and site.present:
-            wiring = removal.wiring_in(inventory) if inventory else ()
-            yield from (f"remove {site.worktree / path}" for path in wiring)
-            yield f"return the pool slot {site.worktree} through treehouse"
-        elif inventory and (site.present or site.git_dir):
-            yield from (f"drop the cache {path}" for path in inventory.found.caches)
-            yield f"remove the worktree {site.worktree}"
+            likely = inventory.found.likely_caches if inventory.set_aside else ()
+            yield from (f"set {path} aside for {rescue.SET_ASIDE_DAYS} days" for path in likely)
+        yield from self._remover.preview(inventory)
         if not site.left_to and (owner := pool.read_owner(site.worktree)) and owner.task == call.task:
             yield f"remove {site.worktree.parent / pool.OWNER_FILE}"
         if inventory and inventory.branch_tip:
             yield f"delete the branch {branches.HEADS}{inventory.branch} at {inventory.branch_tip[:12]}"
-        if (folder := tasktmp.recorded(call)) and not tasktmp.why_it_stays(call, folder):
-            yield f"remove the temp folder {folder}"
 
     def preserve(self) -> None:
         if self._site is None:
             self.check()
-        if self._is_removed_in_place:
+        if self._remover.in_place:
             self._keep()  # a pool may reset its slot as soon as the pane closes
 
     def release(self) -> Mapping[str, Any]:
         call = self._call
-        if self._is_removed_in_place:
-            wait_for(self._is_vacated, _PANE_EXIT_WAIT)
+        self._remover.wait_until_free()
         self._site = None  # the folder may have changed hands
-        if self.owned and not self._is_removed_in_place:
-            self._remove_ourselves()
-        else:
-            if (note := aside.noted(call)) and "since" in note:
-                aside.delete(call)
+        remover = self._remover
+        with remover.last_look():
             self.check()  # a closing shell or a person may have written since
             self._keep()
-            if self.owned:
-                self._have_removed(self.site, self._inventory)
+        remover.remove(self.site, self._inventory)
         site, inventory = self.site, self._inventory
         if site.begun and not site.left_to:
             removal.remove_broken_git_dir(site.begun)
@@ -139,19 +128,26 @@ class GitWorkspace:
         elif (branch := call.record.get("fm_branch")) and Git(site.project).commit(branches.HEADS + branch):
             call.warn(f"kept the branch {branch}, since the worktree is left to {site.left_to}")
         deleted = self._delete_branch(inventory) if inventory else None
-        tasktmp.remove(call)
-        result = {"left_to": site.left_to, "deleted_branch": deleted}
-        if kept := self._rescue():
-            restore = f"fm-fleet restore {'-- ' * call.task.startswith('-')}{call.task}"
-            result |= {"rescue": kept.name, "restore": restore}
+        result = {"left_to": site.left_to, "deleted_branch": deleted, **self._rescue_facts()}
+        if call.verb == "teardown":
+            from controlplane.worktrees import upkeep
+
+            upkeep.tidy(call.home)
         return {key: value for key, value in result.items() if value}
 
-    @property
-    def _is_removed_in_place(self) -> bool:
-        """By a pool or a runtime, which knows it by its path."""
-        site = self.site
-        broken = site.stranded or (site.resumed and not (site.root / ".git").exists())
-        return bool((site.slot and site.present) or self._remover) and not broken
+    def _rescue_facts(self) -> dict[str, Any]:
+        if not (kept := self._rescue()):
+            return {}
+        from controlplane.worktrees import rescue
+
+        manifest, name = {}, rescue.short_name(self._call.home, kept)
+        with contextlib.suppress(ControlError):  # `fm-fleet rescued` says what is wrong with it
+            manifest = kept.read()
+        return {
+            "rescue": None if manifest.get("only_set_aside") and not manifest["over"] else kept.name,
+            "restore": f"fm-fleet restore -- {name}" if name.startswith("-") else f"fm-fleet restore {name}",
+            "set_aside": manifest.get("set_aside"),
+        }
 
     def _keep(self) -> None:
         call, inventory = self._call, self._inventory
@@ -208,22 +204,6 @@ class GitWorkspace:
         inventory.project = site.project
         return inventory
 
-    def _require_no_stranger(self) -> None:
-        site = self.site
-        if site.present and self._is_removed_in_place and (strangers := self._call.strangers(site.worktree)):
-            raise Refusal(
-                "stranger_in_worktree",
-                f"worktree {site.worktree} is in use by a process that is not the task's, "
-                "and giving it back would end that process.",
-                details=strangers,
-                next_step="end it or move it out of the worktree, then run this command again",
-            )
-
-    def _is_vacated(self) -> bool:
-        # When its shell ends, `treehouse get` returns the slot by itself.
-        slot = self.site.slot and pool.find_slot(self.site.worktree)
-        return not (slot and slot.reserved) and not self._call.strangers(self.site.worktree)
-
     def _require_committed(self, inventory: Inventory) -> None:
         if self.site.present and (risks := inventory.found.risks()):
             more = [f"and {len(risks) - _RISKS_SHOWN} more"] if len(risks) > _RISKS_SHOWN else []
@@ -250,7 +230,7 @@ class GitWorkspace:
     def _lone_commits(self, inventory: Inventory) -> list[str]:
         prover, record = self._prover, self._call.record
         lone = inventory.lone_commits(
-            prover.merged if prover else (), record.get("fm_base"), by_runtime=bool(self._remover)
+            prover.merged if prover else (), record.get("fm_base"), by_runtime=bool(self._by_runtime)
         )
         redundant = prover.redundant(lone, inventory.refs) if prover and lone else ()
         return [commit for commit in lone if commit not in redundant]
@@ -264,72 +244,10 @@ class GitWorkspace:
         return kept if kept.folder.is_dir() else None
 
     def _needs_rescue(self, inventory: Inventory, lone: list[str]) -> bool:
-        if not lone and not inventory.has_uncommitted:
+        if not lone and not inventory.has_uncommitted and not inventory.set_aside:
             return False
         kept = self._rescue()
         return not (kept and kept.covers(inventory, lone))
-
-    def _remove_ourselves(self) -> None:
-        call, site = self._call, self.site
-        try:
-            since = aside.take(call, site.worktree, site.git_dir)
-            self.check()
-            self._keep()
-        except BaseException:
-            aside.put_back(call)
-            raise
-        inventory = self._prepared_for_removal()
-        aside.clear(call, since, inventory.tips if inventory else ())
-        aside.delete(call)
-        if site.present or site.git_dir:
-            call.changed(f"removed the worktree {site.worktree}")
-        if os.path.lexists(site.worktree):
-            call.warn(f"{site.worktree} was made again during the teardown, and was left as it is")
-        elif self._remover:
-            self._remover()
-
-    def _prepared_for_removal(self) -> Inventory | None:
-        inventory = self._inventory
-        if inventory and inventory.branch != branches.own_branch(self._call.task, self._call.record, None):
-            self._call.remember("worktree.branch", inventory.branch)
-        if self.site.present and not self.site.slot:
-            ((inventory and inventory.found.walk) or tree.Walk(self.site.root)).make_writable()
-        return inventory
-
-    def _have_removed(self, site: Site, inventory: Inventory | None) -> None:
-        call, slot = self._call, site.slot if site.present else None
-        if slot and slot.reserved:
-            raise Refusal(
-                "worktree_taken",
-                f"pool slot {site.worktree} is still held by treehouse (pid {slot.owner_pid}).",
-                next_step="leave the shell that it opened, then run this command again",
-            )
-        self._prepared_for_removal()
-        if inventory and (site.present or site.git_dir):
-            call.remember("worktree.removal", removal.begin(inventory, slot.lease_id if slot else None))
-        if inventory and slot:
-            self._return_slot(site, slot, inventory)
-        elif self._remover:
-            if inventory:
-                removal.remove_through(self._remover, site.project, inventory)
-            else:
-                self._remover()
-            call.remember("worktree.released", True)
-            call.changed(f"removed the worktree {site.worktree}")
-
-    def _return_slot(self, site: Site, slot: pool.Slot, inventory: Inventory) -> None:
-        if Site(self._call).slot != slot:
-            raise Refusal(
-                "worktree_taken",
-                f"pool slot {site.worktree} changed hands during teardown.",
-                next_step="run this command again",
-            )
-        self._require_no_stranger()
-        removal.empty_slot(inventory)
-        if slot.leased or not inventory.is_at_rest:
-            pool.give_back(site.project, site.worktree, slot)
-        self._call.remember("worktree.released", True)
-        self._call.changed(f"returned the pool slot {site.worktree}")
 
     def _delete_branch(self, inventory: Inventory) -> str | None:
         call, git, branch = self._call, Git(self.site.project), inventory.branch

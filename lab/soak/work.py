@@ -1,4 +1,4 @@
-"""Work written into worktrees, and the invariant that each piece is still in one or on a ref."""
+"""Work written into worktrees, and the invariant that each piece is still in one, on a ref or rescued."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ class Work:
         self._numbers = itertools.count()
         self._on_refs: set[str] = set()
         self._refs: object = None
+        self._pack_indexes: dict[bytes, bytes] = {}
         self._unsaid, self._said = sandbox.root / "unsaid", sandbox.root / "said"
         for folder in (self._unsaid, self._said):
             folder.mkdir()
@@ -95,6 +96,7 @@ class Work:
         lost = [p for p in list(self._pieces) if p.object_id not in self._on_refs and not p.is_in_worktree()]
         if not afresh:
             lost = [piece for piece in lost if not self._is_set_aside(piece)]
+        lost = [piece for piece in lost if not self._is_rescued(piece)]
         # git does not list refs in one instant, so it can miss a commit that passes from one to another.
         for _ in range(3):
             if lost:
@@ -102,12 +104,35 @@ class Work:
                 lost = [piece for piece in lost if piece.object_id not in self._on_refs]
         if lost:
             names = ", ".join(f"{piece.name} ({piece.object_id[:12]})" for piece in lost)
-            raise Breach("work", lost[0].task, f"in no worktree and on no ref: {names}")
+            raise Breach("work", lost[0].task, f"in no worktree, on no ref and in no rescue: {names}")
 
     def _is_set_aside(self, piece: Piece) -> bool:
         """A teardown gives the worktree a hidden name before the rescue, and any verb may put it back."""
         hidden = (piece._replace(holder=folder / piece.name) for folder in self._worktrees.glob(".*"))
         return bool(piece.holder) and (any(map(Piece.is_in_worktree, hidden)) or piece.is_in_worktree())
+
+    def _is_rescued(self, piece: Piece) -> bool:
+        """A rescue has an uncommitted file as a copy, and a staged one in its pack."""
+        if piece.holder is None:
+            return False
+        shelf = self._sandbox.home / "data" / piece.task / "rescues"
+        if piece.holder.name != "index":
+            copies = shelf.glob(f"*/files/{piece.name}")
+            return any(piece._replace(holder=copy).is_in_worktree() for copy in copies)
+        return any(piece.trace in self._index_of(pack) for pack in shelf.glob("*/uncommitted.pack"))
+
+    def _index_of(self, pack: Path) -> bytes:
+        """git's index of a pack, which holds the id of each object in it."""
+        try:
+            content = pack.read_bytes()
+        except OSError:
+            return b""
+        if content not in self._pack_indexes:
+            copy = self._sandbox.root / "tmp" / f"{os.urandom(8).hex()}.pack"
+            copy.write_bytes(content)
+            self._sandbox.ok("git", "index-pack", copy)
+            self._pack_indexes[content] = copy.with_suffix(".idx").read_bytes()
+        return self._pack_indexes[content]
 
     def _file(self, task: str, name: str) -> Piece:
         text = name.encode()

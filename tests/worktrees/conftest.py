@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import stat
@@ -77,6 +78,8 @@ class Bench:
         (home / "data/t1/brief.md").write_text("Work on t1.\n")
         owner = f"version=1\ntask=t1\nhome={home}\nbranch=fm/t1\n"
         (self.project / ".git/worktrees/t1/fm-owner").write_text(owner)
+        note = {"version": 1, "head": base, "copied": [], "stamps": {}, "digests": {}}
+        (self.project / ".git/worktrees/t1/fm-prepared.json").write_text(json.dumps(note))
 
     def commit(self, name="work"):
         return self.sh(

@@ -37,10 +37,11 @@ def busy(bench):
     bench.spawn()
     bench.commit()
     bench.sh(
-        "echo s >.env; echo n >new; mkdir node_modules; echo c >node_modules/c; echo 1 >>work; git add work"
+        "echo s >.env; echo n >new; mkdir node_modules; echo c >node_modules/.package-lock.json\n"
+        "echo 1 >>work; git add work"
     )
     bench.before = bench.files(bench.worktree)
-    del bench.before["node_modules/c"]
+    del bench.before["node_modules/.package-lock.json"]
     return bench
 
 
@@ -106,7 +107,7 @@ def test_work_after_a_killed_teardown_is_not_excused(busy, verb):
     busy.sh("git add -A; git commit -qm Later")
     assert "Later" in busy.refused()
     after = busy.files(busy.worktree)
-    del after["node_modules/c"]
+    del after["node_modules/.package-lock.json"]
     busy.teardown("--force")
     assert busy.files(busy.restore()) == after
     assert busy.files(busy.restore("t1@1")) == busy.before

@@ -116,3 +116,21 @@ def test_the_files_of_a_deleted_project_are_saved(working, home_too):
     assert "fm-fleet restore t1" in working.sandbox.ok(*shlex.split(finding["fix"])).stderr
     assert (working.agent.alive, working.worktree.exists()) == (False, False)
     assert working.files(working.restore()) == before
+
+
+@pytest.mark.agent(started=True)
+def test_path_follows_a_moved_home_and_writes_nothing(working):
+    move_home(working)
+    before = working.sandbox.record("t1")
+    assert working.sandbox.ok("fm-control", "t1", "path").stdout == f"{working.worktree}\n"
+    assert working.sandbox.record("t1") == before
+
+
+@pytest.mark.parametrize("move", [move_project, move_worktree])
+def test_submodules_work_after_a_move(bench, move):
+    library = bench.sandbox.make_project(bench.sandbox.root / "library")
+    bench.track(f"git -c protocol.file.allow=always submodule -q add {library} lib")
+    bench.spawn()
+    move(bench)
+    bench.sandbox.ok("fm-control", "t1", "rebind", cwd=bench.project)
+    assert bench.sh("touch lib/new; git -C lib status --porcelain") == "?? new"

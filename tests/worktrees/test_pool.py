@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from controlplane.firstmate import slots
 from controlplane.store.home import Home
 from controlplane.worktrees import pool
 
@@ -28,8 +29,8 @@ def slot(request, bench, monkeypatch):
     for name in ("HOME", "PATH"):
         monkeypatch.setenv(name, sandbox.env[name])
     bench.track("printf '.env\\nnode_modules/\\n' >.gitignore")
-    worktree = pool.lease(bench.project, "t1")
-    pool.write_owner(worktree, Home.at(sandbox.home), "t1")
+    worktree = slots.lease(bench.project, "t1")
+    slots.write_owner(worktree, Home.at(sandbox.home), "t1")
     bench.sh("git switch -qc fm/t1 $(git rev-parse HEAD)", worktree)
     bench.spawn("--worktree", worktree)
     sandbox.edit_record("t1", fm_branch="fm/t1")
@@ -40,13 +41,13 @@ def hand_on(bench):
     """Give the slot to task t2, which starts work there."""
     if (held := pool.find_slot(bench.worktree)).leased:
         pool.give_back(bench.project, bench.worktree, held)
-    assert pool.lease(bench.project, "t2") == bench.worktree
+    assert slots.lease(bench.project, "t2") == bench.worktree
     bench.sh("git switch -qc fm/t2; echo theirs >new")
 
 
 def test_a_holder_gets_the_same_slot_again(slot):
-    assert pool.lease(slot.project, "t1") == slot.worktree
-    assert pool.lease(slot.project, "t2") != slot.worktree
+    assert slots.lease(slot.project, "t1") == slot.worktree
+    assert slots.lease(slot.project, "t2") != slot.worktree
 
 
 def test_a_slot_goes_back_with_its_caches_and_nothing_of_the_task(slot):
@@ -63,7 +64,6 @@ def test_a_slot_goes_back_with_its_caches_and_nothing_of_the_task(slot):
     assert pool.read_owner(slot.worktree) is None
     assert not slot.refs("refs/heads/fm")
     assert tip in slot.rescued_commits()
-    del before["node_modules/c"]
     assert slot.files(slot.restore()) == before
 
 
@@ -80,7 +80,7 @@ def test_a_slot_that_has_passed_on_is_left_alone(slot, evidence):
     if evidence == "lease":
         hand_on(slot)
     else:
-        pool.write_owner(slot.worktree, Home.at(slot.sandbox.home), "t2")
+        slots.write_owner(slot.worktree, Home.at(slot.sandbox.home), "t2")
     before = slot.state(slot.worktree), pool.find_slot(slot.worktree), slot.refs()
     assert "now belongs to t2" in slot.sandbox.run("fm-control", "t1", "relaunch").stderr
     assert "worktree left to task t2" in slot.teardown("--force").stdout

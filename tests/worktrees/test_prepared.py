@@ -47,6 +47,6 @@ def test_a_changed_copy_or_ignored_file_is_rescued_without_force(ready, path):
 def test_with_no_note_the_settings_say_what_was_copied(bench):
     bench.configure("[projects.app]\ncopy = ['.env*', 'README']")
     bench.spawn()
-    bench.in_project("echo s >.env")
+    bench.in_project("echo s >.env; rm .git/worktrees/t1/fm-prepared.json")
     bench.sh("echo changed | tee .env .env.example README")
     assert not_work(bench) == {".env"}

@@ -93,10 +93,19 @@ def test_a_failing_cleanup_keeps_the_worktree_unless_forced(bench):
     bench.teardown("--force")
 
 
-@pytest.mark.agent(started=False)
-def test_output_that_can_be_built_again_is_not_rescued(bench):
-    bench.track("printf 'dist\\n.next\\n' >.gitignore")
+def test_a_post_checkout_hook_that_is_a_setting_runs_as_git_would_run_it(bench):
+    bench.in_project(
+        "git config hook.mine.event post-checkout; git config hook.mine.command 'echo >>ran setting'\n"
+        "mkdir -p .git/hooks; cd .git/hooks; printf '#!/bin/sh\\necho >>ran file' >post-checkout\n"
+        "chmod +x post-checkout"
+    )
+    by_git = bench.in_project("git worktree add -q --detach ../own; cat ../own/ran")
     bench.spawn()
-    bench.sh("mkdir dist .next; touch dist/a.js .next/b .DS_Store")
-    bench.teardown()
+    assert bench.sh("cat ran") == by_git
+
+
+def test_a_spawn_killed_before_any_file_was_written_leaves_no_rescue(bench):
+    bench.intercept("worktree add", '$real "$@"; kill -9 $PPID; exit')
+    assert bench.sandbox.run("fm-spawn", "t1", "app", "--harness=claude").status == -9
+    bench.spawn()
     assert bench.sandbox.ok("fm-fleet", "rescued").stdout == "no rescues\n"

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from controlplane.worktrees import clones
+from controlplane.firstmate import clones
 
 pytestmark = pytest.mark.agent(started=False)
 
@@ -57,8 +57,8 @@ def test_a_restore_that_cannot_be_made_says_why(twice):
     assert "no rescue of ../t1" in said("../t1")
     assert "is in use" in said("t1", "--to", twice.project)
     manifest = twice.sandbox.home / "data/t1/rescues/2/rescue.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    assert "has format 2" in said("t1")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3}))
+    assert "has format 3" in said("t1")
     manifest.write_text("[]")
     assert "damaged" in said("t1")
     assert "t1@2 unusable" in twice.sandbox.ok("fm-fleet", "rescued").stdout
@@ -75,6 +75,7 @@ def test_a_clone_is_tested_and_kept_whole(bench):
     bench.worktree = clone
     bench.commit()
     bench.sh("git switch -qc side origin/main; echo 1 >>README; git stash -q; mkdir target")
+    bench.sh("touch target/pyvenv.cfg")
     bench.sh("echo n | tee new .env target/out")
     risks = clones.unlanded(clone)
     assert [risk.split(":")[0] for risk in risks] == ["untracked", "stash", "unpushed commits on main"]
@@ -92,8 +93,80 @@ def test_a_linked_checkout_keeps_its_detached_commits(bench):
     bench.in_project(f"git worktree add -q --detach {bench.worktree}")
     assert clones.unlanded(bench.worktree) == []
     tip = bench.commit()
-    bench.sh("echo n >new")
-    assert clones.unlanded(bench.worktree) == ["untracked: new", "unpushed commits on HEAD: 1"]
+    blob = bench.sh("echo n >new; git add new; git hash-object new")
+    assert clones.unlanded(bench.worktree) == ["staged: new", "unpushed commits on HEAD: 1"]
     clones.rescue(bench.worktree, kept)
     assert tip in bench.rescued_commits()
     assert (kept / "files/new").exists()
+    assert blob not in bench.in_project("git rev-list --objects --glob=refs/*")
+    assert blob in bench.in_project(
+        f"git index-pack -o ../idx {kept}/uncommitted.pack; git show-index <../idx"
+    )
+
+
+def test_an_id_that_two_projects_used_means_the_callers_project(bench):
+    sandbox, first = bench.sandbox, bench.project
+    second = sandbox.make_project(sandbox.root / "second")
+    for bench.project in (first, second):
+        bench.spawn()
+        bench.sh(f"touch of-{bench.project.name}")
+        said = bench.teardown("--force").stderr
+    assert "fm-fleet restore t1@2" in said
+    for command in (["restore", "t1"], ["rescued", "--prune", "t1"]):
+        assert f"t1@1 is of {first}" in sandbox.run("fm-fleet", *command).stderr
+    sandbox.ok("fm-fleet", "restore", "t1", cwd=first)
+    assert (bench.worktree / "of-app").exists()
+    assert sandbox.ok("fm-fleet", "rescued", "--prune", "t1", cwd=first).stdout == "pruned t1@1\n"
+
+
+def test_a_relaunch_takes_the_worktree_that_was_restored(bench):
+    bench.spawn()
+    bench.sh("touch old")
+    bench.teardown("--force")
+    restored = bench.restore("t1", "--to", bench.sandbox.root / "back")
+    bench.sh("mv old new", restored)
+    assert bench.restore("t1", "--relaunch") == restored == bench.sandbox.worktree("t1")
+    assert bench.sh("git status --porcelain", restored) == "?? new"
+
+
+def test_a_relaunch_that_fails_says_what_was_restored_and_can_be_run_again(bench):
+    bench.spawn()
+    bench.commit()
+    bench.teardown("--force")
+    broken = bench.sandbox.root / "broken"
+    bench.in_project(f"mkdir {broken}; cd {broken}; printf '#!/bin/sh\\nexit 1' >claude; chmod +x claude")
+    path = {"PATH": f"{broken}:{bench.sandbox.env['PATH']}"}
+    failed = bench.sandbox.run("fm-fleet", "restore", "t1", "--relaunch", env=path)
+    assert failed.status == 1
+    assert "Nothing was changed" not in failed.stderr
+    assert f"restored the files to {bench.worktree}" in failed.stderr
+    assert bench.restore("t1", "--relaunch") == bench.worktree
+
+
+def expire(bench):
+    manifest = bench.sandbox.home / "data/t1/rescues/1/rescue.json"
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "expires": "2001-01-01T00:00:00Z"}))
+
+
+@pytest.mark.parametrize("beside_work", [False, True])
+def test_a_folder_that_is_only_named_like_a_cache_is_kept_for_a_while(bench, beside_work):
+    bench.track("printf 'target/\\n.env\\n' >.gitignore")
+    bench.spawn()
+    bench.sh("mkdir target; echo cat >target/labels.csv" + ("; echo s >.env" if beside_work else ""))
+    said = bench.teardown().stderr
+    assert "set aside target/ for 14 days; to bring that back: fm-fleet restore t1" in said
+    assert ("work was rescued" in said) == beside_work
+
+    def another_teardown():
+        bench.spawn()
+        bench.teardown()
+
+    another_teardown()
+    restored = bench.restore()
+    assert (restored / "target/labels.csv").read_text() == "cat\n"
+    bench.in_project(f"git worktree remove --force {restored}; git branch -D fm/t1")
+    expire(bench)
+    another_teardown()
+    left = {path.name for path in (bench.sandbox.home / "data/t1").rglob("*")}
+    assert ("labels.csv" in left, ".env" in left) == (False, beside_work)
+    assert bool(bench.refs("refs/fm-rescue")) == beside_work

@@ -17,6 +17,7 @@ DIVERGE = """
 git switch -qc side main; echo side >src/a; git commit -qam Side
 git switch -q fm/t1; echo mine >src/a; git commit -qam Mine
 """
+TAG = "echo Signature: 8a477f597d28d172789f06886806bc55"
 NEW_REPOSITORY = "git init -q --template=; echo x >x; git add x; git commit -qm Inner"
 HIDDEN = {
     "every plain kind": (
@@ -103,17 +104,24 @@ def test_a_sparse_checkout_is_not_dirty(bench):
     assert "restore" not in bench.teardown().stderr
 
 
-def test_uncommitted_work_is_in_git_and_ignored_data_is_not(bench):
+@pytest.mark.parametrize("pause", ["git merge --autostash side", "git rebase --autostash side"])
+def test_a_mirror_gets_nothing_that_was_never_committed(bench, pause):
     bench.track(TRACKED)
     bench.spawn()
-    bench.sh("echo staged >README; git add README; echo edited >README; echo new >new; echo secret >.env")
-    secret = bench.sh("git hash-object .env")
-    bench.teardown("--force")
-    shown = "for name in staged:README files:README files:new; do git show refs/fm-rescue/t1/1/$name; done"
-    assert bench.in_project(shown).split() == ["staged", "edited", "new"]
-    assert bench.sandbox.run("git", "cat-file", "-e", secret, cwd=bench.project).status != 0
+    bench.sh(f"{DIVERGE}echo secret 1 >src/b; {pause} || true")
+    bench.sh(
+        "echo secret 2 >README; git add README; echo secret 3 >README; echo secret 4 >new; echo secret >.env"
+    )
+    bench.round_trip("--force")
+    assert bench.sh("git show :README :2:src/a :3:src/a | sort").splitlines() == ["mine", "secret 2", "side"]
+    mirrored = bench.in_project(
+        "git init -q --bare ../mirror; git push -q --mirror ../mirror\n"
+        "git -C ../mirror cat-file --batch-all-objects --batch | tr -cd '[:print:]'"
+    )
+    assert ("mine" in mirrored, "secret" in mirrored) == (True, False)
     kept = bench.sandbox.home / "data/t1/rescues/1"
     assert (kept / "files/.env").read_text() == "secret\n"
+    assert bench.sh(f"git checkout -q README; git {pause.split()[1]} --abort; cat src/b") == "secret 1"
     assert kept.stat().st_mode & 0o777 == 0o700
 
 
@@ -123,6 +131,7 @@ def test_ignored_data_is_kept_without_force_and_only_caches_are_dropped(bench):
     bench.sh(
         "mkdir -p scratch/target node_modules/plain node_modules/patched target; mkfifo scratch/pipe fifo\n"
         "echo d | tee .env scratch/target/db src/target/run.log node_modules/plain/index.js target/out\n"
+        f"touch node_modules/.package-lock.json; {TAG} >target/CACHEDIR.TAG\n"
         f"cd node_modules/patched; {NEW_REPOSITORY}"
     )
     bench.teardown()
@@ -187,7 +196,7 @@ def test_a_dry_run_lists_what_would_go_and_writes_nothing(bench):
     before = everything()
     steps = bench.teardown("--dry-run").stdout
     assert everything() == before
-    for step in ("rescues/1/", "ignored .env", "cache target/", "refs/heads/fm/t1", bench.worktree):
+    for step in ("rescues/1/", "ignored .env", "set target/ aside", "refs/heads/fm/t1", bench.worktree):
         assert str(step) in steps
 
 
@@ -274,18 +283,22 @@ def test_a_second_look_misses_nothing_that_came_after_the_first(sandbox, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("rule", "script", "dropped"),
+    ("rule", "script", "kind"),
     [
-        (".env", "mkdir -p deploy/target; echo s >deploy/target/.env", False),
-        ("target", "echo data >target", False),
-        ("target/*", "mkdir -p target/debug; touch target/debug/out target/log", True),
-        ("*.pyc", "mkdir __pycache__; touch __pycache__/a.pyc", True),
-        ("none", "mkdir -p .venv/bin; echo '*' >.venv/.gitignore; touch .venv/bin/python", True),
-        ("node_modules", "ln -s .. node_modules", True),
+        (".env", "mkdir -p deploy/target; echo s >deploy/target/.env", "ignored"),
+        ("target", "echo data >target", "ignored"),
+        ("target/*", "mkdir -p target/debug; touch target/debug/out target/log", "likely_caches"),
+        ("target/", "mkdir target; echo no >target/CACHEDIR.TAG", "likely_caches"),
+        ("out/", f"mkdir out; {TAG} >out/CACHEDIR.TAG", "caches"),
+        ("*.pyc", "mkdir __pycache__; touch __pycache__/a.pyc", "caches"),
+        ("__pycache__/", "mkdir __pycache__; touch __pycache__/notes", "likely_caches"),
+        ("none", "mkdir .venv; echo '*' >.venv/.gitignore; touch .venv/pyvenv.cfg", "caches"),
+        ("node_modules", "mkdir node_modules; touch node_modules/mine.js", "likely_caches"),
+        ("node_modules", "ln -s .. node_modules", "caches"),
     ],
 )
-def test_a_folder_is_no_cache_by_its_name_alone(sandbox, rule, script, dropped):
+def test_a_folder_is_no_cache_by_its_name_alone(sandbox, rule, script, kind):
     project = sandbox.project
     sandbox.ok("sh", "-ec", f"echo '{rule}' >.gitignore; {script}", cwd=project)
-    found = dirty.scan(project, project / ".git", Git(project), dirty.CACHES)
-    assert (bool(found.caches), bool(found.ignored)) == (dropped, not dropped)
+    found = dirty.scan(project, project / ".git", Git(project), None)
+    assert [each for each in ("caches", "likely_caches", "ignored") if getattr(found, each)] == [kind]

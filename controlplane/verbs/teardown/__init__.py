@@ -24,6 +24,7 @@ class TornDown(Done):
     left_to: str | None
     rescue: str | None
     restore: str | None
+    set_aside: Sequence[str] | None
     mid_turn: bool
     notes: Sequence[str]
 

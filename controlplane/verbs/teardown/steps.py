@@ -29,6 +29,8 @@ from controlplane.store import files, locks
 from controlplane.verbs.accept import project_command, run_project_command
 from controlplane.verbs.change import Plan
 
+_NAMES_SHOWN = 3
+
 
 def check(task: Transaction) -> Plan:
     # Of two records on one worktree, the second to go has to see that the first has gone.
@@ -43,9 +45,13 @@ def check(task: Transaction) -> Plan:
 
 
 def _cleanup_command(task: Transaction, workspace: Workspace) -> str | None:
-    due = workspace.owned and os.path.isdir(task.view.worktree) and not task.recall("project.cleaned")
+    # A task that works in the project's own folder had no set-up there either.
+    in_worktree = os.path.isdir(task.view.worktree) and task.view.worktree != canonical(
+        task.record["project"]
+    )
+    due = workspace.owned and in_worktree and not task.recall("project.cleaned")
     try:
-        return project_command(task, "cleanup") if due and task.record.get("kind") != "secondmate" else None
+        return project_command(task, "cleanup") if due else None
     except ControlError as error:
         if not task.force:
             raise
@@ -77,15 +83,31 @@ def _apply(task: Transaction, workspace: Workspace, seen: Observation, cleanup: 
         if (ended := task.home.ended_path(task.task)).parent.is_dir() and not ended.parent.is_symlink():
             files.write_private(ended, "", durable=False)
         remove_state(task, outcome=outcome)
-    # A task that goes with its home is restored from wherever that home is kept.
-    if (restore := facts.get("restore")) and not task.options.get("descendant"):
-        task.context.say(f"teardown: work was rescued; to bring it back: {restore}")
+    _say_what_was_kept(task, facts)
     try:
         extra = [line for lines in task.context.plugins.call("fm_torn_down", call=task) for line in lines]
     except (ControlError, OSError) as error:
         task.warn(as_control_error(error).message)
         extra = []
     return Outcome([*outcome.lines, *extra], {**outcome.data, "notes": extra})
+
+
+def _say_what_was_kept(task: Transaction, facts: Mapping[str, Any]) -> None:
+    # A task that goes with its home is restored from wherever that home is kept.
+    if not (restore := facts.get("restore")) or task.options.get("descendant"):
+        return
+    set_aside = facts.get("set_aside", ())
+    if facts.get("rescue") or not set_aside:
+        task.context.say(f"teardown: work was rescued; to bring it back: {restore}")
+    if set_aside:
+        from controlplane.worktrees.rescue import SET_ASIDE_DAYS
+
+        names = ", ".join(set_aside[:_NAMES_SHOWN])
+        if len(set_aside) > _NAMES_SHOWN:
+            names += f" and {len(set_aside) - _NAMES_SHOWN} more"
+        task.context.say(
+            f"teardown: set aside {names} for {SET_ASIDE_DAYS} days; to bring that back: {restore}"
+        )
 
 
 def workspace_of(task: Transaction) -> Workspace:

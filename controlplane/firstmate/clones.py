@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
-from controlplane.worktrees import branches, commits, dirty, landed, layout, tree
+from controlplane.worktrees import branches, commits, dirty, landed, layout, snapshot, tree
 from controlplane.worktrees.git import Git
 
-VERSION = 1
+VERSION = 2
 
 
-def unlanded(clone: Path, caches: Sequence[str] = dirty.CACHES, exempt: Collection[str] = ()) -> list[str]:
+def unlanded(clone: Path, caches: Sequence[str] | None = None, exempt: Collection[str] = ()) -> list[str]:
     """One line for each thing that deleting `clone` puts at risk: dirt, branches, stashes and worktrees.
 
     The remotes are asked. Ignored files are not listed, though `rescue` keeps them. Of a linked worktree
@@ -38,11 +37,11 @@ def unlanded(clone: Path, caches: Sequence[str] = dirty.CACHES, exempt: Collecti
     return [*risks, *dict.fromkeys(prover.problems)] if risks else []
 
 
-def rescue(clone: Path, folder: Path, caches: Sequence[str] = dirty.CACHES) -> None:
+def rescue(clone: Path, folder: Path, caches: Sequence[str] | None = None) -> None:
     """Keep `clone` whole, less its caches, as `folder/files`, leaving it as it is. A rerun adds to that.
 
-    A clone's copy is a working repository. A linked worktree's has no `.git`: its HEAD, index and files are
-    kept as refs under `refs/fm-rescue/` in its repository, which `folder/clone.json` names.
+    A clone's copy is a working repository. A linked worktree's has no `.git`: its commits are kept
+    under `refs/fm-rescue/` in its repository, and its index in a pack. `folder/clone.json` names both.
     """
     clone, git_dir = _locate(clone)
     if layout.physical(folder).is_relative_to(clone):
@@ -53,7 +52,8 @@ def rescue(clone: Path, folder: Path, caches: Sequence[str] = dirty.CACHES) -> N
     wanted = [*tree.leaves(clone, [""], dropped | {".git"}), *tree.leaves(clone, found.ignored)]
     files.private_folder(folder)
     tree.copy(clone, folder / "files", dict.fromkeys(wanted), durable=True)
-    refs = {}
+    refs: dict[str, str] = {}
+    packed: dict[str, str] = {}
     if common == git_dir:
         state = [path for path in tree.leaves(git_dir, [""]) if not path.endswith(".lock")]
         tree.copy(git_dir, folder / "files/.git", state, durable=True)
@@ -61,8 +61,9 @@ def rescue(clone: Path, folder: Path, caches: Sequence[str] = dirty.CACHES) -> N
             _own_borrowed_objects(git, folder / "files/.git")
     else:
         refs = _keep_in_repository(git, git_dir, found, folder)
+        packed = snapshot.keep(git_dir, found, folder, filter(None, [found.head]))
     note = {"version": VERSION, "source": str(clone), "repository": str(common), "refs": refs}
-    files.write_private(folder / "clone.json", json.dumps(note, indent=1) + "\n")
+    files.write_private(folder / "clone.json", json.dumps({**note, "packed": packed}, indent=1) + "\n")
 
 
 def _locate(clone: Path) -> tuple[Path, Path]:
@@ -80,14 +81,11 @@ def _own_borrowed_objects(git: Git, copy: Path) -> None:
 
 
 def _keep_in_repository(git: Git, git_dir: Path, found: dirty.Changes, folder: Path) -> dict[str, str]:
-    from controlplane.worktrees import snapshot
-
     tree.copy(git_dir, folder / "git", tree.leaves(git_dir, ["modules"]), durable=True)
     refs = branches.Refs(git, layout.common_dir(git_dir))
-    # The files themselves are in the folder; only what was staged needs a commit.
-    tips = snapshot.commit_changes(os.path.basename(git.directory), git_dir, found, folder / "files", [])
+    paused = [each for each in found.paused.commits if each not in found.autostashes]
     visited = commits.history(git, ["HEAD"] if found.head else []).commits
-    wanted = [*filter(None, [found.head]), *tips.values(), *visited, *found.paused.commits]
+    wanted = [*filter(None, [found.head]), *visited, *paused]
     holders = [*commits.lasting_branches(refs, ()), *filter(None, [refs.cached_default])]
     kept = {f"refs/fm-rescue/%checkouts/{tip}": tip for tip in commits.lone(git, wanted, holders)}
     for name, tip in kept.items():

@@ -53,6 +53,11 @@ def _users_by_environment(folder: Path) -> list[str]:
     ]
 
 
+def removable(call: Call) -> list[Path]:
+    folder = recorded(call)
+    return [folder] if folder and not why_it_stays(call, folder) else []
+
+
 def remove(call: Call) -> None:
     if folder := recorded(call):
         if reason := why_it_stays(call, folder):
