@@ -8,12 +8,13 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from controlplane.errors import ControlError
+from controlplane.waiting import wait_for
 
 REPLY_LIMIT = 16 * 1024 * 1024
 _ledger: ContextVar[Path | None] = ContextVar("ledger", default=None)
@@ -71,26 +72,8 @@ def run(
     our death stops it halfway through a write.
     """
     name, ledger = os.path.basename(argv[0]), None if only_reads else _ledger.get()
-
-    def note_own_pid() -> None:
-        # Done by the child, so that no kill can fall between its start and the note.
-        with contextlib.suppress(OSError):
-            os.symlink(str(os.getpid()), ledger or "")
-
-    try:
-        child = subprocess.Popen(
-            argv,
-            env=env,
-            cwd=cwd,
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=note_own_pid if ledger else None,
-        )
-    except (OSError, ValueError) as error:
-        _forget(ledger)
-        raise ProgramError("program_missing", f"cannot run {name}: {error}") from None
+    pipes = (subprocess.PIPE if stdin else subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE)
+    child = _start(argv, env, cwd, pipes, ledger)
     try:
         return _collect(child, name, stdin, timeout, limit)
     except ProgramError:
@@ -102,6 +85,68 @@ def run(
         for pipe in (child.stdin, child.stdout, child.stderr):
             if pipe:
                 pipe.close()
+
+
+def run_logged(
+    argv: Sequence[str | os.PathLike[str]],
+    log: IO[bytes],
+    *,
+    timeout: float,
+    env: Mapping[str, str],
+    cwd: str | os.PathLike[str],
+    stdin: int | None = subprocess.DEVNULL,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> int:
+    """Run `argv` with all its output in `log`, and return its exit status.
+
+    A file, unlike a pipe, does not break when we are killed. On a timeout or Ctrl+C the program is ended
+    before this raises. With `stdin=None` it shares our terminal, so that it can ask for a passphrase.
+    """
+    ledger = None if stdin is None else _ledger.get()
+    child = _start(argv, env, cwd, (stdin, log.fileno(), log.fileno()), ledger)
+
+    def has_ended() -> bool:
+        ended = child.poll() is not None
+        meanwhile()
+        return ended
+
+    try:
+        if not wait_for(has_ended, timeout):
+            name = os.path.basename(argv[0])
+            raise ProgramError("program_timeout", f"{name} did not end within {timeout:g} s")
+        return child.returncode
+    finally:
+        _end(child)
+        _forget(ledger)
+
+
+def _start(
+    argv: Sequence[str | os.PathLike[str]],
+    env: Mapping[str, str] | None,
+    cwd: str | os.PathLike[str] | None,
+    streams: tuple[int | None, int, int],
+    ledger: Path | None,
+) -> subprocess.Popen[bytes]:
+    def note_own_pid() -> None:
+        # Done by the child, so that no kill can fall between its start and the note.
+        with contextlib.suppress(OSError):
+            os.symlink(str(os.getpid()), ledger or "")
+
+    stdin, stdout, stderr = streams
+    try:
+        return subprocess.Popen(
+            argv,
+            env=env,
+            cwd=cwd,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=stdin is not None,
+            preexec_fn=note_own_pid if ledger else None,
+        )
+    except (OSError, ValueError) as error:
+        _forget(ledger)
+        raise ProgramError("program_missing", f"cannot run {os.path.basename(argv[0])}: {error}") from None
 
 
 def _forget(ledger: Path | None) -> None:
@@ -152,9 +197,10 @@ def _feed(descriptor: int, unsent: memoryview) -> memoryview:
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:
-    # The group is the session that we gave it. SIGTERM first, so that git removes its lock files.
+    # Its group is the session that we gave it, if any. SIGTERM first, so that git removes its lock files.
     for number in (signal.SIGTERM, signal.SIGKILL):
         if child.poll() is None:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                os.killpg(child.pid, number)
+                signal_it = os.killpg if os.getsid(child.pid) == child.pid else os.kill
+                signal_it(child.pid, number)
                 child.wait(0.5)

@@ -26,6 +26,7 @@ from controlplane.verbs import (
     accept,
     answer,
     attach,
+    check,
     diff,
     doctor,
     exit,
@@ -155,6 +156,7 @@ class Fleet:
     answer = _on_task(answer.Answer)
     wait = _on_task(wait.Wait)
     diff = _on_task(diff.Diff)
+    check = _on_task(check.Check)
     update = _on_task(update.Update)
     land = _on_task(land.Land)
     sleep = _on_task(sleep.Sleep)

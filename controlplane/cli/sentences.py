@@ -30,6 +30,7 @@ _SAID = {
     "landed": ("Landed {task} in {into}, as {commit:.9}.", "fm-teardown {task}"),
     "already-landed": ("All the work of {task} is in {into} already.", "fm-teardown {task}"),
     "pull-request": ("The pull request of {task} is {pr}", "once it is merged, fm-teardown {task}"),
+    "passed": ("The check passes on {task} as it stands.", "fm-control {task} land"),
     "updated": ("Merged {base} into {task}.", ""),
     "up-to-date": ("{task} has all of {base} already.", ""),
     "restored": ("Restored the work of {task} to {worktree}.", ""),

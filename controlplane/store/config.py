@@ -26,7 +26,11 @@ _DEFAULTS: dict[str, object] = {
     "agent_args": [str],
 }
 #: What a project's own `.fm.toml` may say too.
-PROJECT_FILE_SHAPE: dict[str, object] = {"copy": [str], **dict.fromkeys(("setup", "check", "cleanup"), str)}
+PROJECT_FILE_SHAPE: dict[str, object] = {
+    "copy": [str],
+    "push": bool,
+    **dict.fromkeys(("setup", "check", "cleanup"), str),
+}
 _SHAPE: dict[str, object] = {
     "version": int,
     **_DEFAULTS,

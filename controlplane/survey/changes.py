@@ -61,8 +61,9 @@ class Follower:
             return []  # the verb has said so itself
         with locks.folder_held(self._home.data, "another follower holds the history", wait=5):
             found = self._noted(tail.read())
-            if self._logged.get(task) != state:  # or another follower was first
-                history.append(self._home, task, WATCH, state, _WORDS[state])
+            is_news = self._logged.get(task) != state  # or another follower was first
+            if is_news and (unwritten := history.append(self._home, task, WATCH, state, _WORDS[state])):
+                found += self._noted([unwritten])  # the disk is full, and the person is told all the same
         return found + self._noted(tail.read())
 
     def _noted(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:

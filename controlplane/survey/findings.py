@@ -13,17 +13,20 @@ from controlplane.agents import leftovers
 from controlplane.endpoints.observe import Observation, root_of
 from controlplane.endpoints.resolve import prove
 from controlplane.endpoints.view import PANE_PINS, TaskView
-from controlplane.errors import RuntimeUnknown, Unproven
+from controlplane.errors import ControlError, RuntimeUnknown, Unproven
 from controlplane.hookspecs import Snapshot
+from controlplane.landing import footing
+from controlplane.landing.checkout import Checkout
 from controlplane.paths import inside
 from controlplane.processes.table import Process, pid_of
 from controlplane.store import files
 from controlplane.store.journal import Journal
+from controlplane.store.record import Record
 from controlplane.survey import rebuild
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.rows import intent_of
 from controlplane.survey.survey import Survey
-from controlplane.worktrees import layout, moves
+from controlplane.worktrees import base, layout, moves
 
 #: The fix of each finding that `--fix` can repair.
 AUTOMATIC = "fm-fleet doctor --fix"
@@ -165,6 +168,21 @@ def _about_record(survey: Survey, entry: Entry, view: TaskView) -> Iterator[Find
     elif not os.path.isdir(view.worktree):
         message = f"its worktree {record['worktree']} is missing"
         yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
+    elif record.get(base.KEY) not in (None, "main", "master"):
+        yield from _about_stack(survey, record)
+
+
+def _about_stack(survey: Survey, record: Record) -> Iterator[Finding]:
+    records = [entry.view.record for entry in survey.entries if entry.view]
+    try:
+        checkout = Checkout.of(record)
+        footing.find(records, record, checkout.git, checkout.refs(), None, checkout.branch)
+    except footing.Orphaned as orphaned:
+        yield Finding(
+            "base_gone", record.path.stem, orphaned.message, orphaned.own_work_only, str(record.path)
+        )
+    except ControlError:
+        return  # `land` and `update` name anything else that keeps them from starting
 
 
 def about_journal(task: str, journal: Journal, *, has_record: bool = True) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ from controlplane.survey.entries import Diagnostic
 from controlplane.survey.findings import AUTOMATIC, Finding, about_journal, control, edit, kill, named
 from controlplane.survey.installed import describe_plugins
 from controlplane.survey.survey import Server, Survey
-from controlplane.worktrees import aside, branches, landing, layout, moves, ownership, pool, provision
+from controlplane.worktrees import aside, branches, layout, moves, ownership, pool, provision
 
 _LOCK = re.compile(r"\.(?:(?:control|meta|spawn)-(.+)|task-set)\.lock")
 
@@ -174,9 +174,7 @@ def _worktrees(survey: Survey, known: set[str], claims: dict[Path, list[str]]) -
     moved = {move.worktree for each in recorded if (move := moves.find(home, each.task, each.record))}
     for place in sorted(places - set(claims) - moved):
         owner = _marked(place)
-        if place.name.startswith(landing.PREFIX) or (
-            place.name.startswith(aside.PREFIX) and owner.get("task") in known
-        ):
+        if place.name.startswith(aside.PREFIX) and owner.get("task") in known:
             continue
         # A folder with no mark is ours only where nobody else would have put a worktree.
         unmarked = place.is_relative_to(layout.physical(home.path)) and place.parent in folders

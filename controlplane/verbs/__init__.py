@@ -12,6 +12,7 @@ CONTROL = {
     "wait": ("verbs.wait:Wait", "wait until the agent needs you"),
     "diff": ("verbs.diff:Diff", "show all of its work"),
     "land": ("verbs.land:Land", "bring its work into its base, or open a pull request"),
+    "check": ("verbs.check:Check", "run the project's check on its work as it stands"),
     "update": ("verbs.update:Update", "bring its base's new commits into it"),
     "sleep": ("verbs.sleep:Sleep", "stop an idle agent until it is sent a message"),
     "interrupt": ("verbs.interrupt:Interrupt", "end the agent's turn and keep the agent"),

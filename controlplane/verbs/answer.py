@@ -34,7 +34,7 @@ class Answered(Done):
 class Answer(Change[Answered]):
     """Print the question that the agent asks, or answer it. `yes` is for this once, never for always."""
 
-    name = "answer"
+    name, needs_agent = "answer", True
     reply: str | None = option("yes or no", "yes|no", positional=True, choices=("yes", "no"))
     _: KW_ONLY
     keys: Sequence[str] = option(f"press these: {_KEYS}", "KEY", many=True, greedy=True)

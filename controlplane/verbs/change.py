@@ -228,10 +228,10 @@ def put_worktree_back(task: Transaction) -> None:
 
 
 def _settle_worktree(task: Transaction) -> None:
-    if task.recall("landing.scratch"):
-        from controlplane.worktrees import landing
+    if task.recall("landing.places") or task.recall("landing.scratch"):
+        from controlplane.landing import unfinished
 
-        landing.remove_scratch(task)
+        unfinished.settle_after(task)
     put_worktree_back(task)
     if task.view.tag and not task.view.tag.names(task.home.state, task.task):
         from controlplane.worktrees import moves

@@ -1,21 +1,17 @@
-"""`fm-control <task> sleep`, and the waking that `send` and `attach` do."""
+"""`fm-control <task> sleep`."""
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from controlplane.agents.activity import activity, harness_of
 from controlplane.agents.console import whole_screen
-from controlplane.context import Context
 from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import ControlError, Refusal
+from controlplane.errors import Refusal
 from controlplane.harnesses.conversation import NothingToResume
 from controlplane.harnesses.harness import shows
 from controlplane.outcome import Outcome, success_line
-from controlplane.store.journal import Journal
-from controlplane.store.record import instance_of, read_record
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.request import Done
 
@@ -67,22 +63,7 @@ class Sleep(Change[Asleep]):
         def apply() -> Outcome:
             with task.journalled(seen, intent="asleep"):
                 stop_processes(task, seen, may_kill=False)
-                task.context.plugins.call("fm_stopped", call=task)
+                task.context.plugins.call_past_crashes("fm_stopped", call=task)
             return success_line("asleep", task.task, facts)
 
         return Plan(lambda: describe_stop(task, seen), apply)
-
-
-def wake(context: Context, task: str, *, dry: bool) -> Outcome | None:
-    """Relaunch the task with its conversation and no prompt, if it is asleep."""
-    intent = None
-    with suppress(ControlError, OSError):
-        intent = Journal(context.home.journal_path(task), instance_of(read_record(context.home, task))).state[
-            "intent"
-        ]
-    if intent != "asleep":
-        return None
-    from controlplane.verbs.relaunch import Wake
-
-    context.say(f"waking task {task}")
-    return Wake(dry_run=dry).run(context, task)

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from controlplane.context import Context
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
+from controlplane.landing import candidates, footing, moving, policy, stacks, unfinished
+from controlplane.landing.checkout import Checkout
+from controlplane.landing.obstacles import conflict
+from controlplane.landing.proposal import propose
 from controlplane.outcome import Outcome, success_line
+from controlplane.store.record import readable_records
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.land.work import Work, conflicts_refuse
-from controlplane.verbs.request import Done
-from controlplane.worktrees import base, commits, landing
+from controlplane.verbs.land.hand_back import HAND_BACK, handing_back
+from controlplane.verbs.land.work import Work
+from controlplane.verbs.premise import Premise, current_instance
+from controlplane.verbs.request import Done, option
+from controlplane.worktrees import base, commits, layout, merges
 
 
 class Updated(Done):
@@ -20,42 +29,100 @@ class Updated(Done):
     commit: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Update(Change[Updated]):
     """Fetch the task's base, and merge it into the task. A conflict refuses, with nothing changed."""
 
     name = "update"
 
-    def check(self, task: Transaction) -> Plan:
-        work = Work(task, may_commit=False)
-        checkout, name = work.checkout, base.branch_of(task.record, work.checkout.refs()) or ""
-        if not task.dry_run:
-            base.fetch(work.git, [name], task.warn)
-        if not (branch := work.branch) or not (
-            source := base.newest(work.git, checkout.refs(), name, task.warn)
-        ):
-            cause = f"there is no branch '{name}'" if branch else "its worktree is on no branch"
-            raise ControlError("bad_base", f"task {task.task} cannot be updated: {cause}")
-        if not (new := commits.beyond(work.git, [source.commit], [work.head])):
-            return Plan(
-                list,
-                lambda: success_line("up-to-date", task.task, {"base": source.name, "commit": work.head}),
-            )
-        with work.as_it_would_be() as (git, tip), conflicts_refuse(task, source.name):
-            changing = landing.foresee(git, tip, source.commit, task.warn)
-            landing.require_clear_way(branch, checkout.common, changing or ())
+    onto: str | None = option("make this branch or task its base, and move its own commits there", "REF|TASK")
+    hand_back: bool = option(HAND_BACK)
+
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+        premise = premise or Premise(instance=current_instance(context.home, task))
+        with handing_back(context, self, task, premise):
+            return super().run(context, task, premise)
+
+    def check(self, txn: Transaction) -> Plan:
+        work = Work(txn, may_commit=False)
+        checkout = work.checkout
+        if not work.branch:
+            raise ControlError("bad_base", f"task {txn.task} cannot be updated: its worktree is on no branch")
+        named = _branch_named(txn, checkout, self.onto) if self.onto else None
+        warn = None if txn.dry_run else txn.warn
+        target, changes, record = footing.fetch_and_find(txn.home, txn.record, checkout, named, warn)
+        if self.onto:
+            _require_no_circle(txn, work.branch, target.name)
+            changes = stacks.following(record, checkout.fork_point(record), target.name)
+            record = record.changed(changes)
+        with work.on_trial() as (git, tip):
+            start = target.newest(git)
+            proposal = propose(git, record, start.commit, tip)
+            if proposal.tree is None:
+                raise conflict(start.name, proposal.conflicts, rebasing=bool(self.onto))
+            gets_replayed = bool(proposal.inherited and (self.onto or work.may_be_rewritten))
+            has_it_all = not commits.beyond(git, target.tips, [tip], "-1")
+            is_up_to_date = not gets_replayed and has_it_all
+            if self.onto and proposal.inherited:
+                candidates.rebased(checkout, proposal, proposal.tree, start.name, trial=git)
+            needs_merge = not (is_up_to_date or gets_replayed or commits.is_ancestor(git, tip, start.commit))
+            if needs_merge and policy.fast_forward(git, work.branch) == "only":
+                raise policy.no_merge_commit(work.branch, f"run git rebase {target.name} in {checkout.root}")
+            moving.require_clear_way(checkout.root, merges.changed_files(git, tip, proposal.tree))
+            count = len(commits.beyond(git, [start.commit], [tip]))
 
         def apply() -> Outcome:
-            message = f"Merge {source.name} into {branch}"
-            with conflicts_refuse(task, source.name):
-                result = landing.join(
-                    task, checkout, work.head, source.commit, "merge", message, may_forward=True
-                )
-            if not landing.move(branch, work.head, result, checkout, task.warn):
-                raise ControlError(
-                    "target_moved", f"{branch} has moved meanwhile", next_step="run this command again"
-                )
-            task.changed(f"moved {branch} to {result[:9]}")
-            return success_line("updated", task.task, {"base": source.name, "commit": result})
+            if changes:
+                txn.rewrite(changes)
+                txn.changed(f"made {target.name} the task's base")
+            if not is_up_to_date:
+                real = target.newest(work.git, candidates.merger(checkout, target))
+                joined = proposal._replace(start=real.commit)
+                with unfinished.watched(txn, [checkout.root]):
+                    work.join(joined, start.name, must_replay=bool(self.onto))
+            result = "up-to-date" if is_up_to_date and not changes else "updated"
+            return success_line(result, txn.task, {"base": start.name, "commit": work.head})
 
-        return Plan(lambda: [f"merge {len(new)} commit(s) of {source.name} into {branch}"], apply)
+        def steps() -> list[str]:
+            found = [f"make {target.name} its base"] if changes else []
+            if gets_replayed:
+                found.append(f"move its own commits onto {start.name}")
+            elif not is_up_to_date:
+                found.append(f"merge {count} commit(s) of {start.name} into {work.branch}")
+            return found
+
+        return Plan(steps, apply)
+
+
+def _branch_named(txn: Transaction, checkout: Checkout, name: str) -> str:
+    """The branch that `name` stands for: itself, a remote's spelt out, or a task's."""
+    refs = checkout.refs()
+    if base.tips(checkout.git, refs, name):
+        return name
+    remote, _, rest = name.partition("/")
+    if remote in checkout.git.remotes and rest:
+        return rest
+    for record in readable_records(txn.home):
+        if (
+            record.path.stem == name
+            and layout.repository(layout.physical(record["project"])) == checkout.common
+        ):
+            return Checkout.of(record).branch or name
+    return name
+
+
+def _require_no_circle(txn: Transaction, branch: str, onto: str) -> None:
+    moved = txn.record.changed({base.KEY: onto, stacks.PARENT_ENDED: None})
+    if branch in stacks.bases_below(list(readable_records(txn.home)), moved, onto):
+        message = f"{onto} is itself stacked on task {txn.task}"
+        raise ControlError("bad_base", message, next_step="move that task first, with update --onto")
+
+
+def update_idle(context: Context, children: Iterable[str]) -> None:
+    """Have the children of a task that has landed follow it. One that cannot does so at its next update."""
+    for child in children:
+        try:
+            base_name = Update().run(context, child).data.get("base")
+            context.say(f"task {child} was stacked on it, and has followed to {base_name}")
+        except ControlError as error:
+            context.say(f"task {child} was stacked on it, and follows at its next update: {error.message}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.programs import ProgramError
@@ -45,6 +47,14 @@ def newest(git: Git, refs: Refs, branch: str, warn: Callable[[str], None]) -> Ti
     if here and there and here != there and (behind := commits.beyond(git, [there], [here])):
         warn(f"{branch} and {remote}/{branch} have diverged; using {branch}, {len(behind)} behind")
     return Tip(branch, here) if here else None
+
+
+def for_remote(git: Git, remote: str, project: str | Path | None) -> Git:
+    """git for talking to `remote`. A URL such as `../app.git` holds only in the project's own checkout."""
+    url = git.config.get(f"remote.{remote}.url", "")
+    if project and url and ":" not in url and not url.startswith(("/", "~")):
+        return git.using({f"url.{os.path.join(project, url)}.insteadOf": url})
+    return git
 
 
 def fetch(git: Git, names: list[str], warn: Callable[[str], None], *more: str) -> None:

@@ -121,16 +121,33 @@ def branch_at(git_dir: str | Path) -> str | None:
     return head.removeprefix(f"ref: {HEADS}") if head.startswith(f"ref: {HEADS}") else None
 
 
+def users_of(branch: str, common: Path, project: Path | None = None) -> dict[Path, Path]:
+    """The git directory of each checkout that is on `branch` or will return to it, by the checkout's place.
+
+    git does not know where the checkout of a separate git directory is. Unless that is `project`, the
+    directory stands for it.
+    """
+    found = {place: each for place, each in layout.registrations(common).items() if _uses(each, branch)}
+    if not _uses(common, branch):
+        return found
+    repository = Git(common, {"GIT_DIR": str(common)})
+    if repository.text("rev-parse", "--is-bare-repository") == "true":
+        return found
+    candidates = (project, common / repository.config.get("core.worktree", ".."))
+    places = (layout.physical(each) for each in candidates if each)
+    return {next((each for each in places if layout.git_dir(each) == common), common): common, **found}
+
+
 def user_of(branch: str, common: Path, but: Path | None) -> Path | None:
     """A checkout, other than the one with git directory `but`, that is on `branch` or will return to it."""
-    for place, directory in {common.parent: common, **layout.registrations(common)}.items():
-        if directory == but:
-            continue
-        paused = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
-        names = [(layout.small_text(directory / name) or "").removeprefix(HEADS) for name in paused]
-        if branch in (branch_at(directory), *names):
-            return place
-    return None
+    return next((place for place, each in users_of(branch, common).items() if each != but), None)
+
+
+def _uses(git_dir: Path, branch: str) -> bool:
+    paused = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+    names = [(layout.small_text(git_dir / name) or "").removeprefix(HEADS) for name in paused]
+    moved_by_a_rebase = (layout.small_text(git_dir / "rebase-merge/update-refs") or "").split("\n")
+    return branch in (branch_at(git_dir), *names) or HEADS + branch in moved_by_a_rebase
 
 
 def current_branch(record: Mapping[str, str]) -> str | None:

@@ -35,6 +35,25 @@ def beyond(git: Git, tips: Iterable[str], holders: Iterable[str], *options: str)
     return git.lines("rev-list", "--ignore-missing", "--stdin", *options, stdin=revisions)
 
 
+def is_ancestor(git: Git, commit: str, of: str) -> bool:
+    """Whether `of` is `commit` or comes after it. False if either is not here."""
+    return commit == of or not git.attempt("merge-base", "--is-ancestor", commit, of).status
+
+
+def files_by_commit(git: Git, *revisions: str) -> dict[str, set[str]]:
+    """The files that each commit other than a merge changes, newest first."""
+    listed = git.run("rev-list", "--topo-order", "--no-merges", *revisions, "--").stdout
+    showing = ("--stdin", "--always", "--root", "-r", "-z", "--raw", "--ignore-submodules=none")
+    fields = iter(git.fields("diff-tree", *showing, stdin=listed) if listed else ())
+    found: dict[str, set[str]] = {}
+    for field in fields:
+        if field.startswith(":"):
+            found[next(reversed(found))].add(next(fields))
+        else:
+            found[field] = set()
+    return found
+
+
 def lone(git: Git, tips: Iterable[str], holders: Sequence[str]) -> list[str]:
     """The fewest commits that reach everything in `tips` which neither `holders` nor a tag reaches."""
     wanted = [tip for tip in dict.fromkeys(tips) if tip not in holders]

@@ -22,6 +22,8 @@ _OUTPUT_LIMIT = 1 << 30
 OLDEST = (2, 30)
 #: The first with `merge-tree --write-tree`.
 TRIAL_MERGES = (2, 38)
+#: The first whose hooks can be settings, which `core.hooksPath` does not turn off.
+_CONFIGURED_HOOKS = (2, 54)
 _versions: dict[str, str] = {}  # by PATH
 # Any other GIT_* variable may point git at another repository, or change what it prints.
 _HARMLESS = (
@@ -51,7 +53,10 @@ _SETTINGS = {
     "log.showSignature": "false",
 }
 # The frequent ones. They start faster for not being noted, and do no harm if they outlive us.
-_ONLY_READING = {"cat-file", "for-each-ref", "log", "ls-files", "rev-list", "rev-parse", "status"}
+_ONLY_READING = {
+    *("cat-file", "diff-files", "diff-tree", "for-each-ref", "log", "ls-files"),
+    *("merge-base", "rev-list", "rev-parse", "status"),
+}
 
 
 class GitError(ControlError):
@@ -115,6 +120,7 @@ class Git:
         self.directory = directory
         self._env = {"GIT_CEILING_DIRECTORIES": str(directory.parent), **(env or {})}
         self._settings = settings
+        self._may_prompt = False
 
     @classmethod
     def inside(cls, git_dir: Path) -> Git:
@@ -126,8 +132,22 @@ class Git:
         """For a checkout, which a project may rely on its hooks to complete."""
         return cls(directory, settings=_ANY_REPOSITORY)
 
+    @classmethod
+    def committing(cls, directory: Path, project: Path | None = None) -> Git:
+        """For commits and pushes in a task's worktree. At a terminal, `perform` may ask for a passphrase."""
+        git = cls.with_hooks(directory)
+        if hooks := _hooks_of_another_checkout(git, project):
+            git = git.using({"core.hooksPath": str(hooks)})
+        git._may_prompt = os.isatty(0) and os.isatty(2)
+        return git
+
     def using(self, settings: Mapping[str, str] | None = None, **env: str) -> Git:
-        return Git(self.directory, {**self._env, **env}, {**self._settings, **(settings or {})})
+        git = Git(self.directory, {**self._env, **env}, {**self._settings, **(settings or {})})
+        git._may_prompt = self._may_prompt
+        return git
+
+    def at(self, directory: Path) -> Git:
+        return Git(directory, self._env, self._settings)
 
     @contextmanager
     def with_scratch_objects(self, common: Path) -> Iterator[Git]:
@@ -140,8 +160,16 @@ class Git:
             yield self.using(GIT_OBJECT_DIRECTORY=scratch)
 
     def argv(self, *arguments: str | Path) -> list[str]:
-        settings = [word for pair in self._settings.items() for word in ("-c", "=".join(pair))]
-        return ["git", "-C", str(self.directory), *settings, *map(str, arguments)]
+        settings = dict(self._settings)
+        if self._has_hooks_to_turn_off(str(arguments[0])):
+            settings |= {f"hook.{name}.enabled": "false" for name in self.named("hook", "event")}
+        options = [word for pair in settings.items() for word in ("-c", "=".join(pair))]
+        return ["git", "-C", str(self.directory), *options, *map(str, arguments)]
+
+    def _has_hooks_to_turn_off(self, command: str) -> bool:
+        runs_none = self._settings.get("core.hooksPath") == os.devnull
+        may_run_some = command not in _ONLY_READING and command != "config"
+        return runs_none and may_run_some and not too_old_for("", _CONFIGURED_HOOKS)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -165,6 +193,27 @@ class Git:
         if done.status:
             raise GitError("git_failed", f"git {arguments[0]} failed in {self.directory}: {done.complaint}")
         return done
+
+    def perform(self, *arguments: str | Path) -> Finished:
+        """As `attempt`, for a command that changes files or runs hooks. It outlives a kill of ours.
+
+        All of its output is in the result's `stdout`.
+        """
+        import subprocess
+        import tempfile
+
+        prompts = {"GIT_TERMINAL_PROMPT": "1"} if self._may_prompt else {}
+        with tempfile.TemporaryFile() as log:
+            status = programs.run_logged(
+                self.argv(*arguments),
+                log,
+                timeout=LOCAL_WAIT,
+                env={**plain_environment(), **self.environment, **prompts},
+                cwd="/",
+                stdin=None if self._may_prompt else subprocess.DEVNULL,
+            )
+            log.seek(0)
+            return Finished(status, log.read(), b"")
 
     def write(self, *arguments: str | Path, stdin: bytes = b"") -> Finished:
         """As `run`, for a change to what all the worktrees share."""
@@ -191,6 +240,10 @@ class Git:
         entries = (entry.partition("\n") for entry in self.fields("config", "-z", "--list"))
         return {key: value for key, _, value in entries}
 
+    def is_set(self, key: str) -> bool:
+        """Whether a boolean setting is true, in any of git's spellings."""
+        return key.lower() in self.config and self.attempt("config", "--type=bool", key).text == "true\n"
+
     def named(self, section: str, *keys: str) -> list[str]:
         """Each `name` for which one of `<section>.<name>.<key>` is set."""
         parts = (key.removeprefix(f"{section}.") for key in self.config if key.startswith(f"{section}."))
@@ -201,3 +254,16 @@ class Git:
     def remotes(self) -> list[str]:
         """`origin` comes first."""
         return sorted(self.named("remote", "url"), key=lambda name: name != "origin")
+
+
+def _hooks_of_another_checkout(git: Git, project: Path | None) -> Path | None:
+    """A relative `core.hooksPath` often names ignored files, as husky's does, which a new worktree lacks."""
+    relative = git.config.get("core.hookspath", "")
+    common = layout.repository(git.directory)
+    if not relative or relative.startswith(("/", "~")) or common is None:
+        return None
+    for checkout in (git.directory, project or common.parent, *layout.registrations(common)):
+        hooks = layout.physical(checkout / relative)
+        if any(each.is_file() and os.access(each, os.X_OK) for each in hooks.glob("*")):
+            return None if checkout == git.directory else hooks
+    return None

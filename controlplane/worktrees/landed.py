@@ -12,13 +12,28 @@ from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.store.config import seconds
 from controlplane.store.record import Record
-from controlplane.worktrees import base, branches, commits, dirty, forge, layout
-from controlplane.worktrees.git import TRIAL_MERGES, Git, too_old_for
+from controlplane.worktrees import base, branches, commits, content, dirty, forge, layout
+from controlplane.worktrees.git import Git
 
 _MOST_MERGES_TRIED = 40
 _FETCH = (*base.FETCH, "--refmap=", "--no-prune", "--no-write-commit-graph")
-#: What `land` did: `<the task's tip>:<the commit that holds it>:<the branch>`.
+#: What `land` last did: `<the task's tip>:<the commit that holds it>:<the branch>`.
 LANDED = "fm_landed"
+
+
+class Landing(NamedTuple):
+    tip: str
+    commit: str
+    branch: str
+
+    def __str__(self) -> str:
+        return ":".join(self)
+
+
+def last_landing(record: Mapping[str, str]) -> Landing | None:
+    """It is noted before the branch moves, so it counts only while the branch holds that commit."""
+    noted = re.fullmatch("([0-9a-f]+):([0-9a-f]+):(.+)", record.get(LANDED, ""))
+    return Landing(*noted.groups()) if noted else None
 
 
 class Prover:
@@ -67,7 +82,7 @@ class Prover:
         targets = [*self.targets, *(filter(None, [refs.cached_default]) if self.merged else ())]
         with self._scratch(refs) as git:
             tried = lone[:_MOST_MERGES_TRIED]
-            return [tip for tip in tried if any(_is_inside(git, target, tip) for target in targets)]
+            return [tip for tip in tried if any(content.is_inside(git, target, tip) for target in targets)]
 
     def _target_names(self, refs: branches.Refs) -> list[str | None]:
         own = self.record.get(base.KEY)
@@ -78,9 +93,13 @@ class Prover:
 
     def _landed_by_us(self, refs: branches.Refs) -> tuple[str | None, str | None]:
         """The branch that `land` moved and the tip that it put there, if that is still in it."""
-        noted = re.fullmatch("([0-9a-f]+):([0-9a-f]+):(.+)", self.record.get(LANDED, ""))
-        if noted and (now := refs.branch(noted[3])) and self.git.commit(noted[2]):
-            return (None, None) if commits.beyond(self.git, [noted[2]], [now], "-1") else (now, noted[1])
+        landing = last_landing(self.record)
+        if (
+            landing
+            and (now := refs.branch(landing.branch))
+            and commits.is_ancestor(self.git, landing.commit, now)
+        ):
+            return now, landing.tip
         return None, None
 
     @contextlib.contextmanager
@@ -116,10 +135,10 @@ class Prover:
         if self.by_ancestry_only:
             return missing
         here = [commit for commit in dict.fromkeys(targets) if commit and git.commit(commit)]
-        if not any(_is_inside(git, target, tip) for target in here):
+        if not any(content.is_inside(git, target, tip) for target in here):
             if not (head := self.online and self._merged_pull_request(git, branch)):
                 return missing
-            if commits.beyond(git, [tip], [head], "-1") and not holds_content(git, head, tip):
+            if commits.beyond(git, [tip], [head], "-1") and not content.holds(git, head, tip):
                 # Patches are compared without their white space, so these are not `merged`, and are rescued.
                 unmatched = set(
                     git.lines("rev-list", "--cherry-pick", "--right-only", f"{head}...{tip}", "--")
@@ -164,7 +183,9 @@ class Prover:
 
     def _over_network(self, git: Git, remote: str, *arguments: str) -> str | None:
         try:
-            done = git.attempt(*arguments, timeout=self._wait)
+            done = base.for_remote(git, remote, self.record.get("project")).attempt(
+                *arguments, timeout=self._wait
+            )
         except programs.ProgramError as error:
             self.problems.append(f"remote {remote} could not be asked: {error.message}")
             return None
@@ -178,42 +199,6 @@ class Prover:
         if merged and merged.remote and not git.commit(merged.head):
             self._over_network(git, merged.remote, *_FETCH, "--", merged.remote, merged.source)
         return git.commit(merged.head) if merged else None
-
-
-def _is_inside(git: Git, target: str, tip: str) -> bool:
-    return holds_content(git, target, tip) or _held_content(git, target, tip)
-
-
-def holds_content(git: Git, target: str, tip: str) -> bool:
-    """Whether merging `tip` into `target` would change nothing. An old git may miss that it is so."""
-    if _too_old_to_compare():
-        forks = git.attempt("merge-base", "--all", target, tip).text.split()
-        return len(forks) == 1 and set(changed_files(git, forks[0], tip)).isdisjoint(
-            changed_files(git, target, tip)
-        )
-    merge = git.attempt("merge-tree", "--write-tree", "--no-messages", target, tip)
-    return not merge.status and merge.text.split("\n")[0] == git.text("rev-parse", f"{target}^{{tree}}")
-
-
-def _too_old_to_compare() -> str | None:
-    return too_old_for("to find squashed or rebased work in a file that others changed too", TRIAL_MERGES)
-
-
-def changed_files(git: Git, old: str, new: str) -> list[str]:
-    return git.fields("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old, new)
-
-
-def _held_content(git: Git, target: str, tip: str) -> bool:
-    """Whether a commit below `target` holds the content of `tip`, which later ones have changed again."""
-    fork = git.attempt("merge-base", target, tip)
-    if fork.status:
-        return False
-    paths = changed_files(git, fork.text.strip(), tip)
-    written = int(git.text("log", "-1", "--format=%at", tip, "--"))
-    touching = ("rev-list", "--reverse", "--timestamp", target, f"^{tip}", "--", *paths[:1000])
-    rows = [row.split() for row in git.using(GIT_LITERAL_PATHSPECS="1").lines(*touching)]
-    rows.sort(key=lambda row: int(row[0]) < written)  # work lands after it is written
-    return any(holds_content(git, commit, tip) for _, commit in rows[:_MOST_MERGES_TRIED])
 
 
 def refusal(
@@ -232,11 +217,10 @@ def refusal(
             f"local-only worktree {worktree} has work not yet merged into {default} and not on any remote."
         )
         heading = f"commits not yet on {default}:"
-    causes = [*prover.problems, None if prover.by_ancestry_only else _too_old_to_compare()]
     return Refusal(
         "unlanded_work",
         message,
-        details=[heading, *shown, *more, *filter(None, dict.fromkeys(causes))],
+        details=[heading, *shown, *more, *dict.fromkeys(prover.problems)],
         next_step=f"push or merge that work, or keep it as a rescue: fm-teardown {task} --force",
     )
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from controlplane import programs
 from controlplane.errors import ControlError
@@ -19,6 +19,7 @@ from controlplane.worktrees.git import Git, plain_environment
 NAME = ".fm.toml"
 COMMANDS = {"setup": "set-up", "check": "check", "cleanup": "cleanup"}
 _LINES_SHOWN = 20
+_BYTES_SHOWN = 8192
 
 
 class ProjectFile(NamedTuple):
@@ -54,30 +55,50 @@ class ProjectFile(NamedTuple):
         return home.data / ".accepted" / hashlib.sha256(os.fsencode(f"{self.path}\0{self.text}")).hexdigest()
 
 
+def setting(home: Home, settings: Mapping[str, Any], project: Path, key: str) -> Any:
+    """The home's setting for the project, or else that of the project's file, accepted or not."""
+    own = config.project_settings(home, settings, project)
+    return own[key] if key in own else ProjectFile.read(project).settings.get(key)
+
+
 def run(key: str, command: str, task: str, record: Mapping[str, str]) -> None:
-    """Run a project's command in the task's worktree."""
+    """Run a project's `setup` or `cleanup` command in the task's worktree."""
     import tempfile
 
-    worktree = layout.physical(record["worktree"])
-    environment = {
-        **plain_environment(),
-        "FM_TASK": task,
-        "FM_TASK_INDEX": record.get("fm_index", ""),
-        "FM_PROJECT": str(layout.physical(record["project"])),
-        "PWD": str(worktree),
-    }
-    # The output goes to a file: it stays readable after a timeout, and for a daemon that is left writing.
-    with tempfile.NamedTemporaryFile(prefix="fm-setup-") as log:
-        argv = ["sh", "-c", 'exec sh -c "$1" >>"$2" 2>&1', "sh", command, log.name]
-        limit = config.seconds("FM_CONTROL_SETUP_WAIT", 600)
+    limit = config.seconds("FM_CONTROL_SETUP_WAIT", 600)
+    with tempfile.TemporaryFile() as log:
         try:
-            status = programs.run(argv, timeout=limit, env=environment, cwd=worktree).status
+            status = programs.run_logged(
+                ["sh", "-c", command],
+                log,
+                timeout=limit,
+                env=environment(task, record),
+                cwd=record["worktree"],
+            )
             cause = f"exited with status {status}" if status else None
         except programs.ProgramError as error:
             cause = f"did not end within {limit:g} s" if error.code == "program_timeout" else error.message
         if cause:
-            log.seek(max(0, os.path.getsize(log.name) - 8192))
-            output = log.read().decode("utf-8", "replace").splitlines()[-_LINES_SHOWN:]
             raise ControlError(
-                f"{key}_failed", f"the {COMMANDS[key]} command {cause}: {command}", details=output
+                f"{key}_failed",
+                f"the {COMMANDS[key]} command {cause}: {command}",
+                details=last_lines(log),
+                next_step=f"correct what it complains of, or the {key} command; then run this again",
             )
+
+
+def environment(task: str, record: Mapping[str, str]) -> dict[str, str]:
+    """What a project's commands run with."""
+    return {
+        **plain_environment(),
+        "FM_TASK": task,
+        "FM_TASK_INDEX": record.get("fm_index", ""),
+        "FM_PROJECT": str(layout.physical(record["project"])),
+        "PWD": str(layout.physical(record["worktree"])),
+    }
+
+
+def last_lines(log: IO[bytes]) -> list[str]:
+    end = os.fstat(log.fileno()).st_size
+    output = os.pread(log.fileno(), _BYTES_SHOWN, max(0, end - _BYTES_SHOWN))
+    return output.decode(errors="replace").splitlines()[-_LINES_SHOWN:]

@@ -354,7 +354,7 @@ def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
         for folder in (rescue.folder.parent, rescue.folder):
             files.require_real_folder(folder)
         if manifest:
-            rescue.write(manifest | {"complete": False})
+            _empty(rescue, manifest)
         if manifest and layout.repository(project := project_of(manifest)):
             git = Git(project)
             standing = standing_refs(git, {"refs": manifest["refs"] | manifest.get("withdrawn", {})})
@@ -364,6 +364,18 @@ def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
         with contextlib.suppress(OSError):
             rescue.folder.parent.rmdir()
     return summaries
+
+
+def _empty(rescue: Rescue, manifest: Mapping[str, Any]) -> None:
+    """Mark it as no longer whole, and delete its files: on a full disk, git needs their room."""
+    try:
+        rescue.write({**manifest, "complete": False})
+    except OSError as error:
+        if not files.is_disk_full(error):
+            raise
+        files.remove(rescue.folder / _MANIFEST)
+    if rescue.files.is_dir():
+        tree.delete(rescue.files)
 
 
 def _shelf(home: Home, task: str) -> Path:

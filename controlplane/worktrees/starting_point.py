@@ -10,7 +10,7 @@ from typing import NamedTuple
 from controlplane.errors import ControlError
 from controlplane.store.home import Home
 from controlplane.store.record import read_record
-from controlplane.worktrees import base, branches, commits, forge, landed, layout, remotes
+from controlplane.worktrees import base, branches, commits, content, forge, layout, remotes
 from controlplane.worktrees.base import Tip
 from controlplane.worktrees.git import Git
 
@@ -223,4 +223,4 @@ def _base_tip(
 
 
 def _has_landed(git: Git, tip: str, target: str) -> bool:
-    return not commits.beyond(git, [tip], [target], "-1") or landed.holds_content(git, target, tip)
+    return not commits.beyond(git, [tip], [target], "-1") or content.holds(git, target, tip)

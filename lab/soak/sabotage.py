@@ -34,7 +34,7 @@ def _no_look_at_the_box() -> None:
 
 def _no_swap() -> None:
     """A landing says that the branch has moved, and leaves it."""
-    _replace("worktrees.landing.move", lambda: True)
+    _replace("landing.moving.move", lambda: True)
 
 
 def _no_history() -> None:

@@ -1,11 +1,12 @@
 """Stopping, looking, telling and freeing space all work when the disk is full."""
 
 import contextlib
+import json
 
 import pytest
 
 from lab.doubles.chat import messages
-from tests.core.helpers import control, status
+from tests.core.helpers import control, in_background, status
 
 
 @pytest.fixture
@@ -72,3 +73,31 @@ def test_a_teardown_frees_space_and_loses_no_work(sandbox, fill, chat):
     fill()
     sandbox.ok("fm-teardown", "a1")
     assert not clean.exists()
+
+
+def test_rescues_are_pruned(sandbox, fill, chat):
+    chat()
+    (sandbox.worktree("a1") / "work").write_text("unsaved\n")
+    sandbox.ok("fm-teardown", "a1", "--force")
+    fill()
+    sandbox.ok("fm-fleet", "rescued", "--prune", "a1")
+    assert sandbox.ok("fm-fleet", "rescued").stdout == "no rescues\n"
+    assert not sandbox.git(sandbox.project, "for-each-ref", "refs/fm-rescue")
+
+
+def test_a_follower_tells_of_a_question_and_it_is_answered(sandbox, fill, chat):
+    chat()
+    (sandbox.home / "data/.history.jsonl").write_text(
+        json.dumps(
+            {"task": "a1", "event": "spawned", "at": 1.0, "verb": "spawn", "message": "", "version": 1}
+        ).ljust(4095)
+        + "\n"
+    )
+    fill()
+    follower = in_background(sandbox, "timeout", "60", "fm-fleet", "events", "--follow", "--json")
+    assert json.loads(follower.stdout.readline())["event"] == "spawned"
+    control(sandbox, "send", "ask")
+    assert any(json.loads(line)["event"] == "blocked" for line in follower.stdout)
+    follower.terminate()
+    follower.communicate()
+    assert control(sandbox, "answer", "no")["result"] == "answered"

@@ -101,16 +101,19 @@ def test_a_git_with_no_trial_merge_finds_a_squash_of_whole_files(bench):
     bench.teardown()
 
 
-def test_a_git_with_no_trial_merge_is_named_where_it_cannot_tell(bench):
+def test_a_git_with_no_trial_merge_still_merges_within_a_file_and_foresees_a_conflict(bench):
     bench.track(LINES)
     bench.spawn()
     bench.sh(f"{LINES}; echo last >>lines; git commit -qam Last")
     bench.track("echo first >lines; seq 20 >>lines")
     pass_for(bench, "2.34.1 (Apple Git-1)")
-    foreseen = bench.sandbox.ok("fm-control", "t1", "land", "--dry-run").stderr
-    assert "git 2.34.1 is too old to show conflicts before the merge is made" in foreseen
+    assert bench.sandbox.ok("fm-control", "t1", "land", "--dry-run").stderr == ""
     bench.in_project(SQUASH)
-    assert "git 2.34.1 is too old to find squashed or rebased work" in bench.refused()
+    bench.sh("echo mine >first; git add first; git commit -qm Mine")
+    bench.track("echo theirs >first")
+    assert "conflict: first" in bench.sandbox.run("fm-control", "t1", "land").stderr
+    bench.sh("git reset -q --hard HEAD~")
+    bench.teardown()
 
 
 def test_a_bare_project_works_where_git_takes_none_unless_it_is_named(bench, github, need):

@@ -1,6 +1,5 @@
 """Landing works the result out first, and whatever refuses leaves nothing changed."""
 
-import json
 import shlex
 
 import pytest
@@ -17,8 +16,11 @@ def land(bench, *options):
 
 def refused(bench, *words):
     def state():
-        # Before git 2.38 an edit in the way shows only when git tries, and that notes ORIG_HEAD.
-        traces = (".git/objects/", ".git/ORIG_HEAD")
+        # A trial leaves objects, and a merge that a hook refuses notes where it began.
+        traces = (
+            ".git/objects/",
+            *(f".git/worktrees/t1/{name}" for name in ("ORIG_HEAD", "AUTO_MERGE", "index")),
+        )
         files = {k: v for k, v in bench.files(bench.project).items() if not k.startswith(traces)}
         return bench.refs(), files, bench.state(bench.worktree), worktrees(bench)
 
@@ -51,7 +53,7 @@ def diverged(bench):
 )
 def test_the_work_arrives_and_a_plain_teardown_passes(diverged, options, subjects):
     bench, before = diverged, diverged.refs()
-    assert land(bench, *options, "--dry-run")["steps"][0].endswith("2 commit(s) into main")
+    assert land(bench, *options, "--dry-run")["steps"][-1].endswith("2 commit(s) into main")
     assert bench.refs() == before
     assert land(bench, *options)["commit"] == bench.in_project("git rev-parse main")
     assert bench.in_project("git log --first-parent --format=%s").splitlines() == subjects
@@ -69,13 +71,13 @@ def test_a_commit_after_the_landing_is_still_protected(diverged):
 
 
 @pytest.mark.parametrize("words", [["land"], ["land", "--rebase"], ["land", "--squash"], ["update"]])
-def test_a_conflict_names_its_files_and_the_message_that_resolves_it(bench, words):
+def test_a_conflict_names_its_files_and_the_command_that_hands_it_back(bench, words):
     bench.spawn()
     bench.commit("shared")
     bench.track("echo other >shared")
     error = refused(bench, *words)
     assert (error["code"], error["details"]) == ("conflict", ["conflict: shared"])
-    assert shlex.split(error["next"])[:3] == ["fm-control", "t1", "send"]
+    assert shlex.split(error["next"]) == ["fm-control", "t1", *words, "--hand-back"]
 
 
 @pytest.mark.parametrize(
@@ -136,19 +138,29 @@ def test_landings_at_once_all_arrive(sandbox, bench):
 
 
 def test_a_commit_that_reaches_the_base_meanwhile_is_kept(diverged):
-    diverged.intercept(
-        "merge --quiet --no-ff", f"$real -C {diverged.project} commit -q --allow-empty -m Late"
-    )
+    diverged.intercept("merge --quiet", f"$real -C {diverged.project} commit -q --allow-empty -m Late")
     land(diverged)
     assert diverged.in_project("git log --first-parent --format=%s -2").endswith("\nLate")
 
 
-@pytest.mark.parametrize("step", ["remove_scratch", "move"])
-def test_a_killed_landing_is_finished_by_its_rerun_and_passes_for_none(diverged, step):
-    prelude = f"import os, controlplane.worktrees.landing as m; m.{step} = lambda *_: os.kill(os.getpid(), 9)"
+@pytest.mark.parametrize(
+    ("step", "result"),
+    [
+        ("committing._commit", "landed"),
+        ("moving.move", "landed"),
+        ("stacks.hand_down", "already-landed"),
+    ],
+)
+def test_a_killed_landing_is_finished_by_its_rerun(diverged, step, result):
+    module, name = step.split(".")
+    prelude = f"import os, controlplane.landing.{module} as m; m.{name} = lambda *_: os.kill(os.getpid(), 9)"
     assert diverged.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--squash")).status == -9
-    assert diverged.sandbox.run("fm-teardown", "t1").status == 1
-    assert (land(diverged, "--squash")["result"], worktrees(diverged)) == ("landed", 2)
+    assert diverged.sandbox.run("fm-teardown", "t1", "--dry-run").status == (result == "landed")
+    assert land(diverged, "--squash")["result"] == result
+    assert diverged.sh("git status --short --branch") == "## fm/t1"
+    assert diverged.in_project("git rev-list --count main; git ls-files").split() == [
+        *("3", "README", "one", "theirs", "two")
+    ]
 
 
 def test_a_rebase_that_would_drop_a_merge_commits_own_change_refuses(diverged):
@@ -173,7 +185,7 @@ def test_a_command_that_is_stopped_during_the_commits_hook_spoils_no_commit(dive
     install_hook(diverged, "pre-commit", f"rm $0; kill -{signal} {ours}; sleep 1")
     assert diverged.sandbox.run("fm-control", "t1", "land", "--commit").status in (130, -9)
     land(diverged, "--commit", "--teardown")
-    assert diverged.in_project("git log --format= --name-status --grep='Work of' --no-merges") == "A\tnew"
+    assert diverged.in_project("git log --format= --name-status --grep='Work on t1' --no-merges") == "A\tnew"
 
 
 def test_a_hook_that_refuses_the_commit_leaves_the_index_as_it_was(diverged):
@@ -184,17 +196,12 @@ def test_a_hook_that_refuses_the_commit_leaves_the_index_as_it_was(diverged):
     assert diverged.sh("git status --porcelain; git ls-files --stage") == before
 
 
-def test_hooks_find_the_ignored_files_that_they_run(diverged):
-    diverged.in_project("mkdir -p .git/info tools; echo tools/ >>.git/info/exclude; echo true >tools/lint")
+def test_hooks_run_in_the_worktree_with_what_is_installed_there(diverged):
+    diverged.in_project("mkdir -p .git/info; echo tools/ >>.git/info/exclude")
+    diverged.sh("mkdir tools; echo true >tools/lint")
     install_hook(diverged, "commit-msg", ". ./tools/lint")
     land(diverged, "--squash")
-    assert diverged.in_project("cat tools/lint; git ls-files").split() == [
-        "true",
-        "README",
-        "one",
-        "theirs",
-        "two",
-    ]
+    assert diverged.in_project("git ls-files").split() == ["README", "one", "theirs", "two"]
 
 
 @pytest.mark.parametrize(
@@ -278,28 +285,6 @@ def test_the_projects_check_runs_first_and_only_once_accepted(bench):
     assert refused(bench, "land")["code"] == "check_failed"
     bench.commit("passed")
     assert land(bench)["result"] == "landed"
-
-
-def test_a_pull_request_is_opened_once_and_recorded(bench):
-    """`gh` is a double."""
-    url, calls = "https://example.invalid/o/r/pull/7", bench.sandbox.root / "calls"
-    view = json.dumps({"state": "OPEN", "url": url})
-    bench.sandbox.install_program(
-        "gh",
-        f"#!/bin/sh\ncase $2 in create) printf '%s\\n' \"$@\" >>{calls}; echo {url};;\n"
-        f"view) test -e {calls} && echo '{view}';; esac\n",
-    )
-    bench.add_origin()
-    bench.spawn()
-    for name in ("one", "two"):
-        tip = bench.commit(name)
-        land(bench)  # the remote's base is the one that counts
-        assert land(bench, "--pr", "--message=--Title $x\n\nBody")["pr"] == url
-        assert bench.sandbox.git(bench.origin, "rev-parse", "fm/t1") == tip
-    asked = "pr\ncreate\n--base\nmain\n--head\nfm/t1\n--title=--Title $x\n--body=Body\n"
-    assert calls.read_text() == asked
-    assert bench.sandbox.record("t1").text.endswith(f"pr={url}\n")
-    bench.teardown()
 
 
 def test_update_brings_in_what_a_colleague_has_pushed(bench):

@@ -134,10 +134,11 @@ class PullRequest:
         options = ["--quiet", "--no-follow-tags", f"--recurse-submodules={self._submodule_rule()}"]
         if replaced := self._replaced_by(tip):
             options.append(f"--force-with-lease={HEADS}{pushed_as}:{replaced}")
-        pusher = Git.with_hooks(git.directory)
+        project = Path(self._task.record["project"])
+        pusher = base.for_remote(Git.committing(git.directory, project), remote, project)
         if f"remote.{remote}.mirror" in git.config:
             pusher = pusher.using({f"remote.{remote}.mirror": "false"})
-        done = pusher.attempt("push", *options, "--", remote, f"{tip}:{HEADS}{pushed_as}")
+        done = pusher.perform("push", *options, "--", remote, f"{tip}:{HEADS}{pushed_as}")
         if done.status:
             raise failure(f"git would not push {branch} to {remote}", done)
         self._task.changed(f"pushed {branch} to {remote}")

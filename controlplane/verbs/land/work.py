@@ -1,10 +1,10 @@
-"""A task's worktree, as `land` and `update` need it."""
+"""A task's worktree, as `land` and `update` need it: at rest, and with its work accounted for."""
 
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from controlplane.agents.activity import activity_now
 from controlplane.context import Context
@@ -14,98 +14,148 @@ from controlplane.endpoints.resolve import look, read_view
 from controlplane.endpoints.transaction import Transaction
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import Refusal
-from controlplane.verbs.accept import run_project_command
-from controlplane.worktrees import (
-    branches,
-    dirty,
-    landed,
-    landing,
-    ownership,
-    provision,
-)
-from controlplane.worktrees.git import Git, failure, nul_joined
-from controlplane.worktrees.landing import Checkout, Conflict
+from controlplane.landing import committing, joining, moving, stacks
+from controlplane.landing.checkout import Checkout
+from controlplane.landing.obstacles import LINES_SHOWN, conflict
+from controlplane.landing.proposal import Proposal
+from controlplane.worktrees import branches, dirty, merges, ownership, provision
+from controlplane.worktrees.git import Git
 
-_SHOWN = 20
+
+def checkout_for(txn: Transaction) -> Checkout:
+    provision.require_usable(txn, "go on")
+    wired = [path for paths in txn.context.plugins.call("fm_wired_files", call=txn) for path in paths]
+    return Checkout.of(txn.record, wired)
+
+
+def scan(txn: Transaction, checkout: Checkout) -> dirty.Changes:
+    caches = dirty.cache_names(txn.config)
+    return dirty.scan(checkout.root, checkout.git_dir, checkout.git, caches, checkout.wired)
 
 
 class Work:
-    """The task's worktree, with no turn running in it and, unless `may_commit`, nothing uncommitted."""
+    """Making one refuses if a turn is under way or, unless `may_commit`, if anything is uncommitted."""
 
-    def __init__(self, task: Transaction, *, may_commit: bool) -> None:
-        self._task = task
-        provision.require_usable(task, "go on")
-        require_no_other_agent(task.view, seen := task.observe())
-        _require_no_turn(task.context, task.view, seen)
-        self.checkout = checkout = Checkout.of(task.record)
-        self.git, self.branch = checkout.git, branches.branch_at(checkout.git_dir)
-        self._wired = [
-            path for paths in task.context.plugins.call("fm_wired_files", call=task) for path in paths
-        ]
-        found = dirty.scan(
-            checkout.root, checkout.git_dir, self.git, dirty.cache_names(task.config), self._wired
+    def __init__(self, txn: Transaction, *, may_commit: bool) -> None:
+        self._txn = txn
+        self.checkout = checkout_for(txn)
+        self.git, self.branch = self.checkout.git, self.checkout.branch
+        self.require_no_turn()
+        found = scan(txn, self.checkout)
+        self.head, self.uncommitted = found.head or "HEAD", found.risks()
+        cannot_be_committed = (
+            found.paused.operation or found.conflicts or found.nested or found.unpushed_submodules
         )
-        self.head, self.risks = found.head or "HEAD", found.risks()
-        # These cannot go into a commit of this repository.
-        stuck = found.paused.operation or found.conflicts or found.nested or found.unpushed_submodules
-        if self.risks and (stuck or not may_commit):
-            offer = task.verb == "land" and not stuck
-            raise self._uncommitted("commit them, or add --commit" if offer else "commit or discard them")
+        if self.uncommitted and cannot_be_committed:
+            raise self._uncommitted("commit or discard them")
+        if self.uncommitted and not may_commit:
+            raise self._uncommitted("commit them, or land with --commit")
 
     def _uncommitted(self, step: str) -> Refusal:
         message = f"worktree {self.checkout.root} has uncommitted changes."
-        return Refusal("uncommitted_work", message, details=self.risks[:_SHOWN], next_step=step)
+        return Refusal("uncommitted_work", message, details=self.uncommitted[:LINES_SHOWN], next_step=step)
 
-    @contextlib.contextmanager
-    def as_it_would_be(self) -> Iterator[tuple[Git, str]]:
-        """git that writes nothing in the repository, and the tip with everything committed."""
-        if self.risks:
-            with self.checkout.with_everything_added(self._wired) as git:
-                tip = self.checkout.as_if_committed(git)
-                if not landed.changed_files(git, self.head, tip):
-                    raise self._uncommitted("git add cannot take these: commit or discard them by hand")
-                yield git, tip
-        else:
-            with self.git.with_scratch_objects(self.checkout.common) as git:
-                yield git, self.head
+    def require_no_turn(self) -> None:
+        txn = self._txn
+        require_no_other_agent(txn.view, seen := txn.observe())
+        _require_no_turn(txn.context, txn.view, seen)
 
-    def require_clear_way(self, branch: str, changing: Sequence[str]) -> None:
-        """Nor are the files of another task changed under its agent."""
-        place, context = landing.require_clear_way(branch, self.checkout.common, changing), self._task.context
-        for other in ownership.claims(context.home).get(place, ()) if place else ():
-            view = read_view(context, other)
-            _require_no_turn(context, view, look(context, view))
-
-    def test(self, command: str | None) -> None:
-        """Run the project's check. What it writes has not been reviewed, so that refuses."""
-
-        def content() -> set[str]:
-            with self.checkout.with_everything_added(self._wired) as git:
-                return set(git.fields("ls-files", "-z", "--stage"))
-
-        before = content() if command else set()
-        run_project_command(self._task, "check", command)
-        if command and (written := {entry.partition("\t")[2] for entry in before ^ content()}):
+    def require_unchanged(self, doing: str, code: str = "uncommitted_work") -> None:
+        """Refuse unless the worktree holds just the files of `head`, as it did before a long step."""
+        found = scan(self._txn, self.checkout)
+        if (found.head, self.checkout.branch) != (self.head, self.branch):
+            message = f"the HEAD of {self.checkout.root} moved while {doing}"
+            raise Refusal("task_moved", message, next_step="run this command again")
+        if risks := found.risks():
             raise Refusal(
-                "check_wrote_files",
-                f"files changed in {self.checkout.root} while the check command ran",
-                details=sorted(written)[:_SHOWN],
+                code,
+                f"files changed in {self.checkout.root} while {doing}",
+                details=[risk.partition(": ")[2] or risk for risk in risks[:LINES_SHOWN]],
                 next_step="commit them, or have git ignore them, then run this command again",
             )
 
-    def commit(self, message: str) -> str:
-        """Return the tip. git makes the commit and the index in one step, so a kill leaves them agreeing."""
-        if not self.risks:
-            return self.head
-        new = self.checkout.add_all(self.git, self._wired, "--intent-to-add")
-        done = Git.with_hooks(self.checkout.root).attempt(
-            "commit", "--quiet", "--all", "--file=-", stdin=message.encode()
-        )
-        if done.status:
-            self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(new))
-            raise failure("git would not commit", done)
-        self._task.changed("committed what was uncommitted")
-        return self.git.text("rev-parse", "HEAD")
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[tuple[Git, str]]:
+        """git for trials, and the tip with everything committed. A dry run writes no object."""
+        with contextlib.ExitStack() as stack:
+            git, tip = self.git, self.head
+            if self._txn.dry_run or self.uncommitted:
+                git = stack.enter_context(git.with_scratch_objects(self.checkout.common))
+            if self.uncommitted:
+                tip = self.checkout.as_if_committed(git)
+                if not merges.changed_files(git, self.head, tip):
+                    raise self._uncommitted("git add cannot take these: commit or discard them by hand")
+            yield git, tip
+
+    def commit(self, message: str) -> None:
+        if not self.uncommitted:
+            return
+        try:
+            committing.commit_everything(self.checkout, message)
+        finally:
+            self._note_move("committed what was uncommitted")
+        self.uncommitted = []
+        self.require_unchanged("the commit's hooks ran")
+
+    def join(self, proposal: Proposal, base_name: str, *, must_replay: bool = False) -> Proposal:
+        """Bring the base in. Return the proposal, with the task's own commits as they are now."""
+        txn, checkout = self._txn, self.checkout
+        replayed = self._replayed(proposal, base_name, must_replay) if proposal.inherited else None
+        if not joining.is_joined(self.git, proposal):
+            try:
+                joining.join(checkout, proposal, f"Merge {base_name} into {self.branch or 'HEAD'}", txn.warn)
+            finally:
+                self._note_move(f"brought {base_name} into the task")
+        if replayed is None or merges.tree_of(self.git, self.head) != proposal.tree:
+            return proposal
+        stacks.hand_down(txn.home, txn.record, self.head)
+        self.swap_head(replayed, f"moved the task's own commits onto {base_name}")
+        txn.rewrite({stacks.INHERITED: None, "fm_base": proposal.start})
+        return proposal._replace(tip=replayed, inherited=())
+
+    def _replayed(self, proposal: Proposal, base_name: str, required: bool) -> str | None:
+        """The task's own commits on top of the base, where they give the very files that a merge does."""
+        if not (required or self.may_be_rewritten):
+            return None
+        copy = committing.replay(self.checkout, proposal)
+        if isinstance(copy, str) and merges.tree_of(self.git, copy) == proposal.tree:
+            return copy
+        if required:
+            raise conflict(base_name, () if isinstance(copy, str) else copy.conflicts, rebasing=True)
+        return None
+
+    @property
+    def may_be_rewritten(self) -> bool:
+        """Only a branch that was made for the task, and that no remote has."""
+        own = branches.own_branch(self._txn.task, self._txn.record, self.checkout.git_dir)
+        if self.branch not in (None, own):
+            return False
+        refs = self.checkout.refs()
+        return not any(refs.remote(self.branch, remote) for remote in self.git.remotes)
+
+    def swap_head(self, commit: str, effect: str) -> None:
+        """Put the branch on a commit that has the files which the worktree holds now."""
+        if commit != self.head:
+            joining.swap_head(self.checkout, self.head, commit, effect)
+            self._note_move(effect)
+
+    def _note_move(self, effect: str) -> None:
+        if (head := self.checkout.head()) != self.head:
+            self.head = head
+            self._txn.changed(effect)
+
+    def require_clear_way(self, branch: str, changing: Sequence[str]) -> Path | None:
+        """Return the branch's checkout. If that is another task's, its files do not change under a turn."""
+        txn = self._txn
+        if (place := moving.checkout_of(branch, self.checkout)) is None:
+            return None
+        for other in ownership.claims(txn.home).get(place, ()):
+            busy = f"another command is at work on task {other}, which has {branch} checked out"
+            txn.hold_lock(txn.home.lock_path("control", other), busy)
+            view = read_view(txn.context, other)
+            _require_no_turn(txn.context, view, look(txn.context, view))
+        moving.require_clear_way(place, changing)
+        return place
 
 
 def _require_no_turn(context: Context, view: TaskView, seen: Observation) -> None:
@@ -114,19 +164,3 @@ def _require_no_turn(context: Context, view: TaskView, seen: Observation) -> Non
         step = f"fm-control {view.task} {'answer' if doing == 'blocked' else 'wait'}, or interrupt it"
         message = f"the agent of task {view.task} is in the middle of a turn"
         raise Refusal("agent_working", message, next_step=step)
-
-
-@contextlib.contextmanager
-def conflicts_refuse(task: Transaction, other: str) -> Iterator[None]:
-    try:
-        yield
-    except Conflict as conflict:
-        names = ", ".join(conflict.args[:5])
-        how = f"Rebase onto {other}" if "rebase" in task.options else f"Merge {other} into your branch"
-        ask = f"{how}, resolve the conflicts in {names}, and commit."
-        raise Refusal(
-            "conflict",
-            f"task {task.task} conflicts with {other}",
-            details=[f"conflict: {path}" for path in conflict.args[:_SHOWN]],
-            next_step=shlex.join(["fm-control", task.task, "send", ask]),
-        ) from None

@@ -13,7 +13,9 @@ from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.request import Done, option
 
 if TYPE_CHECKING:
+    from controlplane.context import Context
     from controlplane.endpoints.transaction import Transaction
+    from controlplane.verbs.premise import Premise
 
 
 class TornDown(Done):
@@ -41,6 +43,14 @@ class Teardown(Change[TornDown]):
     when_missing = "no meta for task {task} at {path}"
     force: bool = option("go on although work has not landed; it is rescued")
     legacy_record: bool = option("accept a firstmate record with no spawn_gen")
+
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+        done = super().run(context, task, premise)
+        if children := done.data.get("children"):
+            from controlplane.verbs.update import update_idle
+
+            update_idle(context, children)
+        return done
 
     def open(self, task: Transaction) -> Plan | None:
         if os.path.lexists(task.home.record_path(task.task)):

@@ -22,6 +22,7 @@ from controlplane.endpoints.transaction import Transaction
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_control_error
 from controlplane.hookspecs import Capability, Workspace
+from controlplane.landing import stacks
 from controlplane.outcome import Outcome
 from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process
@@ -76,10 +77,11 @@ def _apply(task: Transaction, workspace: Workspace, seen: Observation, cleanup: 
     mid_turn = activity_now(task.context, task.view, seen) == "working"
     with task.journalled(seen):
         task.context.plugins.call("fm_begin_teardown", call=task)
+        children = stacks.note_end(task.home, task.record)
         facts = take_away(task, workspace, _with_restored_pane(task, seen), cleanup)
         if mid_turn:
             task.context.say(f"teardown: the agent of {task.task} was stopped in the middle of a turn")
-        outcome = _report(task, {**facts, "mid_turn": mid_turn})
+        outcome = _report(task, {**facts, "mid_turn": mid_turn, "children": children})
         if (ended := task.home.ended_path(task.task)).parent.is_dir() and not ended.parent.is_symlink():
             files.write_private(ended, "", durable=False)
         remove_state(task, outcome=outcome)

@@ -1,0 +1,73 @@
+"""`fm-control <task> check`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError
+from controlplane.landing import checks
+from controlplane.landing.obstacles import Mendable
+from controlplane.outcome import Event, Outcome, success_line
+from controlplane.verbs.accept import project_command
+from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.land.work import checkout_for, scan
+from controlplane.verbs.request import Done
+
+
+class Passed(Done):
+    tree: str
+    log: str
+
+
+@dataclass(frozen=True)
+class Check(Change[Passed]):
+    """Run the project's check on the task as it stands. `land` does not run it again on files that passed."""
+
+    name = "check"
+
+    def check(self, txn: Transaction) -> Plan:
+        checkout = checkout_for(txn)
+        if not (command := project_command(txn, "check")):
+            step = f"fm-fleet init {shlex.quote(str(checkout.project))}, or set check in its .fm.toml"
+            raise ControlError("no_check", f"{checkout.project} has no check command", next_step=step)
+
+        def tree_now() -> str:
+            with checkout.git.with_scratch_objects(checkout.common) as git:
+                return checkout.tree_as_it_stands(git, scan(txn, checkout).concealed)
+
+        def apply() -> Outcome:
+            tree, log = tree_now(), checks.log_path(txn.home, txn.task)
+            try:
+                run_check(txn, command, tree, lambda: tree_now() == tree, txn.context.say)
+            except Mendable as failed:
+                failed.details = [f"its output is in {log}"]
+                failed.next_step = f"fm-control {txn.task} land --hand-back gives that to the agent"
+                raise
+            return success_line("passed", txn.task, {"tree": tree}, log=str(log))
+
+        return Plan(lambda: [f"run {command}"], apply)
+
+
+def run_check(
+    txn: Transaction,
+    command: str,
+    tree: str,
+    is_unchanged: Callable[[], bool],
+    on_line: Callable[[str], None] = lambda _: None,
+) -> None:
+    """Raise `Mendable` if it fails. The result is kept only if the files were `tree` from start to end."""
+    txn.context.listener(Event("waiting", f"{txn.task}: running the check: {command}"))
+    try:
+        checks.run(command, txn.home, txn.record, on_line)
+    except Mendable:
+        checks.remember(txn.home, txn.record, checks.Checked(tree, command, passed=False))
+        raise
+    finally:
+        txn.context.listener(Event("waiting", ""))
+    if is_unchanged():
+        checks.remember(txn.home, txn.record, checks.Checked(tree, command, passed=True))
+    else:
+        txn.warn("files changed while the check ran, so its result holds for neither state of them")
