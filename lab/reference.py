@@ -17,12 +17,14 @@ from controlplane.cli.parsing import Parser
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
 from controlplane.mcp.tools import offered
+from controlplane.transcripts.formats import KNOWN
 from controlplane.verbs import CONTROL, load
 from controlplane.verbs.request import Done, Request, Result, TaskRequest
 from controlplane.verbs.spawn import Spawn
 from controlplane.verbs.status import TaskRow
 from controlplane.verbs.teardown import Teardown
 from lab.agents.programs import PROGRAMS
+from lab.agents.states import changes_for
 from lab.setup import CHECKOUT
 
 FOLDER = CHECKOUT / "docs/reference"
@@ -141,6 +143,26 @@ def _harnesses() -> Iterator[str]:
     yield (
         '"Run for real" means that version, from npm or PyPI, on Linux, in tmux, against a mock model. '
         "The others are tested with a stand-in only. `sleep` needs a harness that resumes."
+    )
+    yield "## What is known of each agent's state"
+    yield _table(
+        ("Harness", "Hooks", "Transcript", "Screen", "Changes tried on the real program"),
+        (
+            (
+                _code(each.name),
+                "yes" if each.hook_format else "no",
+                "yes" if each.history in KNOWN else "no",
+                "yes" if each.ready and each.working else "dialogs only",
+                ", ".join(changes_for(each.name)) or "none",
+            )
+            for each in BUILT_IN
+        ),
+    )
+    yield (
+        "`limited` and `failed` need hooks or a transcript; without them such a turn reads as `finished`. "
+        "Following `/clear`, and telling an agent to go on in `recover`, need hooks. A background job is "
+        "known for those where `background` was tried. The changes are scenarios of `bin/fm-lab agents`: "
+        "`asks` is a permission, `question` a multiple choice, `error` a 500 and `limit` a 429."
     )
     yield "## Variables taken from the caller"
     yield "\n".join(_variables())

@@ -1,15 +1,64 @@
-"""What a live agent is doing, from its runtime, a plugin's busy state, or its screen."""
+"""A task's state: calling its witnesses, and telling news from what somebody has seen."""
 
 from __future__ import annotations
 
-from typing import get_args
+import contextlib
+import re
+import time
+import zlib
+from typing import Literal, NamedTuple, get_args
 
+from controlplane.agents.endings import transcripts_ending
+from controlplane.agents.traffic import STAMP_SECONDS, Traffic, at_the_latest
+from controlplane.agents.turns import ENDINGS, NamedConversation, Turns, turns_of, was_quit
+from controlplane.agents.witnesses import Sight, Verdict, Witnesses, last_word, weigh
 from controlplane.context import Context
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import as_control_error
-from controlplane.harnesses.harness import Activity, Harness
+from controlplane.harnesses.harness import Activity, Harness, shows
+from controlplane.processes.table import Process
 from controlplane.store import looks
+
+#: The most urgent first. `busy` is while a verb stops or starts the agent.
+State = Literal[
+    "died",
+    "blocked",
+    "failed",
+    "limited",
+    "stalled",
+    "finished",
+    "working",
+    "busy",
+    "unknown",
+    "idle",
+    "asleep",
+    "stopped",
+]
+
+
+class Reading(NamedTuple):
+    """A task's state, and what goes with it."""
+
+    state: State
+    #: Of a live agent, where it is known. A turn or a background job under way is `working`.
+    activity: Activity | None = None
+    since: float | None = None
+    #: Whether a hook or a transcript gave `since`. If not, it is a terminal's stamp, which a redraw moves.
+    since_is_exact: bool = False
+    resets_at: float | None = None  #: When a usage limit ends, where that is known.
+    background: bool = False  #: Whether its turn is over, and a job that it began still runs.
+    #: How the last turn ended, if it did so after our last prompt: one of `turns.ENDINGS`.
+    ending: str | None = None
+    unread: bool = False  #: Whether its agent is at rest after a turn, and nobody has looked since.
+    prompted_at: float | None = None  #: When we last gave it a prompt.
+    #: Those that the hooks have named over all launches, oldest first.
+    conversations: tuple[NamedConversation, ...] = ()
+
+    @property
+    def turn_ended(self) -> bool:
+        """Whether a turn has ended since the last prompt that we gave."""
+        return self.ending is not None
 
 
 def harness_of(context: Context, view: TaskView, seen: Observation) -> Harness | None:
@@ -23,24 +72,146 @@ def harness_of(context: Context, view: TaskView, seen: Observation) -> Harness |
 
 
 def activity(context: Context, view: TaskView, seen: Observation, screen: str | None) -> Activity | None:
-    """A dialog outranks the rest, since its turn still counts as busy."""
-    if not seen.agents or seen.agents[0].suspended:
-        return None
-    harness, pane = harness_of(context, view, seen), seen.where.pane
-    shown = harness.activity(screen) if harness and screen is not None else None
-    answers = [pane.activity if pane else None, _busy_state(context, view), shown]
-    known = [answer for answer in answers if answer in get_args(Activity)]
-    return "blocked" if "blocked" in known else next(iter(known), None)
+    """What a live agent is doing. A dialog outranks the rest, since its turn still counts as busy."""
+    return reading(context, view, seen, screen).activity if seen.agents else None
 
 
 def activity_now(context: Context, view: TaskView, seen: Observation) -> Activity | None:
-    return activity(context, view, seen, view.screen(seen.where.pane) if seen.agents else None)
+    return reading_now(context, view, seen).activity if seen.agents else None
+
+
+def reading_now(context: Context, view: TaskView, seen: Observation) -> Reading:
+    return reading(context, view, seen, view.screen(seen.where.pane) if seen.agents else None)
+
+
+def reading(context: Context, view: TaskView, seen: Observation, screen: str | None) -> Reading:
+    """The state of a task with or without an agent. It is never `busy`, which only a survey can tell."""
+    turns = turns_of(view)
+    if seen.agents and not seen.agents[0].suspended:
+        found = _of_the_living(context, view, seen, screen, turns)
+    elif seen.agent == "stopped":
+        found = _of_the_stopped(context, view, turns)
+    else:
+        found = Reading("unknown")
+    return found._replace(prompted_at=turns.prompted_at, conversations=tuple(turns.conversations.values()))
+
+
+def intent_of(view: TaskView) -> str:
+    """Whether the task is meant to be `running`, is `asleep`, or was `stopped` by a verb or by its user."""
+    intent = view.journal.state["intent"] or "running"
+    return "stopped" if intent == "running" and was_quit(view) else intent
 
 
 def mark_seen(context: Context, view: TaskView, seen: Observation, screen: str | None) -> None:
     """A person has looked. If a turn is under way, its end is still news."""
-    if seen.agents:
-        looks.mark(view.home, view.task, idle=activity(context, view, seen, screen) == "idle")
+    at_rest = not seen.agents or activity(context, view, seen, screen) == "idle"
+    looks.mark(view.home, view.task, idle=at_rest, screen=_digest(screen))
+
+
+def was_cut_off(context: Context, view: TaskView) -> bool:
+    """Whether the last agent is known to have stopped in a turn, and not at a question."""
+    turns = turns_of(view)
+    if not turns.is_of(view):
+        return False
+    word = last_word(turns, transcripts_ending(context, view, turns))
+    return word is not None and word.kind in ("began", "continued")
+
+
+def _of_the_living(
+    context: Context, view: TaskView, seen: Observation, screen: str | None, turns: Turns
+) -> Reading:
+    agent = seen.agents[0]
+    traffic = Traffic.of(agent)
+    sight = _sight(harness_of(context, view, seen), seen, screen, traffic)
+    transcript = None
+    if not (turns.is_of(view) and view.pin("fm_agent") == agent.pin):
+        # Somebody else has started this agent, so of the signals only our prompts to it count.
+        last = turns.last if turns.last and turns.last.kind == "prompted" else None
+        turns = Turns(last=last if last and last.at >= agent.started_at - 1 else None)
+    elif sight.shows not in ("working", "blocked"):
+        transcript = transcripts_ending(context, view, turns, seen.agents)
+    witnesses = Witnesses(turns, transcript, sight, _busy_state(context, view))
+    verdict = weigh(witnesses, time.time())
+    unread = verdict.activity == "idle" and _has_news(view, witnesses, agent, traffic, screen)
+    return Reading(
+        "finished" if unread and verdict.doing == "idle" else verdict.doing,
+        verdict.activity,
+        verdict.since or _stamp_of(verdict, traffic),
+        verdict.since is not None and verdict.doing != "stalled",
+        verdict.resets_at,
+        verdict.background,
+        verdict.ending,
+        unread,
+    )
+
+
+def _of_the_stopped(context: Context, view: TaskView, turns: Turns) -> Reading:
+    """An agent that is asleep keeps its news until somebody looks."""
+    intent, word = intent_of(view), None
+    if turns.is_of(view):
+        word = last_word(turns, transcripts_ending(context, view, turns))
+    ending = word if word and word.kind in ENDINGS else None
+    state: State = "died" if intent == "running" else "asleep" if intent == "asleep" else "stopped"
+    since = turns.quit_at if turns.is_of(view) else None
+    look = looks.last_look(view.home, view.task)
+    unread = False
+    if state == "asleep" and look and not look.idle and turns.first_at and look.at >= turns.first_at:
+        kind = ending.kind if ending else None
+        state = "limited" if kind == "limited" else "failed" if kind == "failed" else "finished"
+        since, unread = ending.at if ending else look.at, True
+    found = Reading(state, None, since, since is not None, unread=unread)
+    return found._replace(resets_at=ending.resets_at, ending=ending.kind) if ending else found
+
+
+def _sight(harness: Harness | None, seen: Observation, screen: str | None, traffic: Traffic | None) -> Sight:
+    pane = seen.where.pane
+    told = pane.activity if pane and pane.activity in get_args(Activity) else None
+    sight = Sight("unreadable" if screen is None else "strange")
+    if traffic:
+        sight = sight._replace(typed_at=traffic.input, silent_since=at_the_latest(traffic.output))
+    if screen is None or harness is None:
+        return sight._replace(shows=told) if told else sight
+    shown = harness.activity(screen)
+    if harness.background:
+        sight = sight._replace(background=shows(harness.background, screen))
+    if known := "blocked" if shown == "blocked" else told or shown:
+        return sight._replace(shows=known)
+    return sight._replace(shows="draft") if harness.working and shows(harness.draft, screen) else sight
+
+
+def _stamp_of(verdict: Verdict, traffic: Traffic | None) -> float | None:
+    """A turn begins with input, and every other state with the last output."""
+    if traffic is None or verdict.doing == "unknown":
+        return None
+    return traffic.input if verdict.doing == "working" else traffic.output
+
+
+def _has_news(
+    view: TaskView, witnesses: Witnesses, agent: Process, traffic: Traffic | None, screen: str | None
+) -> bool:
+    """Whether an idle agent has ended a turn that nobody has looked at."""
+    turns, look = witnesses.hooks, looks.last_look(view.home, view.task)
+    # A start time is only right to the second.
+    if look and look.at < (turns.first_at or agent.started_at - 1):
+        look = None
+    word = last_word(turns, witnesses.transcript)
+    if (look and not look.idle) or (word and (look is None or word.at > look.at)):
+        return True
+    if look is None and turns.launched is None:
+        with contextlib.suppress(OSError):
+            if view.home.brief_path(view.task).stat().st_size > 1:
+                return True
+    if turns.heard or witnesses.transcript or traffic is None:
+        return False
+    # Only the terminal can tell of a turn that a person began: keys, and well after them other words.
+    if look and (at_the_latest(traffic.input) < look.at or (screen and look.screen == _digest(screen))):
+        return False
+    return traffic.output > max(look.at if look else 0, traffic.input) + STAMP_SECONDS
+
+
+def _digest(screen: str | None) -> int | None:
+    """The same for the same words, however they are wrapped."""
+    return zlib.crc32(re.sub(r"[\W\d_]", "", screen).encode(errors="replace")) if screen else None
 
 
 def _busy_state(context: Context, view: TaskView) -> Activity | None:

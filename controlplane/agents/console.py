@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from controlplane.agents import guard
+from controlplane.agents import guard, reporting
 from controlplane.agents.settling import Idleness
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
@@ -103,6 +103,7 @@ class Console:
         elif not self._settles(lambda _: True):
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})
+        reporting.signal(self.task, "prompted")
         self._submit()
 
     def end_paste(self) -> None:
@@ -235,6 +236,29 @@ class Console:
             raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
         return self.harness.activity(screen) != "blocked"
 
+    def keys_to_choose(self, number: int) -> Sequence[str]:
+        menu = self.harness.menu_on(self.screen())
+        if menu and number <= len(menu.choices):
+            return [str(number)]
+        raise ControlError(
+            "no_such_answer",
+            f"this question of {self.harness.name} has no choice {number}",
+            next_step=f"read it with fm-control {self.task.task} answer",
+        )
+
+    def choose(self, number: int) -> tuple[Sequence[str], bool]:
+        """Pick a choice of the menu. Return the keys that it took, and whether the question has gone."""
+        before, key = self.screen(), str(number)
+        asked = self.harness.menu_on(before)
+        if self.answer([key]):
+            return [key], True
+        # In some menus a number only moves the mark. A next question would differ in more than that.
+        after = self.screen()
+        moved = asked and self.harness.menu_on(after) == asked._replace(selected=number)
+        if moved and _words(after) == _words(before):
+            return [key, "enter"], self.answer(["enter"])
+        return [key], False
+
     def _move_selection(self, arrow: str, before: str) -> str:
         """A dialog that has just come up may undo the move, and the next key would choose something else."""
         for _ in range(_PRESSES):
@@ -281,6 +305,10 @@ class Console:
 
     def _undelivered(self, cause: str) -> ControlError:
         return ControlError("prompt_undelivered", f"{self.harness.name} did not get the text: it {cause}")
+
+
+def _words(screen: str) -> list[str]:
+    return re.findall(r"\w+", screen)
 
 
 def _digest(screen: str) -> int:

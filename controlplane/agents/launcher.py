@@ -29,8 +29,14 @@ class Launcher:
         files.private_folder(self.path.parent)
         files.write_private(self.path, script, durable=False)
 
-    def script(self, directory: str, environment: Mapping[str, str | None], argv: Sequence[str]) -> str:
-        """Every value is quoted, so nothing that a user wrote is read as shell text."""
+    def script(
+        self,
+        directory: str,
+        environment: Mapping[str, str | None],
+        argv: Sequence[str],
+        defaults: Mapping[str, str] | None = None,
+    ) -> str:
+        """Every value is quoted, so no user's text is read as shell text. `defaults` yield to the pane's."""
         for name in environment:
             if not _VARIABLE_NAME.fullmatch(name):
                 raise ControlError("bad_value", f"{name!r} cannot be the name of an environment variable")
@@ -49,6 +55,10 @@ class Launcher:
                 f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
                 for name, value in environment.items()
             ),
+            *(
+                f'[ -n "${name}" ] || export {name}={shlex.quote(value)}'
+                for name, value in (defaults or {}).items()
+            ),
             f"exec {shlex.join(argv)}",
         ]
         if any("\0" in line for line in lines):
@@ -60,10 +70,11 @@ class Launcher:
         """What the pane's shell is given: plain ASCII that bash, zsh and fish all read alike."""
         return _running(self.path) + b"\r"
 
-    def line_with(self, guard: Path) -> bytes | None:
-        """The same, and then `guard`, if the two fit on a terminal's line."""
-        line = b"%b;%b\r" % (_running(self.path), _running(guard))
-        return line if len(line) <= _LONGEST_LINE else None
+    def line_with(self, guard: Path, on_success: Path) -> bytes | None:
+        """The same, then `on_success` if the agent exits with 0, and then `guard`; as far as they fit."""
+        launch, after = _running(self.path), _running(guard)
+        lines = (b"%b &&%b;%b\r" % (launch, _running(on_success), after), b"%b;%b\r" % (launch, after))
+        return next((line for line in lines if len(line) <= _LONGEST_LINE), None)
 
     def claim(self) -> tuple[int, float] | None:
         """The pid that claimed it, and when."""

@@ -14,10 +14,13 @@ from urllib.parse import quote, unquote
 from controlplane.agents.command import Command, build_command, require_program
 from controlplane.agents.daemon import daemon_holds, may_use_daemon, require_no_daemon_turn
 from controlplane.agents.launcher import Launcher
+from controlplane.agents.reporting import plan_hooks
+from controlplane.agents.turns import turns_of
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import ControlError
-from controlplane.harnesses.conversation import NothingToResume, own_conversation
+from controlplane.errors import ControlError, Refusal
+from controlplane.harnesses.conversation import ID, NothingToResume, own_conversation
 from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.hooks import Hooks
 from controlplane.hookspecs import Capability, Choice, Launch
 from controlplane.processes.table import Process
 from controlplane.processes.tag import VARIABLE, Tag
@@ -40,6 +43,7 @@ class LaunchPlan(NamedTuple):
     launch: Launch
     command: Command
     tag: Tag
+    hooks: Hooks | None
 
     def script(self, task: Transaction) -> str:
         environment = {
@@ -47,7 +51,14 @@ class LaunchPlan(NamedTuple):
             **self.command.environment,
             VARIABLE: str(self.tag),
         }
-        script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv)
+        # A value that only the pane has is the user's own setting, which the hooks must not displace.
+        defaults = {}
+        for name, value in self.hooks.environment.items() if self.hooks else ():
+            if name in environment:
+                environment[name] = value
+            else:
+                defaults[name] = value
+        script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv, defaults)
         return _CLEAR_SCREEN + script
 
     def launcher(self, task: Transaction) -> Launcher:
@@ -117,9 +128,9 @@ def _add_extras(task: Transaction, harness: Harness, launch: Launch) -> None:
     variables, arguments = _given_variables(task), _stored(task, "fm_args", list)
     for name, value in variables.items():
         if (value := task.context.caller.environment.get(name) if value is None else value) is None:
-            task.warn(f"{name} is not set here, so the agent does not get it")
-        else:
-            launch.environment[name] = value
+            missing = f"{name} is not set here, and task {task.task} has --env {name}"
+            raise Refusal("variable_missing", missing, next_step=f"set {name}, and run this command again")
+        launch.environment[name] = value
     if arguments and harness.name != task.record.get("harness"):
         task.warn(f"the task's own arguments were for {task.record.get('harness')}, and are dropped")
         launch.fields["fm_args"] = None
@@ -162,6 +173,9 @@ def plan_launch(
     # A task that firstmate started has no such key, and keeps firstmate's flags.
     unattended = task.record.get("fm_unattended", "yes") == "yes"
     command = build_command(task, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
+    generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
+    if hooks := plan_hooks(task, harness, program, generation, command.environment):
+        command = _with_arguments(command, harness, hooks.arguments)
     if command.typed:
         _require_typable(task, harness, command.typed)
     sizes = [len(os.fsencode(word)) for word in command.argv]
@@ -171,19 +185,26 @@ def plan_launch(
         )
 
     assert task.journal.instance
-    generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
     plan = LaunchPlan(
         harness,
         choice,
         launch,
         command,
         Tag.new(task.home.state, task.task, task.journal.instance, generation),
+        hooks,
     )
     # Each of these raises now what would otherwise fail after the stop.
     plan.script(task)
     task.record.changed(plan.fields())
     files.require_real_folder(task.home.launch_folder(task.task))
+    files.require_real_folder(task.home.data / task.task)
     return plan
+
+
+def _with_arguments(command: Command, harness: Harness, arguments: Sequence[str]) -> Command:
+    """They go after a subcommand and before the user's own, which can then override them."""
+    at = 1 + len(harness.arguments) + (len(harness.resume) if command.resumed else 0)
+    return command._replace(argv=[*command.argv[:at], *arguments, *command.argv[at:]])
 
 
 def resumable_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str:
@@ -193,10 +214,20 @@ def resumable_conversation(task: Transaction, harness: Harness, nearby: Sequence
         values = (harness.environment.get(name), *(each.variable(name) for each in nearby))
         return next(filter(None, (*values, _given_variables(task).get(name), os.getenv(name))), None)
 
-    found = own_conversation(task.record, harness, variable)
+    # After `/clear` the agent is in another conversation than the one that it was launched with.
+    turns, record = turns_of(task.view), dict(task.record)
+    if turns.is_of(task.view) and turns.conversation:
+        record[ID] = turns.conversation
+    found = own_conversation(record, harness, variable)
     if harness.standalone_flag and daemon_holds(task, harness, found):
         raise NothingToResume(f"the shared {harness.name} daemon still holds its conversation")
     return found
+
+
+def can_resume(task: Transaction, choice: Choice, nearby: Sequence[Process]) -> bool:
+    with contextlib.suppress(NothingToResume):
+        return bool(resumable_conversation(task, task.context.harnesses.named(choice.harness), nearby))
+    return False
 
 
 def _conversation_or_warning(

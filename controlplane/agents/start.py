@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 
-from controlplane.agents import guard, leftovers
+from controlplane.agents import guard, leftovers, reporting
 from controlplane.agents.console import Console, DialogShown
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.placement import give_index, require_no_agent
@@ -46,6 +46,9 @@ def launch(task: Transaction, plan: LaunchPlan, place: Place) -> Process:
         task.rewrite({**place.fields, **plan.fields()})
         task.publish()
         task.changed(f"recorded harness={task.record['harness']} model={task.record['model']}")
+        reporting.install(task, plan.harness, plan.hooks)
+        if plan.launch.prompt and not plan.command.typed:
+            reporting.signal(task, "prompted")
         plan.launcher(task).write(plan.script(task))
         _run_launcher(task, plan, place.pane, shell)
         agent = leftovers.settle_launcher(task)
@@ -143,7 +146,7 @@ def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneSh
     shell.wait_for_prompt()
     deadline = time.monotonic() + limits.launch_wait
     task.changed("gave the pane the launch line")
-    guarded = launcher.line_with(task.home.guard_path(task.task))
+    guarded = launcher.line_with(task.home.guard_path(task.task), reporting.quit_script(task.home, task.task))
 
     def type_line() -> None:
         if guarded:

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from controlplane import programs
+from controlplane.api.follower import Follower
 from controlplane.api.ssh import Host
 from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.outcome import SCHEMA, Event, Outcome, name_of
-from controlplane.store import history
 from controlplane.store.config import seconds
-from controlplane.survey.changes import WATCH, Follower
+from controlplane.survey.past import WATCH, whole_history
 from controlplane.text import printable
 from controlplane.verbs.log import Happening
 from controlplane.verbs.request import HomeRequest, Result, option
@@ -54,7 +54,7 @@ class Events(HomeRequest[Happenings]):
     def run(self, context: Context) -> Outcome:
         context.home.require()
         if not self._follows:
-            return self._tell(context, iter([list(history.read(context.home))]))
+            return self._tell(context, iter([whole_history(context.home)]))
         follower = Follower(context)
         batches = (
             [{**entry, "live": turn > 0} for entry in batch] for turn, batch in enumerate(follower.batches())
@@ -103,7 +103,8 @@ def line_for(entry: Entry) -> str:
     at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry["at"]))
     reason = f": {entry['message']}" if entry["event"] == "failed" else ""
     died = entry["verb"] == WATCH and entry["event"] == "stopped"
-    what = f"{entry['verb']} failed" if reason else "died" if died else entry["event"]
+    verb_failed = reason and entry["verb"] != WATCH
+    what = f"{entry['verb']} failed" if verb_failed else "died" if died else entry["event"]
     return f"{at}  {name_of(entry)}  {'torn down' if what == 'complete' else what}{reason}"
 
 

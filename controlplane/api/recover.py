@@ -8,7 +8,7 @@ from controlplane.api.bulk import Bulk, Results
 from controlplane.api.selection import Filter
 from controlplane.context import Context
 from controlplane.outcome import Outcome
-from controlplane.verbs.relaunch import Relaunch
+from controlplane.verbs.relaunch import Revive
 from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
 
 
@@ -30,5 +30,5 @@ class Recover(HomeRequest[Results]):
 
     def run(self, context: Context) -> Outcome:
         filters = {name: value for name, value in self.given().items() if name != "dry_run"}
-        verb = Relaunch(resume=True, dry_run=self.dry_run)
+        verb = Revive(resume=True, dry_run=self.dry_run)
         return Bulk(verb, Filter(all=True, **filters), fallen_only=True).run(context)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
+from controlplane.agents.traffic import Traffic
 from controlplane.context import Context
 from controlplane.errors import ControlError, misuse
 from controlplane.store import history
@@ -14,7 +15,6 @@ from controlplane.store.attempts import Attempt
 from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import instance_of, named_task, read_record
 from controlplane.survey.activity import activities
-from controlplane.survey.attention import Traffic
 from controlplane.survey.call import ReadingCall
 from controlplane.survey.entries import Diagnostic, Entry
 from controlplane.survey.rows import intent_of

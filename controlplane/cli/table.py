@@ -22,8 +22,8 @@ _SHORTEST = {"host": 10, "task": 20, "backend": 8, "harness": 8, "project": 12, 
 _GAP = "  "
 _COLOURS = {
     **dict.fromkeys(("alive", "working"), "green"),
-    **dict.fromkeys(("idle", "finished", "unbound", "gone", "unknown"), "yellow"),
-    **dict.fromkeys(("died", "asking", "blocked", "invalid", "unreadable", "foreign"), "red"),
+    **dict.fromkeys(("idle", "finished", "limited", "stalled", "unbound", "gone", "unknown"), "yellow"),
+    **dict.fromkeys(("died", "asking", "blocked", "failed", "invalid", "unreadable", "foreign"), "red"),
     **dict.fromkeys(("asleep", "stopped", "remote"), "dim"),
 }
 _STATE_COLUMNS = ("state", "record", "endpoint", "agent", "activity")

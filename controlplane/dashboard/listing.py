@@ -19,7 +19,15 @@ from controlplane.dashboard.feed import Feed, Row
 from controlplane.outcome import name_of
 from controlplane.text import printable, size
 
-STATE_STYLES = {"died": "bold red", "blocked": "bold magenta", "finished": "bold yellow", "working": "green"}
+STATE_STYLES = {
+    "died": "bold red",
+    "blocked": "bold magenta",
+    "failed": "bold red",
+    "limited": "bold yellow",
+    "stalled": "bold yellow",
+    "finished": "bold yellow",
+    "working": "green",
+}
 # Padded to their cells' usual width, so that the columns stay where they are.
 _HEADINGS = ("TASK", "STATE   ", "FOR", "PROJECT", "LINES   ", "TO LAND", "PR", "MEM")
 _GAP = "  "

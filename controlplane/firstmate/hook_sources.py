@@ -7,6 +7,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from controlplane.harnesses import hook_scripts
+from controlplane.harnesses.hooks import command_hooks
+
 
 class Reporting(NamedTuple):
     """Where a launch's hooks report."""
@@ -43,11 +46,11 @@ def codex(to: Reporting) -> str:
 
 
 def opencode(to: Reporting) -> str:
-    return _javascript(to) + _OPENCODE
+    return _javascript(to) + hook_scripts.OPENCODE
 
 
 def pi(to: Reporting) -> str:
-    return _javascript(to) + _PI
+    return _javascript(to) + hook_scripts.PI
 
 
 def grok(tokens: Path) -> dict[str, str]:
@@ -60,8 +63,7 @@ def grok(tokens: Path) -> dict[str, str]:
 
 
 def _command_hooks(commands: dict[str, str]) -> str:
-    hooks = {event: [{"hooks": [{"type": "command", "command": each}]}] for event, each in commands.items()}
-    return json.dumps({"hooks": hooks}) + "\n"
+    return json.dumps({"hooks": command_hooks(commands)}) + "\n"
 
 
 def _javascript(to: Reporting) -> str:
@@ -75,42 +77,14 @@ import { execFile } from "node:child_process";
 
 const wiring = @WIRING@;
 const run = ([program, ...words]) => new Promise((done) => execFile(program, words, () => done(undefined)));
-const markTurnEnd = () => run(["touch", wiring.marker]);
-const report = async (state, event) => {
-  if (wiring.before.length) await run([...wiring.before, state, ...wiring.after, "--event", event]);
+const states = { began: "busy", ended: "idle", interrupted: "idle", failed: "idle" };
+const report = async (signal, event) => {
+  if (signal === "step") await run(["touch", wiring.marker]);
+  else if (wiring.before.length && states[signal]) {
+    await run([...wiring.before, states[signal], ...wiring.after, "--event", event]);
+  }
 };
 
-"""
-_OPENCODE = """\
-export const FmBusyState = async () => {
-  // Only the conversation that began the turn may end it; a subagent has one of its own.
-  let leader;
-  return {
-    async event({ event: { type, properties } }) {
-      if (type !== "session.status" && type !== "session.idle") return;
-      const status = type === "session.idle" ? "idle" : properties.status?.type;
-      if (status === "busy" || status === "retry") leader ??= properties.sessionID;
-      if (leader !== undefined && leader === properties.sessionID) {
-        if (status === "idle") {
-          leader = undefined;
-          await report("idle", type === "session.idle" ? "session-idle" : "session-status-idle");
-        } else if (status === "busy" || status === "retry") {
-          await report("busy", `session-${status}`);
-        }
-      }
-      if (type === "session.idle") await markTurnEnd();
-    },
-  };
-};
-"""
-_PI = """\
-export default function (pi) {
-  pi.on("turn_end", markTurnEnd);
-  pi.on("agent_start", () => report("busy", "agent-start"));
-  pi.on("agent_settled", async (_, context) => {
-    if (context?.isIdle?.() !== false) await report("idle", "agent-settled");
-  });
-}
 """
 _GROK = """\
 #!/bin/sh

@@ -11,6 +11,13 @@ _RESUME = ("--resume", "{conversation}")
 _UP_TO_MAX = ("low", "medium", "high", "xhigh", "max")
 _RESTARTING = r"^.* is restarting to apply the trust changes"
 _ESC_TO_INTERRUPT = r"(^ *|[·•(] ?)esc to interrupt"
+_TURN_HOOKS = {
+    "SessionStart": "opened",
+    "UserPromptSubmit": "began",
+    "PermissionRequest": "asked",
+    "PostToolUse": "continued",
+    "Stop": "ended",
+}
 
 
 def _draft(sign: str, empty: str) -> str:
@@ -24,6 +31,7 @@ def _answer(when: str, yes: str, no: str = "") -> dict[str, object]:
 
 # A dialog is known by a line of its own or by its choices, so that a brief which quotes it is not one.
 
+_CLAUDE_HINTS = "Press up to edit queued.*|Send a message to try again *"
 _CLAUDE = Harness(
     "claude",
     programs=["claude"],
@@ -37,13 +45,19 @@ _CLAUDE = Harness(
     new_conversation=_SESSION_ID,
     resume=_RESUME,
     history="claude",
+    hook_format="claude",
+    hooks={**_TURN_HOOKS, "PostToolUseFailure": "continued", "StopFailure": "failed"},
     # With a draft in the box, nothing on the screen tells a turn from none.
-    ready=r'^─.*\n❯\s*(Try ".*|Press up to edit queued.*)?\n─',
-    draft=r'^─.*\n(!|❯(?!\s*(Try ".*"|Press up to edit queued.*)? *\n─))|^─+ ↑ \d+ more ─',
+    ready=rf'^─.*\n❯\s*(Try ".*|{_CLAUDE_HINTS})?\n─',
+    draft=rf'^─.*\n(!|❯(?!\s*(Try ".*"|{_CLAUDE_HINTS})? *\n─))|^─+ ↑ \d+ more ─',
     queues=True,
     working=rf"{_ESC_TO_INTERRUPT}|^\S \w+… +\(\d+[smh]",
+    background=r"^─+\n.* · (↓ to manage|\d+ shells?\b).*\s*\Z",
     popup=r"^ +❯ /\S+.*  \S(.*\n)+─.*\n❯\s/",
-    blocked=[r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes", r"(?i)^ *enter to select · .*esc to cancel"],
+    blocked=[
+        r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes",
+        r"(?i)^ *(\S+ to navigate · )?enter to select · .*esc to cancel",
+    ],
     answers=[
         _answer(r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes[ │]*$", "1", "escape"),
         _answer(r"^[ │]*❯ (\d\. )?Yes, I trust this \w+[ │]*$", "enter", "escape"),
@@ -70,12 +84,15 @@ _CODEX = Harness(
     effort=["-c", 'model_reasoning_effort="{effort}"'],
     resume=["resume", "{conversation}"],
     history="codex",
+    hook_format="codex",
+    hooks={**_TURN_HOOKS, "Interrupt": "interrupted"},
     # Its box is there before the trust dialog; the footer comes after it.
     starting=r"^› Ask Codex.*\n[─\s]*\? for shortcuts\s*\Z",
     ready=r"^  (\S.* · [/~]|.*\d% context left)",
     draft=_draft("[›!]", " Ask Codex to do anything *$"),
     queues=True,
     working=_ESC_TO_INTERRUPT,
+    background=r"^ +\d+ background terminals? running\b.*\n[─\s]*›",
     popup=r"^› /\S+  +\S(.*\n)+› /\S* *$",
     blocked=[r"^[› ] 1\. Yes, proceed"],
     answers=[
@@ -100,6 +117,7 @@ _OPENCODE = Harness(
     resume=["--session", "{conversation}"],
     resume_types_prompt=True,
     history="opencode",
+    hook_format="opencode",
     interrupt=["escape", "escape"],
     ready=r"^ *╹▀+(.*\n)+.*ctrl\+p commands",
     # The sidebar shares these lines, further to the right.
@@ -123,6 +141,7 @@ _PI = Harness(
     efforts=_UP_TO_MAX,
     resume=["--session", "{conversation}"],
     history="pi",
+    hook_format="pi",
     ready=r"^─{8}.*\n[/~].*\n.*[%?]/\d",
     draft=r"^─.*\n\s*[^─\s].*\n((?!─).*\n)*─{8}.*\n[/~].*\n.*[%?]/\d",
     queues=True,
@@ -253,6 +272,15 @@ _COPILOT = Harness(
     new_conversation=_SESSION_ID,
     resume=_RESUME,
     history="copilot",
+    hook_format="copilot",
+    hooks={
+        "sessionStart": "opened",
+        "userPromptSubmitted": "began",
+        "notification": "asked",
+        "postToolUse": "continued",
+        "agentStop": "ended",
+        "errorOccurred": "failed",
+    },
     interrupt=["escape", "escape"],
     starting=r"^ \S Loading",
     ready=r"^─+\n❯",
@@ -260,7 +288,7 @@ _COPILOT = Harness(
     queues=True,
     working=r"^─+\n \S (.* esc (again to )?interrupt|Cancelling)",
     popup=r"^┃ ❯ /\S+  +\S",
-    blocked=[r"^│ Do you want to .*\?[\s│]*[❯ ] 1\. Yes"],
+    blocked=[r"^│ Do you want to .*\?[\s│]*[❯ ] 1\. Yes", r"^ .*enter accept · ctrl\+d decline.*\n─+\s*\Z"],
     dialogs={TRUST: r"^│ Confirm folder trust +│"},
     answers=[_answer(r"^│ [❯ ] 1\. Yes +│", "1", "escape")],
 )
@@ -276,11 +304,14 @@ _QWEN = Harness(
     new_conversation=_SESSION_ID,
     resume=_RESUME,
     history="qwen",
+    hook_format="qwen",
+    hooks={**_TURN_HOOKS, "StopFailure": "failed"},
     starting=rf"^ +\S+ +Initializing\.\.\.|{_RESTARTING}.*\s*\Z",
     ready=r"^─.*\n[>*]( |$)",
     draft=_draft("[>*!](?= |$)", " +Type your message"),
     queues=True,
     working=r"^ +\S.*\(\d.* esc to cancel\)",
+    background=r" · \d+ shells?\b.*\s*\Z",
     popup=r"^[>*] /.*\n─+\n +> \S",
     blocked=[r"^[ │›]*1\. Yes, allow once"],
     dialogs={TRUST: rf"^[ │]*Do you trust this folder\?(?!(.*\n)+{_RESTARTING})"},

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controlplane.errors import ControlError
-from controlplane.harnesses.harness import ANSWER_KEYS, EFFORTS, KEYS, Harness, is_answer_key
+from controlplane.harnesses.harness import ANSWER_KEYS, EFFORTS, KEYS, SIGNALS, Harness, is_answer_key
 from controlplane.harnesses.matcher import Matcher
 from controlplane.store.config import sift
 from controlplane.text import suggestion
@@ -35,6 +35,8 @@ _SHAPE: dict[str, object] = {
     "resume": [str],
     "resume_types_prompt": bool,
     "history": str,
+    "hook_format": str,
+    "hooks": {"*": str},
     "interrupt": [str],
     "interrupt_gap": float,
     "starting": str,
@@ -43,6 +45,7 @@ _SHAPE: dict[str, object] = {
     "queues": bool,
     "shell_signs": [str],
     "working": str,
+    "background": str,
     "popup": str,
     "blocked": [str],
     "dialogs": {"*": str},
@@ -146,6 +149,14 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
         yield "ready", "must say when a prompt may be typed"
     if harness.resume and not (harness.new_conversation or harness.history):
         yield "resume", "needs new_conversation or history, to know the task's own conversation"
+    for event, signal in harness.hooks.items():
+        if not (event.isascii() and event.isidentifier()) or signal not in SIGNALS:
+            yield f"hooks.{event}", f"must be an event's name, set to one of {', '.join(SIGNALS)}"
+    if harness.hook_format:
+        from controlplane.harnesses.hooks import FORMATS
+
+        if harness.hook_format not in FORMATS:
+            yield "hook_format", f"must be one of {', '.join(FORMATS)}"
     if harness.history:
         from controlplane.harnesses.history import READERS
 
@@ -158,7 +169,7 @@ def _screen_faults(harness: Harness) -> Iterator[Fault]:
         "up": harness.up,
         **{
             key: pattern
-            for key in ("starting", "ready", "draft", "working", "popup")
+            for key in ("starting", "ready", "draft", "working", "background", "popup")
             if (pattern := getattr(harness, key))
         },
         **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},

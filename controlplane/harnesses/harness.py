@@ -7,11 +7,15 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from controlplane.harnesses.menus import Menu, last_menu
+
 Activity = Literal["working", "idle", "blocked"]
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra")
 KEYS = {"escape": b"\x1b", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
 #: Besides these, an answer may press any single character.
 ANSWER_KEYS = {"enter": b"\r", "escape": b"\x1b", "up": b"\x1b[A", "down": b"\x1b[B"}
+#: What a hook can say: a conversation has been opened; a turn began, asks, goes on, or is over in some way.
+SIGNALS = ("opened", "began", "asked", "continued", "ended", "interrupted", "failed", "limited")
 #: The name of the one dialog that `--trust` answers.
 TRUST = "folder trust"
 _NOTHING: Mapping[str, str] = MappingProxyType({})
@@ -58,6 +62,11 @@ class Harness(NamedTuple):
     #: Whose format its saved conversations have: a key of `history.READERS`.
     history: str = ""
 
+    #: Whose way of taking hooks for one launch it has: a key of `hooks.FORMATS`.
+    hook_format: str = ""
+    #: The signal that each of its events stands for, where its hooks are commands.
+    hooks: Mapping[str, str] = _NOTHING
+
     interrupt: Sequence[str] = ("escape",)
     interrupt_gap: float = 0.2
 
@@ -73,6 +82,8 @@ class Harness(NamedTuple):
     shell_signs: Sequence[str] = ("!",)
     #: A pattern on the screen while a turn runs.
     working: str = ""
+    #: A pattern on the screen while a job that a turn began runs in the background.
+    background: str = ""
     #: A pattern on the screen while a list of completions is open, which takes one Escape for itself.
     popup: str = ""
     #: Patterns of questions that hold up a turn, and that an interrupt may dismiss.
@@ -101,9 +112,15 @@ class Harness(NamedTuple):
     def is_working(self, screen: str) -> bool:
         return shows(self.working, screen)
 
+    def menu_on(self, screen: str) -> Menu | None:
+        """The numbered menu that awaits a key. While the box takes text, a list is only text."""
+        return None if self.is_ready(screen) else last_menu(screen)
+
     def activity(self, screen: str) -> Activity | None:
         """What the screen shows it doing, or None if that cannot be told."""
         if self.dialog_on(screen) or any(shows(pattern, screen) for pattern in self.blocked):
+            return "blocked"
+        if self.menu_on(screen):
             return "blocked"
         if self.is_working(screen):
             return "working"

@@ -1,32 +1,35 @@
-"""When a person last looked at a task: the time of `data/<id>/.seen`, which says if its agent was idle."""
+"""When a person last looked at a task, in `data/<id>/.seen`, and what there was to see."""
 
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import NamedTuple
 
 from controlplane.errors import ControlError
 from controlplane.store import files
 from controlplane.store.home import Home
 
-_IDLE = b"version=1\nidle=yes\n"
-
 
 class Look(NamedTuple):
     at: float
-    idle: bool
+    idle: bool  #: Whether its agent was at rest, so that nothing was left to hear of.
+    screen: int | None = None  #: A digest.
 
 
-def mark(home: Home, task: str, *, idle: bool) -> None:
+def mark(home: Home, task: str, *, idle: bool, screen: int | None = None) -> None:
     """A home that cannot be written to can still be looked at."""
+    facts = {"version": 1, "idle": "yes" if idle else None, "at": time.time(), "screen": screen}
     with contextlib.suppress(ControlError, OSError):
         files.private_folder(home.data / task)
-        text = _IDLE.decode() if idle else "version=1\n"
+        text = "".join(f"{key}={value}\n" for key, value in facts.items() if value is not None)
         files.write_private(home.data / task / ".seen", text, durable=False)
 
 
 def last_look(home: Home, task: str) -> Look | None:
-    with contextlib.suppress(ControlError, OSError):
+    with contextlib.suppress(ControlError, OSError, ValueError):
         path = home.data / task / ".seen"
-        return Look(path.lstat().st_mtime, files.read_bytes(path) == _IDLE)
+        facts = dict(line.partition("=")[::2] for line in files.read_text(path).splitlines())
+        screen = int(facts["screen"]) if "screen" in facts else None
+        return Look(float(facts.get("at") or path.lstat().st_mtime), facts.get("idle") == "yes", screen)
     return None

@@ -1,32 +1,40 @@
-"""What each live agent is doing, with the screens read in one batch for each server."""
+"""Every task's state, with the screens read in one batch for each server."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from controlplane.agents.activity import activity
+from controlplane.agents.activity import Reading, reading
 from controlplane.hookspecs import Activity, Pane
 from controlplane.survey.entries import Entry
 from controlplane.survey.survey import Server, Survey, in_parallel
 
-#: The activities in which an agent needs a person.
-WAITING = ("idle", "blocked")
 
-
-def activities(survey: Survey, *, thorough: bool = False) -> dict[str, Activity]:
-    """By task, where it is known. `thorough` also reads the screens that cannot be had quickly."""
+def readings(survey: Survey, *, thorough: bool = False) -> dict[str, Reading]:
+    """By task, for every entry. `thorough` also reads the screens that cannot be had quickly."""
     live = [entry for entry in survey.entries if entry.view and survey.agents_of(entry)]
     screens = _screens(survey, live)
     for entry in live if thorough else ():
         pane = survey.seen[entry.task].where.pane
-        if entry.view and pane and not pane.activity and entry.task not in screens:
-            screens[entry.task] = entry.view.screen(pane) or ""
-    return {
-        entry.task: doing
-        for entry in live
-        if entry.view
-        and (doing := activity(survey.context, entry.view, survey.seen[entry.task], screens.get(entry.task)))
-    }
+        unread = pane and not pane.activity and entry.task not in screens
+        if entry.view and unread and (screen := entry.view.screen(pane)) is not None:
+            screens[entry.task] = screen
+    return {entry.task: _reading(survey, entry, screens.get(entry.task)) for entry in survey.entries}
+
+
+def activities(survey: Survey, *, thorough: bool = False) -> dict[str, Activity]:
+    """By task, where it is known."""
+    found = readings(survey, thorough=thorough)
+    return {task: each.activity for task, each in found.items() if each.activity}
+
+
+def _reading(survey: Survey, entry: Entry, screen: str | None) -> Reading:
+    found = Reading("unknown")
+    if entry.view:
+        found = reading(survey.context, entry.view, survey.seen[entry.task], screen)
+    if entry.journal and entry.journal.unfinished and survey.is_busy(entry.task):
+        return found._replace(state="busy", since=None, since_is_exact=False)
+    return found
 
 
 def _screens(survey: Survey, entries: list[Entry]) -> dict[str, str]:

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from controlplane.agents import leftovers
+from controlplane.agents import activity, leftovers
 from controlplane.processes.table import Process, read_process
 from controlplane.store import history
 from controlplane.store.record import instance_of
-from controlplane.survey.activity import WAITING, activities
-from controlplane.survey.attention import judge
+from controlplane.survey.activity import readings
+from controlplane.survey.attention import NEEDS_YOU, ranked, since_when
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.survey import Survey, in_parallel
 from controlplane.worktrees.branches import current_branch
@@ -24,17 +24,21 @@ _GIT_AT_ONCE = 4
 
 
 def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
-    doing, diagnostics, rows = activities(survey), survey.diagnostics, []
-    home, logged = survey.context.home, history.latest_states(survey.context.home)
+    states, diagnostics, rows = readings(survey), survey.diagnostics, []
+    logged = history.latest_states(survey.context.home)
     for entry in survey.entries:
         row, agents = _row(survey, entry), survey.agents_of(entry)
+        reading = states[entry.task]
         if agents:
-            row |= {"activity": doing.get(entry.task, "unknown"), **_vitals(survey, agents)}
+            row |= {"activity": reading.activity or "unknown", **_vitals(survey, agents)}
             if lost := _lost(entry.task, agents[0]):
                 diagnostics.append(lost)
                 row |= {"agent": "unknown", "activity": "unknown", "pid": None, "memory": None}
                 row["diagnostic"] = row["diagnostic"] or lost._asdict()
-        rows.append(row | judge(home, row, next(iter(agents), None), logged.get(entry.task, {})))
+                reading = activity.Reading("busy" if reading.state == "busy" else "unknown")
+        since = since_when(reading, next(iter(agents), None), logged.get(entry.task, {}))
+        row |= ranked(reading.state, since)
+        rows.append(row | {"resets_at": reading.resets_at, "background": reading.background})
     if unlanded:
         risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
         rows = [{**row, "unlanded": risk} for row, risk in zip(rows, risks.values(), strict=True)]
@@ -55,9 +59,13 @@ def only_waiting(data: Mapping[str, Any]) -> dict[str, Any]:
     diagnostics = data["diagnostics"] + [
         Diagnostic("activity_unknown", row["task"], "nothing shows whether the agent is waiting")._asdict()
         for row in data["tasks"]
-        if row["activity"] == "unknown" and (row["agent"] == "alive" or row["other_agents"])
+        if row["activity"] == "unknown"
+        and row["state"] != "stalled"
+        and (row["agent"] == "alive" or row["other_agents"])
     ]
-    rows = [row for row in data["tasks"] if row["activity"] in WAITING or has_died(row)]
+    rows = [
+        row for row in data["tasks"] if row["activity"] in ("idle", "blocked") or row["state"] in NEEDS_YOU
+    ]
     return {"complete": not diagnostics, "tasks": rows, "diagnostics": diagnostics}
 
 
@@ -67,6 +75,8 @@ def has_died(row: Mapping[str, Any]) -> bool:
 
 def intent_of(entry: Entry) -> str:
     """Whether the task is meant to be `running`, or was `stopped` on purpose."""
+    if entry.view:
+        return activity.intent_of(entry.view)
     return str((entry.journal and entry.journal.state["intent"]) or "running")
 
 

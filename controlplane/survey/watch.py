@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 
 from controlplane.context import Context
-from controlplane.survey.activity import activities
+from controlplane.survey.activity import readings
 from controlplane.survey.survey import Survey
 
 _PAUSE = 0.18
@@ -18,7 +18,7 @@ _UNSETTLED_EVERY = 1
 
 
 class Watch:
-    """A state is an activity, `stopped`, `busy` while a verb stops or starts the agent, or `unknown`."""
+    """A state is one of a row's, but `idle` also for `finished`, and `stopped` whenever no agent runs."""
 
     def __init__(self, context: Context, tasks: Collection[str] | None = None) -> None:
         self._context, self._tasks = context, tasks
@@ -51,7 +51,7 @@ class Watch:
             or not all(each.again() for each in agents)
         ):
             self._survey_anew()
-        elif (wakeups := self._wakeups()) != self._last_wakeups or self._changing:
+        elif (wakeups := self._wakeups()) != self._last_wakeups or self._changing or self._time_may_tell():
             if told:
                 self.survey.ask_runtimes_again()
             # The screen may lag behind the program, so one more look follows its last run.
@@ -69,17 +69,21 @@ class Watch:
         self._read_states()
 
     def _read_states(self) -> None:
-        survey, doing = self.survey, activities(self.survey, thorough=True)
+        self.readings, self._read_at = readings(self.survey, thorough=True), time.monotonic()
         self._states: dict[str, str] = {}
-        for entry in survey.entries:
-            busy = entry.journal and entry.journal.unfinished and survey.is_busy(entry.task)
-            stopped = survey.agent_state(entry) == "stopped"
-            self._states[entry.task] = (
-                "busy" if busy else "stopped" if stopped else doing.get(entry.task, "unknown")
-            )
+        for entry in self.survey.entries:
+            state: str = self.readings[entry.task].state
+            if state != "busy" and self.survey.agent_state(entry) == "stopped":
+                state = "stopped"
+            self._states[entry.task] = "idle" if state == "finished" else state
 
     def _wakeups(self) -> list[object]:
         return [(each.wakeups, each.detail("cpu_times")) for each in self._readers]
+
+    def _time_may_tell(self) -> bool:
+        """A hook yields to the screen, and silence becomes a stall, with nothing running."""
+        unsure = any(state in ("working", "unknown") for state in self._states.values())
+        return unsure and time.monotonic() - self._read_at > _UNSETTLED_EVERY / 2
 
     def _files(self) -> Sequence[object]:
         """Records, journals and plugins' busy states are all replaced by a rename, which the folder shows."""

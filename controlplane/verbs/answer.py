@@ -27,6 +27,7 @@ class Answered(Done):
 
     question: str | None
     answers: Sequence[str] | None  #: Which of `yes` and `no` it takes.
+    choices: Sequence[str] | None  #: Those of a numbered menu. The first is number 1.
     keys: str | None
 
 
@@ -35,14 +36,19 @@ class Answer(Change[Answered]):
     """Print the question that the agent asks, or answer it. `yes` is for this once, never for always."""
 
     name, needs_agent = "answer", True
-    reply: str | None = option("yes or no", "yes|no", positional=True, choices=("yes", "no"))
+    reply: str | None = option(
+        "yes, no, or the number of a choice",
+        "yes|no|NUMBER",
+        positional=True,
+        choices=("yes", "no", *"123456789"),
+    )
     _: KW_ONLY
     keys: Sequence[str] = option(f"press these: {_KEYS}", "KEY", many=True, greedy=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.reply and self.keys:
-            raise misuse("give yes, no or --keys, not both")
+            raise misuse("give an answer or --keys, not both")
         for key in (each for each in self.keys if not is_answer_key(each)):
             raise misuse(f"'{key}' is not a key: --keys takes {_KEYS}")
 
@@ -59,16 +65,23 @@ class Answer(Change[Answered]):
         if not harness or harness.activity(screen) != "blocked":
             raise _no_question(task)
         lines, answers = _question(screen), [each for each in ("yes", "no") if harness.keys_for(each, screen)]
-        context.say(f"answer with: fm-control {task} answer {' | '.join([*answers, '--keys KEY...'])}")
-        return Outcome(
-            lines, {"result": "question", "task": task, "question": "\n".join(lines), "answers": answers}
+        choices = list(menu.choices) if (menu := harness.menu_on(screen)) else []
+        numbers = [f"1..{len(choices)}"] if choices else []
+        context.say(
+            f"answer with: fm-control {task} answer {' | '.join([*answers, *numbers, '--keys KEY...'])}"
         )
+        facts = {"question": "\n".join(lines), "answers": answers, "choices": choices}
+        return Outcome(lines, {"result": "question", "task": task, **facts})
 
     def check(self, task: Transaction) -> Plan:
         console = open_console(task, task.observe(), "nothing was pressed")
         if console.harness.activity(console.screen()) != "blocked":
             raise _no_question(task.task)
-        keys = console.keys_for(self.reply) if self.reply else self.keys
+        number = int(self.reply) if self.reply and self.reply.isdecimal() else None
+        if number:
+            keys = console.keys_to_choose(number)
+        else:
+            keys = console.keys_for(self.reply) if self.reply else self.keys
         if set(b"".join(ANSWER_KEYS.get(key, b"") for key in keys)) & set(task.backend.unsendable):
             raise ControlError(
                 "unsupported",
@@ -78,11 +91,12 @@ class Answer(Change[Answered]):
 
         def apply() -> Outcome:
             looks.mark(task.home, task.task, idle=False)
-            if console.answer(keys):
-                return success_line("answered", task.task, {"keys": ",".join(keys)})
+            pressed, gone = console.choose(number) if number else (keys, console.answer(keys))
+            if gone:
+                return success_line("answered", task.task, {"keys": ",".join(pressed)})
             task.context.say(f"a question shows now; read it with fm-control {task.task} answer")
             question = "\n".join(_question(console.screen()))
-            return success_line("pressed", task.task, {"keys": ",".join(keys)}, question=question)
+            return success_line("pressed", task.task, {"keys": ",".join(pressed)}, question=question)
 
         return Plan(lambda: [f"press {' '.join(keys)} at {console.agent} in {task.view.target}"], apply)
 

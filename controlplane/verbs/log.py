@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from controlplane.context import Context
 from controlplane.outcome import Outcome
-from controlplane.store import history
 from controlplane.store.record import read_record
+from controlplane.survey.past import whole_history
 from controlplane.verbs.request import Fields, Result, TaskRequest
 
 
@@ -31,11 +31,11 @@ class History(Result):
 
 @dataclass(frozen=True)
 class Log(TaskRequest[History]):
-    """What has been done to the task, oldest first. It is kept after a teardown."""
+    """What has been done to the task, and its turns, oldest first. It is kept after a teardown."""
 
     def run(self, context: Context, task: str) -> Outcome:
         context.home.require()
-        if not (events := list(history.read(context.home, task))):
+        if not (events := whole_history(context.home, task)):
             read_record(context.home, task)
             context.say(f"nothing has been logged for task {task}")
         lines = [

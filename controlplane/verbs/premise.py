@@ -83,7 +83,7 @@ class Premise:
         if not (self.stopped or self.pane_gone or self.no_turn or self.idle_for is not None):
             return None
         from controlplane.agents.activity import activity_now
-        from controlplane.survey.attention import Traffic
+        from controlplane.agents.traffic import Traffic
 
         seen = txn.observe()
         if self.stopped and seen.agents:

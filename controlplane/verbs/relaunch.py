@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from controlplane.agents import brief
+from controlplane.agents import brief, reporting
+from controlplane.agents.activity import was_cut_off
 from controlplane.agents.moving import plan_move
 from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
-from controlplane.agents.plan import LaunchPlan, plan_launch, recorded_choice
+from controlplane.agents.plan import LaunchPlan, can_resume, plan_launch, recorded_choice
 from controlplane.agents.rerun import is_rerun, killed_launch, request_of
 from controlplane.agents.start import launch
 from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
+from controlplane.agents.turns import turns_of
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
@@ -78,7 +80,18 @@ class Wake(Relaunch):
         return _check(task, self, silent=True)
 
 
-def _check(task: Transaction, request: Relaunch, *, silent: bool = False) -> Plan:
+@dataclass(frozen=True, kw_only=True)
+class Revive(Relaunch):
+    """Bring back an agent that has died. It is told to go on only if it was cut off in a turn."""
+
+    reviving: bool = field(default=True, metadata={"option": Option(None)})
+
+    def check(self, task: Transaction) -> Plan:
+        return _check(task, self, untold=not was_cut_off(task.context, task.view))
+
+
+def _check(task: Transaction, request: Relaunch, *, silent: bool = False, untold: bool = False) -> Plan:
+    """`silent` wakes the agent. `untold` gives it no prompt, unless it never got as far as its brief."""
     task.reserve_worktree()
     choice = _choose(task)
     _require_relaunchable(task)
@@ -97,9 +110,13 @@ def _check(task: Transaction, request: Relaunch, *, silent: bool = False) -> Pla
         return Plan(list, lambda: _report(task, previous["from"], finish(), resumed=None))
     resume_with = f"{brief.RELAUNCH_NOTICE}\n\n{note or ''}".strip() if request.resume else None
     nearby = [*seen.agents, *filter(None, [seen.where.root])]
-    plan = plan_launch(
-        task, choice, brief.with_notice(text), resume_with="" if silent else resume_with, nearby=nearby
-    )
+    opening = brief.with_notice(text)
+    if silent or (untold and can_resume(task, choice, nearby)):
+        resume_with = ""
+    elif untold and _may_have_begun(task, choice):
+        task.warn(f"nothing to resume for task {task.task}; its agent starts fresh, and is told nothing")
+        opening, resume_with = "", None
+    plan = plan_launch(task, choice, opening, resume_with=resume_with, nearby=nearby)
     move = plan_move(task, seen, request.backend)
     if move is None:
         require_launchable(task, seen)
@@ -111,6 +128,7 @@ def _check(task: Transaction, request: Relaunch, *, silent: bool = False) -> Pla
             request={**request_of(task), "from": previous["from"]},
         ):
             before = seen if move else wake_runtime(task, seen)
+            reporting.signal(task, "stopping")
             after = stop_processes(task, before, may_kill=task.force)
             task.context.plugins.call("fm_stopped", call=task)
             if script := lingering_script(before):
@@ -132,6 +150,13 @@ def _check(task: Transaction, request: Relaunch, *, silent: bool = False) -> Pla
 
     noting = [f"add the note to {choice.brief}"] if rewrites_brief else []
     return Plan(lambda: _steps(task, seen, noting, plan, request.backend if move else None), apply)
+
+
+def _may_have_begun(task: Transaction, choice: Choice) -> bool:
+    """For an agent with nothing to resume. One that saves its turns and has saved none has done nothing."""
+    turns = turns_of(task.view)
+    saves_turns = task.context.harnesses.named(choice.harness).resume
+    return not (saves_turns and turns.is_of(task.view)) or turns.began_at is not None
 
 
 def _choose(task: Transaction) -> Choice:

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import NoReturn
 
-from controlplane.agents.activity import activity, harness_of
+from controlplane.agents.activity import harness_of, reading
 from controlplane.agents.console import Console, DialogShown, plain, whole_screen
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
@@ -176,7 +176,8 @@ def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, e
     else:
         screen = whole_screen(harness, console.screen)
     known = harness.activity(screen) or harness.is_ready(screen)
-    doing = activity(task.context, task.view, seen, screen)
+    found = reading(task.context, task.view, seen, screen)
+    doing = "idle" if found.background else found.activity  # a background job holds no message up
     if entered:
         return False
     if doing == "blocked":

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from controlplane.agents.activity import activity, harness_of
+from controlplane.agents import reporting
+from controlplane.agents.activity import harness_of, reading
 from controlplane.agents.console import whole_screen
 from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
@@ -12,6 +13,7 @@ from controlplane.errors import Refusal
 from controlplane.harnesses.conversation import NothingToResume
 from controlplane.harnesses.harness import shows
 from controlplane.outcome import Outcome, success_line
+from controlplane.store import looks
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.request import Done
 
@@ -42,12 +44,16 @@ class Sleep(Change[Asleep]):
             return Plan(list, lambda: success_line("already-asleep", task.task, facts))
         if not (seen.agents or began):
             raise refuse("no_agent", "it has no running agent", "relaunch --resume")
+        found = None
         if seen.agents and not (began and task.journal.unfinished == self.name):
             harness, pane = harness_of(task.context, task.view, seen), seen.where.pane
             screen = whole_screen(harness, lambda: task.view.screen(pane) or "") if harness else ""
             if harness and shows(harness.draft, screen):
                 raise refuse("draft_in_box", "the draft in its box would be lost", "attach")
-            if (doing := activity(task.context, task.view, seen, screen)) != "idle" or not harness:
+            found = reading(task.context, task.view, seen, screen)
+            if found.background:
+                raise refuse("agent_working", "a job of its own still runs in the background", "wait")
+            if (doing := found.activity) != "idle" or not harness:
                 raise refuse(
                     "agent_working",
                     f"it is {doing or 'not shown to be idle'}",
@@ -62,6 +68,9 @@ class Sleep(Change[Asleep]):
 
         def apply() -> Outcome:
             with task.journalled(seen, intent="asleep"):
+                reporting.signal(task, "stopping")
+                if found:
+                    looks.mark(task.home, task.task, idle=not found.unread)
                 stop_processes(task, seen, may_kill=False)
                 task.context.plugins.call_past_crashes("fm_stopped", call=task)
             return success_line("asleep", task.task, facts)

@@ -7,14 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from controlplane.agents.activity import State
 from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.outcome import Outcome
 from controlplane.store.record import read_record
+from controlplane.survey.past import WORDS
 from controlplane.survey.rows import Row, only_waiting, report
 from controlplane.survey.survey import Survey, tasks_in
 from controlplane.text import duration, size
 from controlplane.verbs.request import Fields, HomeRequest, Pathlike, Result, TaskRequest, option
+
+_TROUBLES = ("failed", "limited", "stalled")
 
 
 class TaskRow(Fields):
@@ -26,9 +30,11 @@ class TaskRow(Fields):
     endpoint: Literal["present", "gone", "foreign", "unknown"]
     agent: Literal["alive", "stopped", "unknown"]
     activity: Literal["working", "idle", "blocked", "unknown"]
-    state: Literal["died", "blocked", "finished", "working", "busy", "unknown", "idle", "asleep", "stopped"]
+    state: State
     attention: int  #: The state's place in that order.
     since: float | None  #: When the state began, if anything shows that.
+    resets_at: float | None  #: When a usage limit ends, if that is known.
+    background: bool  #: Whether its turn is over, and a job that it began still runs.
     intent: str | None
     pid: int | None
     age: int | None
@@ -81,7 +87,7 @@ class Overview(HomeRequest[FleetStatus]):
     project: Pathlike | None = option(
         "only the tasks of this project: its name, or a path in it", "PROJECT", short="-p"
     )
-    waiting: bool = option("only agents that are idle, blocked or have died")
+    waiting: bool = option("only agents that are idle or need you")
     unlanded: bool = option("add a column for work that has not landed, as of the last fetch")
 
     def run(self, context: Context) -> Outcome:
@@ -124,7 +130,12 @@ def _state(row: Row) -> Iterator[tuple[str, str]]:
         )
     yield "agent", agent
     if row["agent"] == "alive":
-        yield "activity", row["activity"]
+        yield "activity", row["activity"] + (" (a job runs in the background)" if row["background"] else "")
+    if row["state"] in _TROUBLES:
+        resets = (
+            time.strftime(" until %a %H:%M", time.localtime(row["resets_at"])) if row["resets_at"] else ""
+        )
+        yield row["state"], WORDS[row["state"]] + resets
     for pid in row["other_agents"]:
         yield "other", f"pid {pid} is an agent that is not proven to be this task's"
     for name in ("harness", "project", "branch", "base", "worktree"):
@@ -156,4 +167,4 @@ def _next_step(row: Row) -> str | None:
         return "fm-fleet doctor"
     if row["agent"] == "stopped":
         return f"fm-control {row['task']} {'attach' if row['intent'] == 'asleep' else 'relaunch --resume'}"
-    return f"fm-control {row['task']} attach" if row["activity"] == "blocked" else None
+    return f"fm-control {row['task']} attach" if row["state"] in ("blocked", "failed", "stalled") else None

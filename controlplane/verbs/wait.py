@@ -18,7 +18,7 @@ from controlplane.survey.watch import Watch
 from controlplane.text import parse_duration
 from controlplane.verbs.request import Done, TaskRequest, option
 
-NEEDS_YOU = ("idle", "blocked", "stopped")
+NEEDS_YOU = ("idle", "blocked", "failed", "limited", "stalled", "stopped")
 
 
 class Reached(Done):
@@ -27,7 +27,7 @@ class Reached(Done):
 
 @dataclass(frozen=True, kw_only=True)
 class Wait(TaskRequest[Reached]):
-    """Wait until the agent needs you: it is idle, blocked on a question, or stopped."""
+    """Wait until the agent needs you: it is idle, blocked, failed, limited, stalled or stopped."""
 
     name = "wait"
     until: Sequence[str] = option(
@@ -58,6 +58,9 @@ class Wait(TaskRequest[Reached]):
             now, hopeless = time.monotonic(), []
             for task in (each for each in tasks if each not in reached):
                 state = states.get(task, "stopped")
+                at_rest = task in watch.readings and watch.readings[task].activity == "idle"
+                if state in ("failed", "limited") and state not in wanted and at_rest:
+                    state = "idle"
                 idle_since[task] = idle_since.get(task, now) if state == "idle" else now
                 if state in wanted and (state != "idle" or now - idle_since[task] >= hold):
                     reached[task] = state
@@ -93,7 +96,8 @@ def _cannot_come(
         cause = "its record is damaged" if entry.damaged else "it runs on another host"
     elif state == "unknown" and entry and entry.view and (seen := watch.survey.seen[task]).agents:
         harness = harness_of(context, entry.view, seen)
-        if not (harness and harness.working and harness.ready) and "idle" in wanted:
+        tells = harness and (harness.hook_format or (harness.working and harness.ready))
+        if not tells and "idle" in wanted:
             blind = (
                 f"nothing shows when the agent of task {task} is idle: its harness lacks `ready` or `working`"
             )

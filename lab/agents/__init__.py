@@ -33,6 +33,13 @@ def main(argv: list[str]) -> int:
         "--dir", type=Path, help="where they are installed; default: agents/ under $FM_LAB_DIR"
     )
     parser.add_argument("--latest", action="store_true", help="try the newest versions, not the known ones")
+    parser.add_argument(
+        "--changes",
+        type=int,
+        default=9,
+        metavar="N",
+        help="how many the scenario `changes` plays; default: 9",
+    )
     arguments = parser.parse_args(argv)
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:
         parser.error(f"unknown program '{unknown[0]}'; choose from {', '.join(PROGRAMS)}")
@@ -46,7 +53,7 @@ def main(argv: list[str]) -> int:
         if _node_version() < _OLDEST_NODE:
             os.environ["PATH"] = os.pathsep.join([str(lab.runtime("nodejs")), *os.get_exec_path()])
         install(folder, list(PROGRAMS.values()), latest=arguments.latest)
-        return run_contained(["-u", "-m", "lab.agents.matrix", str(folder), *chosen])
+        return run_contained(["-u", "-m", "lab.agents.matrix", str(folder), *chosen, str(arguments.changes)])
     except (ControlError, SetupError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

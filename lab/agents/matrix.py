@@ -11,12 +11,12 @@ from pathlib import Path
 
 from controlplane.sdk import ControlError
 from lab.agents.containment import require_contained
-from lab.agents.programs import PROGRAMS, Program
+from lab.agents.programs import PROGRAMS
 from lab.agents.scenarios import Scenario, scenarios_for
-from lab.agents.trial import Failed, new_trial
+from lab.agents.trial import Failed, Trial, new_trial
 
 
-def run_matrix(installed: Path, programs: list[str], scenarios: list[str]) -> int:
+def run_matrix(installed: Path, programs: list[str], scenarios: list[str], changes: int) -> int:
     if not os.access(installed / "node_modules/.bin", os.R_OK | os.X_OK):
         raise ControlError("unreadable", f"an unprivileged user cannot read {installed}; pass another --dir")
     results = []
@@ -24,26 +24,26 @@ def run_matrix(installed: Path, programs: list[str], scenarios: list[str]) -> in
         for name, scenario in scenarios_for(program).items():
             if name in scenarios:
                 started = time.monotonic()
-                results.append(failure := _run(program, scenario, installed))
+                with new_trial(program, installed) as trial:
+                    trial.changes = changes
+                    results.append(failure := _run(trial, scenario))
                 label = f"{program.name} {program.installed_version(installed)} {name}"
                 print(f"{'FAILED' if failure else 'ok':<7}{label:<32}{time.monotonic() - started:4.0f} s")
-                print(*(f"    {line}\n" for line in failure.splitlines() if line.strip()), sep="", end="")
+                lines = [*trial.notes, *failure.splitlines()]
+                print(*(f"    {line}\n" for line in lines if line.strip()), sep="", end="")
     print(f"{results.count('')} of {len(results)} scenarios passed")
     return 0 if results and not any(results) else 1
 
 
-def _run(program: Program, scenario: Scenario, installed: Path) -> str:
+def _run(trial: Trial, scenario: Scenario) -> str:
     """What went wrong, with every screen; or nothing."""
-    with new_trial(program, installed) as trial:
-        try:
-            scenario(trial)
-        except (Failed, AssertionError) as failure:
-            with contextlib.suppress(AssertionError, OSError):
-                screens = (
-                    f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes()
-                )
-                return "\n".join([str(failure), *screens])
-            return str(failure) or repr(failure)
+    try:
+        scenario(trial)
+    except (Failed, AssertionError) as failure:
+        with contextlib.suppress(AssertionError, OSError):
+            screens = (f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes())
+            return "\n".join([str(failure), *screens])
+        return str(failure) or repr(failure)
     return ""
 
 
@@ -57,8 +57,8 @@ def _main(arguments: list[str]) -> int:
         require_contained()
         if not arguments:
             return 0
-        installed, programs, scenarios = arguments
-        return run_matrix(Path(installed), programs.split(","), scenarios.split(","))
+        installed, programs, scenarios, changes = arguments
+        return run_matrix(Path(installed), programs.split(","), scenarios.split(","), int(changes))
     except ControlError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

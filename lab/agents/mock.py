@@ -62,6 +62,7 @@ class MockModel(ThreadingHTTPServer):
         #: How turns are met. A tool is called once; after that they are answered.
         self.reply: Reply = "answer"
         self.answer = ANSWER
+        self.pause = 0.0  #: Seconds before each response of the conversation.
         #: The name and arguments of the tool to call, in place of `tool_command`. No name is the shell.
         self.tool: tuple[str | None, Event] | None = None
         self.turns: list[Turn] = []
@@ -115,6 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not aside:
             turn.reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
             mock.turns.append(turn)
+            time.sleep(mock.pause)
         turn.endless = turn.reply == "stream"
         with contextlib.suppress(OSError):
             if turn.reply in ("error", "limit"):
@@ -156,8 +158,9 @@ class _Handler(BaseHTTPRequestHandler):
             status, resets_at = 429, int(time.time()) + LIMIT_SECONDS
             kind = "usage_limit_reached" if self.path.endswith("/responses") else "rate_limit_error"
             error = {"type": kind, "message": "The usage limit has been reached", "resets_at": resets_at}
+            if "/chat/" in self.path:
+                headers["retry-after"] = str(LIMIT_SECONDS)
             headers |= {
-                "retry-after": str(LIMIT_SECONDS),
                 "anthropic-ratelimit-unified-status": "rejected",
                 "anthropic-ratelimit-unified-representative-claim": "five_hour",
                 "anthropic-ratelimit-unified-reset": str(resets_at),
@@ -166,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps({"type": "error", "error": {**error, "code": status}}).encode())
+        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
 
     def _thoughts(self, turn: Turn) -> Iterator[str]:
         # No two pieces are alike, or an agent would see a loop and end the turn itself.

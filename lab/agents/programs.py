@@ -81,6 +81,8 @@ def _codex(site: Site) -> dict[str, str]:
         f'base_url = "{site.url}/v1"',
         'env_key = "MOCK_KEY"',
         'wire_api = "responses"',
+        "request_max_retries = 0",
+        "stream_max_retries = 0",
         *(f'[projects."{folder}"]\ntrust_level = "trusted"' for folder in site.trusted),
     ]
     site.write(".codex/config.toml", "\n".join(lines) + "\n")

@@ -8,7 +8,7 @@ from functools import partial
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import shows
 from controlplane.sdk import wait_for
-from lab.agents import daemon, messages
+from lab.agents import daemon, messages, states
 from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.programs import PROGRAMS, Program
@@ -193,10 +193,10 @@ def other_harness(trial: Trial) -> None:
 def scenarios_for(program: Program) -> dict[str, Scenario]:
     harness = next(each for each in BUILT_IN if each.name == program.name)
     # One that cannot queue has no box during a turn.
-    states = ("idle", "streaming", *["tool"] * program.has_tools, *["draft"] * harness.queues)
+    moments = ("idle", "streaming", *["tool"] * program.has_tools, *["draft"] * harness.queues)
     in_box = {"draft": _DRAFT, "popup": "/he"} if program.box_takes_interrupt else {}
     return {
-        **{state: partial(in_state, state=state) for state in states},
+        **{state: partial(in_state, state=state) for state in moments},
         **({"popup": popup} if harness.popup else {}),
         **({name: partial(box_first, typed=text) for name, text in in_box.items()}),
         "send": messages.send,
@@ -206,6 +206,7 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
         **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
         **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
         **({"history": own_history} if harness.resume else {}),
+        **states.scenarios(program.name),
         "first-turn": first_turn_stopped,
         "across": other_harness,
         **({"daemon": daemon.shared_daemon} if program.name == "codex" else {}),

@@ -48,6 +48,8 @@ class Trial:
         self.mock = mock
         self.program = program
         self.tmux = RealTmux(sandbox)
+        self.changes = 0  #: How many the scenario `changes` plays.
+        self.notes: list[str] = []  #: Printed below the result.
 
     def set_up(self, *, trusted: bool) -> None:
         """Write every program's settings. Do it before the first pane opens, whose shell reads some."""

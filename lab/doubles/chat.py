@@ -25,15 +25,25 @@ answers = [
     { when = '^Allow this command\?', yes = ["1"], no = ["3"] },
     { when = '^Do you trust this folder\?', yes = ["1"], no = ["2"] },
 ]
+background = '^1 job runs$'
+"""
+HOOKS = """\
+hook_format = "claude"
+hooks.SessionStart = "opened"
+hooks.UserPromptSubmit = "began"
+hooks.PermissionRequest = "asked"
+hooks.PostToolUse = "continued"
+hooks.Stop = "ended"
+hooks.StopFailure = "failed"
 """
 
 
-def install_chat(sandbox: Sandbox, settings: str = "") -> None:
-    """Declare it in the home's configuration, after `settings`."""
+def install_chat(sandbox: Sandbox, settings: str = "", *, hooks: bool = False) -> None:
+    """Declare it in the home's configuration, after `settings`. Without `hooks`, only its screen tells."""
     source = Path(__file__).with_name("chat_agent.py").read_text()
     sandbox.install_program("chat", f"#!{os.path.realpath(sys.executable)} -SE\n{source}")
     (sandbox.home / "config").mkdir(exist_ok=True)
-    (sandbox.home / "config/controlplane.toml").write_text(f"{settings}\n{HARNESS}")
+    (sandbox.home / "config/controlplane.toml").write_text(f"{settings}\n{HARNESS}{HOOKS if hooks else ''}")
 
 
 def messages(agent: Agent) -> list[str]:
@@ -41,5 +51,5 @@ def messages(agent: Agent) -> list[str]:
 
 
 def release(sandbox: Sandbox, agent: Agent) -> None:
-    """End the turn that `hold` began."""
+    """End the turn that `hold` began, or the job that `job` did."""
     (sandbox.bin / f"agents/{agent.pid}.release").touch()

@@ -4,8 +4,16 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
 
     hold         until `<pid>.release` exists beside its log, or Escape is pressed
     ask          a question, answered with 1 (once), 2 (always) or 3 (no)
-    die          it exits
+    menu         a numbered menu that no pattern of its harness knows; a number moves the mark, Enter picks
+    limit        it ends at a usage limit, which resets in an hour
+    error        it ends in a server's error
+    job          it ends with a background job, which runs until `<pid>.release` exists
+    /clear       none: it opens another conversation
+    /quit        it exits with status 0
+    die          it exits with status 1
     !COMMAND     as long as that shell command runs
+
+With `--plugin-dir` it runs hooks as claude does, and so none on Escape.
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
@@ -29,6 +37,11 @@ LOG = f"{FOLDER}/agents/{os.getpid()}"
 PASTE, PASTED = b"\x1b[200~", b"\x1b[201~"
 TRUST = "Do you trust this folder?\r\n 1. Yes\r\n 2. No"
 ALLOW = "Allow this command?\r\n 1. Yes, once\r\n 2. Yes, always\r\n 3. No"
+MENU = "Which colour?\r\n>1. Amber\r\n 2. Teal\r\n 3. Plum"
+
+
+def argument(flag: str) -> str | None:
+    return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else None
 
 
 def log(event: str, **facts: object) -> None:
@@ -44,6 +57,17 @@ class Chat:
         self.downs = 0
         self.said: list[str] = []
         self.turn_is_over: Callable[[], bool] | None = None
+        self.turn = ""
+        self.has_job = False
+        self.conversation = argument("--new") or argument("--resume")
+
+    def hook(self, event: str, **facts: object) -> None:
+        if folder := argument("--plugin-dir"):
+            with open(f"{folder}/hooks/hooks.json") as file:
+                groups = json.load(file)["hooks"].get(event, ())
+            payload = json.dumps({"session_id": self.conversation, "hook_event_name": event, **facts})
+            for hook in (hook for group in groups for hook in group["hooks"]):
+                subprocess.run(hook["command"], shell=True, input=payload.encode(), check=True)
 
     @property
     def row(self) -> int:
@@ -54,7 +78,10 @@ class Chat:
         draft = self.box.decode(errors="replace")
         draft = draft if draft.isprintable() and len(draft) < 50 else f"[{len(self.box)} bytes]"
         status = "\x1b[33mworking (esc to stop)\x1b[0m" if self.turn_is_over else ""
-        question = self.question.replace(f" {self.row}.", f">{self.row}.") if self.row > 1 else self.question
+        status = status or ("1 job runs" if self.has_job else "")
+        question = self.question
+        if self.row > 1:
+            question = question.replace(">1.", " 1.").replace(f" {self.row}.", f">{self.row}.")
         box = question or f"{status}\r\n\x1b[2m{'-' * 30}\x1b[0m\r\nchat> {draft}"
         screen = self.behaviour.get("screen") or "\r\n".join([*self.said[-8:], box])
         os.write(1, f"\x1b[H\x1b[2J\x1b[1ma stand-in agent\x1b[0m\r\n{screen}".encode())
@@ -77,9 +104,13 @@ class Chat:
         if self.question:
             if key == b"B":  # the end of the down arrow
                 self.downs += 1
+            elif self.question == MENU and key.isdigit():
+                self.downs = int(key) - 1
             elif key in (b"1", b"2", b"3", b"\r"):
                 log("answer", key=key.decode(), question=self.question.partition("\r")[0], row=self.row)
                 self.question, self.downs = "", 0
+                if self.turn_is_over:
+                    self.hook("PostToolUse")
         elif key == b"\x1b":
             self.turn_is_over = None
         elif key != b"\r":
@@ -93,25 +124,46 @@ class Chat:
 
     def advance(self) -> bool:
         """Return whether anything has changed."""
+        if self.has_job and os.path.exists(f"{LOG}.release"):
+            self.has_job = False
+            self.queue.append("The job is done.")
         if self.question or not (self.turn_is_over() if self.turn_is_over else self.queue):
             return False
-        self.turn_is_over = None
+        if self.turn_is_over:
+            self.end()
         if self.queue:
             self.begin(self.queue.pop(0).strip())
         else:
             log("idle", time=time.time())
         return True
 
+    def end(self) -> None:
+        self.turn_is_over, self.has_job = None, self.has_job or self.turn == "job"
+        if self.turn == "limit":
+            self.hook("StopFailure", error="rate_limit", resets_at=int(time.time()) + 3600)
+        elif self.turn == "error":
+            self.hook("StopFailure", error="server_error")
+        else:
+            self.hook("Stop", background_tasks=[{"type": "shell"}] if self.has_job else [])
+
     def begin(self, message: str) -> None:
         last, end = message.rpartition("\n")[2], time.time() + self.behaviour.get("turn", 0.3)
         last, *later = self.behaviour.get("script", {}).get(last, [last])
         self.queue[:0] = later
         self.said.append(f"\x1b[36myou:\x1b[0m {message.splitlines()[0][:70]}")
-        self.turn_is_over = lambda: time.time() > end
+        if last == "/quit":
+            sys.exit(0)
+        if last == "/clear":
+            self.conversation = f"cleared-{os.urandom(4).hex()}"
+            self.hook("SessionStart", source="clear")
+            return
+        self.turn, self.turn_is_over = last, lambda: time.time() > end
+        self.hook("UserPromptSubmit", prompt=message)
         if last == "die":
             sys.exit(1)
-        if last == "ask":
-            self.question = ALLOW
+        if last in ("ask", "menu"):
+            self.question = ALLOW if last == "ask" else MENU
+            self.hook("PermissionRequest")
         elif last == "hold":
             self.turn_is_over = lambda: os.path.exists(f"{LOG}.release")
         elif last.startswith("!"):
@@ -121,11 +173,12 @@ class Chat:
 
     def run(self) -> None:
         left = int(self.behaviour.get("die_after", sys.maxsize))
+        self.hook("SessionStart", source="resume" if argument("--resume") else "startup")
         self.advance()
         self.paint()
         log("ready")
         while left:
-            pause = 0.1 if self.turn_is_over and not self.question else None
+            pause = 0.1 if (self.turn_is_over or self.has_job) and not self.question else None
             if typed := select.select([0], [], [], pause)[0]:
                 if not (data := os.read(0, min(left, 1 << 16))):
                     return
@@ -137,6 +190,9 @@ class Chat:
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--help"]:
+        print("--say TEXT, --new ID, --resume ID, --plugin-dir FOLDER")
+        return
     with open(f"{FOLDER}/behaviour.json") as file:
         behaviour = json.load(file)
     log("start", argv=sys.argv, cwd=os.getcwd(), environment=dict(os.environ), time=time.time())

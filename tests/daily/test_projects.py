@@ -127,3 +127,9 @@ def test_rescues_show_their_size_and_only_old_ones_are_pruned(sandbox, tmux):
     assert sandbox.ok("fm-fleet", "rescued", "--prune-older-than=30d").stdout == "pruned old@1\n"
     [kept] = sandbox.ok("fm-fleet", "rescued", "--json").json["rescues"]
     assert (kept["task"], kept["size"] >= 50_000) == ("new", True)
+
+
+def test_a_variable_that_is_named_and_not_set_refuses(sandbox, tmux):
+    result = sandbox.run("fm-spawn", "a1", "app", "--harness=claude", "--env=TOKEN", "--json")
+    assert (result.json["error"]["code"], sandbox.agents()) == ("variable_missing", [])
+    assert not (sandbox.home / "worktrees/a1").exists()

@@ -154,7 +154,7 @@ def test_groks_global_hook_marks_the_turn_and_its_token_goes_with_the_launch(san
 
 
 DRIVERS = {
-    "opencode": """const { event } = await plugin.FmBusyState();
+    "opencode": """const { event } = await plugin.FmTurns();
         const status = (sessionID, type) =>
           event({ event: { type: "session.status", properties: { sessionID, status: { type } } } });
         await status("main", "busy"); await status("sub", "idle"); show();

@@ -34,6 +34,10 @@ def test_permissions_are_skipped_only_when_unattended(sandbox, spawn, harness):
     before, after = (
         {*start["argv"], *start["environment"]} for start in (attended, sandbox.agent("t").start)
     )
+    if harness == "opencode":  # whose hooks come in the same variable
+        assert "permission" not in attended["environment"][unattended]
+        assert '"permission": {"*": "allow"}' in sandbox.agent("t").start["environment"][unattended]
+        return
     assert set(unattended.split()) <= after - before
 
 
@@ -122,15 +126,16 @@ def codex_with_help(sandbox, install_variant):
 
 
 def test_codex_is_kept_from_its_daemon_where_its_version_allows(sandbox, spawn, codex_with_help):
-    times_asked = codex_with_help("print('  --no-daemon')")
+    times_asked = codex_with_help("print('  --no-daemon --dangerously-bypass-hook-trust')")
     before = sandbox.stored()
     assert spawn("codex", "--dry-run").status == 0
     assert (sandbox.stored(), times_asked()) == (before, 0)
 
     spawn("codex")
     sandbox.ok("fm-control", "t", "relaunch")
-    assert "--no-daemon" in sandbox.agent("t").start["argv"]
-    assert times_asked() == 1
+    flags = [word for word in sandbox.agent("t").start["argv"] if word.startswith("--")]
+    assert ("--no-daemon" in flags, "--dangerously-bypass-hook-trust" in flags) == (True, False)
+    assert times_asked() == 2  # once for each flag
 
     codex_with_help("print('  --no-daemon-logs')")
     sandbox.ok("fm-control", "t", "relaunch")

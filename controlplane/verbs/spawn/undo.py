@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from controlplane.agents import leftovers
+from controlplane.agents import leftovers, reporting
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.store import files
@@ -54,6 +54,7 @@ def undo(task: Transaction) -> None:
     if facts.get("restore"):
         task.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
     files.remove(task.home.screen_path(task.task))
+    reporting.forget(task)
     _undo_brief(task)
     teardown.remove_state(task)
 

@@ -14,6 +14,7 @@ from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.launcher import clear_folder
 from controlplane.agents.moving import close_own_pane, require_no_guest
 from controlplane.agents.placement import start_if_stopped
+from controlplane.agents.reporting import remove_hooks
 from controlplane.agents.stop import describe_stop, stop_processes
 from controlplane.endpoints.membership import detached_jobs, pane_jobs, require_no_other_agent, strangers_in
 from controlplane.endpoints.observe import Observation
@@ -192,6 +193,7 @@ def remove_state(task: Transaction, outcome: Outcome | None = None) -> None:
     task.context.plugins.call("fm_clean_up", call=task)
     clear_folder(task.home.launch_folder(task.task))
     files.remove(task.home.guard_path(task.task))
+    remove_hooks(task)
     if locks.is_stale(task.home.lock_path("spawn", task.task)):
         task.hold_spawn_lock()  # and so clear it
     if task.published:

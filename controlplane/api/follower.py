@@ -10,19 +10,13 @@ from typing import Any
 from controlplane.context import Context
 from controlplane.processes.terminal import Terminal
 from controlplane.store import history, locks
+from controlplane.survey.past import WATCH, WORDS, whole_history
 from controlplane.survey.rows import intent_of
 from controlplane.survey.watch import Watch
 
-WATCH = "watch"  #: The `verb` of these entries.
 #: A state that lasts less long is a flicker.
 _MUST_LAST = 0.4
 _ANSWERS = ("answered", "pressed")
-_WORDS = {
-    "working": "its agent is working",
-    "idle": "its agent is idle",
-    "blocked": "its agent asks a question",
-    "stopped": "its agent has died",
-}
 
 
 class Follower:
@@ -30,12 +24,13 @@ class Follower:
         self._home, self._watch = context.home, Watch(context)
         self._settled: dict[str, str] = {}
         self._logged: dict[str, str] = {}
+        self._ended_at: dict[str, float | None] = {}
         self._began: dict[tuple[str, str], float] = {}
 
     def batches(self) -> Iterator[list[dict[str, Any]]]:
         """What there is already, and then every moment whatever is new, which may be nothing."""
         with contextlib.closing(history.Tail(self._home, back=0)) as tail:
-            past = list(history.read(self._home))
+            past = whole_history(self._home)
             # Whatever came between the two reads is in both.
             yield past + [entry for entry in tail.read() if entry not in past[-100:]]
             for turn, states in enumerate(self._watch.states()):
@@ -44,8 +39,9 @@ class Follower:
                 self._settled = {
                     task: self._settled.get(task, "") if turn else states[task] for task in states
                 }
+                self._forget_earlier_turns()
                 for (task, state), since in list(self._began.items()):
-                    if state in _WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
+                    if state in WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
                         found += self._write(tail, task, state)
                 yield found
 
@@ -54,15 +50,27 @@ class Follower:
         if seen and seen.where.pane and seen.where.root and seen.where.root.again():
             Terminal(seen.where.root.tty).ring()
 
+    def _forget_earlier_turns(self) -> None:
+        """A turn can be over before it is seen to run. Its end is news all the same."""
+        for task, reading in self._watch.readings.items():
+            if reading.turn_ended and reading.since_is_exact and reading.activity == "idle":
+                if self._ended_at.setdefault(task, reading.since) != reading.since:
+                    self._settled[task] = self._logged[task] = ""
+                self._ended_at[task] = reading.since
+            elif reading.activity != "idle":
+                self._ended_at.pop(task, None)
+
     def _write(self, tail: history.Tail, task: str, state: str) -> list[dict[str, Any]]:
-        self._settled[task] = state
+        before, self._settled[task] = self._settled[task], state
+        if state == "idle" and before != "working" and self._watch.readings[task].state != "finished":
+            return []  # no turn has ended, as after a start with no prompt
         entry = next(each for each in self._watch.survey.entries if each.task == task)
         if state == "stopped" and intent_of(entry) != "running":
-            return []  # the verb has said so itself
+            return []  # a verb has said so itself, or its user has quit it
         with locks.folder_held(self._home.data, "another follower holds the history", wait=5):
             found = self._noted(tail.read())
             is_news = self._logged.get(task) != state  # or another follower was first
-            if is_news and (unwritten := history.append(self._home, task, WATCH, state, _WORDS[state])):
+            if is_news and (unwritten := history.append(self._home, task, WATCH, state, WORDS[state])):
                 found += self._noted([unwritten])  # the disk is full, and the person is told all the same
         return found + self._noted(tail.read())
 

@@ -1,0 +1,43 @@
+"""The transcript as a witness: how it says that the last turn ended."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from controlplane.agents.turns import Turns
+from controlplane.context import Context
+from controlplane.endpoints.view import TaskView
+from controlplane.processes.table import Process
+from controlplane.store.signals import Signal
+
+
+def transcripts_ending(
+    context: Context, view: TaskView, turns: Turns, agents: Sequence[Process] = ()
+) -> Signal | None:
+    """None if that turn has not ended, or the hooks have already said all that there is to say."""
+    launched, last = turns.launched, turns.last
+    harness = context.harnesses.family(view.record.get("harness", ""))
+    if not (launched and harness and harness.history) or (last and last.kind in ("ended", "interrupted")):
+        return None
+    if last is None and turns.heard:
+        return None
+    from controlplane.transcripts.turns import last_turn, transcript_of
+    from controlplane.transcripts.values import Transcript
+
+    def variable(name: str) -> str | None:
+        values = [each.variable(name) for each in agents] or [harness.environment.get(name), os.getenv(name)]
+        return next(filter(None, values), None)
+
+    named = turns.conversations.get(turns.conversation or "")
+    if named and named.transcript:
+        transcript: Transcript | None = Transcript(harness.history, named.transcript, named.id)
+    else:
+        transcript = transcript_of(
+            harness, view.worktree, variable, conversation=turns.conversation, since=launched.at
+        )
+    turn = last_turn(transcript) if transcript else None
+    # An earlier task at the same path has transcripts there too.
+    if turn is None or turn.state == "under_way" or turn.at < (turns.first_at or 0):
+        return None
+    return Signal(turn.state, turn.at, launched.launch, resets_at=turn.resets_at)

@@ -1,0 +1,79 @@
+"""Making a launch report to the task's signals, and adding what we did ourselves."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from controlplane.agents.command import has_flag
+from controlplane.endpoints.transaction import Transaction
+from controlplane.errors import ControlError
+from controlplane.harnesses import hook_scripts
+from controlplane.harnesses.harness import Harness
+from controlplane.harnesses.hooks import FORMATS, Hooks, Site
+from controlplane.store import files, signals
+from controlplane.store.home import Home
+
+
+def plan_hooks(
+    task: Transaction, harness: Harness, program: Path, launch: str, environment: Mapping[str, str | None]
+) -> Hooks | None:
+    """None if this program takes none. Its transcript and its screen then tell its state."""
+    if not harness.hook_format:
+        return None
+    form = FORMATS[harness.hook_format]
+    site = Site(harness.hooks, hook_folder(task.home, task.task), _signals_path(task), launch, environment)
+    with contextlib.suppress(ControlError, OSError, ValueError, TypeError, AttributeError):
+        if not form.flag or has_flag(task, program, form.flag):
+            return form.build(site)
+    return None
+
+
+def install(task: Transaction, harness: Harness, hooks: Hooks | None) -> None:
+    """Replace the last launch's files with those of the one in the record, and signal it."""
+    folder = hook_folder(task.home, task.task)
+    files.private_folder(folder.parent)
+    remove_hooks(task)
+    files.private_folder(folder)
+    site = Site({}, folder, _signals_path(task), task.record["spawn_gen"], {})
+    scripts = {
+        hook_scripts.REPORTER: hook_scripts.reporter(site.signals),
+        hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit")),
+    }
+    for name, text in {**scripts, **(hooks.files if hooks else {})}.items():
+        files.private_folder((folder / name).parent)
+        files.write_private(folder / name, text, durable=False)
+    inherited = bool(hooks and hooks.environment)
+    signal(task, "launched", harness=harness.name, hooked=hooks is not None, inherited=inherited)
+
+
+def remove_hooks(task: Transaction) -> None:
+    shutil.rmtree(hook_folder(task.home, task.task), ignore_errors=True)
+
+
+def forget(task: Transaction) -> None:
+    """Remove the hooks and the signals of a spawn that is undone."""
+    remove_hooks(task)
+    with contextlib.suppress(OSError):
+        _signals_path(task).unlink(missing_ok=True)
+        _signals_path(task).parent.rmdir()
+
+
+def signal(task: Transaction, kind: str, **facts: object) -> None:
+    """Add one of our own signals, for the launch that the record names."""
+    signals.append(_signals_path(task), kind, task.record.get("spawn_gen", ""), **facts)
+
+
+def quit_script(home: Home, task: str) -> Path:
+    return hook_folder(home, task) / hook_scripts.ON_QUIT
+
+
+def hook_folder(home: Home, task: str) -> Path:
+    return home.data / task / ".hooks"
+
+
+def _signals_path(task: Transaction) -> Path:
+    assert task.journal.instance
+    return signals.path(task.home, task.task, task.journal.instance)

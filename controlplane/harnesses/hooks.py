@@ -1,0 +1,131 @@
+"""The hooks of one launch: the files, arguments and variables that make an agent report its turns.
+
+A harness says which of its events stand for which signal, and in whose format it takes hooks.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from controlplane.harnesses import hook_scripts
+
+_SECONDS = 5
+_PLUGIN = json.dumps({"name": "fm-controlplane", "description": "Reports this agent's turns"})
+_QWEN_DEFAULTS = ("/etc/qwen-code", "/Library/Application Support/QwenCode")
+
+
+class Site(NamedTuple):
+    """What a launch's hooks are made from."""
+
+    events: Mapping[str, str]  #: The signal that each of the harness's events stands for.
+    folder: Path  #: Where their files go.
+    signals: Path  #: The file that they append to.
+    launch: str
+    environment: Mapping[str, str | None]  #: What the agent gets apart from them.
+
+    def command(self, signal: str) -> str:
+        return shlex.join(["/bin/sh", str(self.folder / hook_scripts.REPORTER), signal, self.launch])
+
+    @property
+    def commands(self) -> dict[str, str]:
+        return {event: self.command(signal) for event, signal in self.events.items()}
+
+
+class Hooks(NamedTuple):
+    files: Mapping[str, str] = {}  #: By their names in the site's folder.
+    arguments: Sequence[str] = ()
+    environment: Mapping[str, str] = {}
+
+
+class Format(NamedTuple):
+    #: Raises `ValueError` or `OSError` if the hooks would displace a setting of the user's.
+    build: Callable[[Site], Hooks]
+    #: A flag in the `--help` of every version that takes them. An older one is given none.
+    flag: str = ""
+
+
+def command_hooks(commands: Mapping[str, str], **options: object) -> dict[str, Any]:
+    """The `hooks` table of claude's settings, which other programs have adopted."""
+    return {
+        event: [{"hooks": [{"type": "command", "command": command, **options}]}]
+        for event, command in commands.items()
+    }
+
+
+def _claude(site: Site) -> Hooks:
+    # A plugin, since of two `--settings` only the last counts.
+    hooks = json.dumps({"hooks": command_hooks(site.commands, timeout=_SECONDS)})
+    files = {"claude/.claude-plugin/plugin.json": _PLUGIN, "claude/hooks/hooks.json": hooks}
+    return Hooks(files, ["--plugin-dir", str(site.folder / "claude")])
+
+
+def _codex(site: Site) -> Hooks:
+    """codex runs only the hooks whose digests it is told to trust, so exactly these are named."""
+    import hashlib
+
+    arguments, trusted = [], []
+    for event, command in site.commands.items():
+        name = re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()
+        handler = {"type": "command", "command": command, "timeout": 3}  # the most that some events allow
+        identity = {"event_name": name, "hooks": [{**handler, "async": False}]}
+        compact = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        digest = hashlib.sha256(compact.encode()).hexdigest()
+        table = ",".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in handler.items())
+        arguments += ["-c", f"hooks.{event}=[{{hooks=[{{{table}}}]}}]"]
+        trusted.append(f'"/<session-flags>/config.toml:{name}:0:0"={{trusted_hash="sha256:{digest}"}}')
+    return Hooks(arguments=[*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"])
+
+
+def _copilot(site: Site) -> Hooks:
+    hooks = {
+        event: [{"type": "command", "bash": command, "timeoutSec": _SECONDS}]
+        for event, command in site.commands.items()
+    }
+    files = {"copilot/plugin.json": _PLUGIN, "copilot/hooks.json": json.dumps({"version": 1, "hooks": hooks})}
+    return Hooks(files, ["--plugin-dir", str(site.folder / "copilot")])
+
+
+def _qwen(site: Site) -> Hooks:
+    """It reads one file of system defaults, so ours is a copy of that with the hooks added."""
+    variable = "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
+    usual = (f"{folder}/system-defaults.json" for folder in _QWEN_DEFAULTS)
+    theirs = site.environment.get(variable) or next(filter(os.path.exists, usual), None)
+    settings = _table(Path(theirs).read_text("utf-8-sig") if theirs else "{}")
+    for event, groups in command_hooks(site.commands).items():
+        settings.setdefault("hooks", {}).setdefault(event, []).extend(groups)
+    return Hooks({"qwen.json": json.dumps(settings)}, environment={variable: str(site.folder / "qwen.json")})
+
+
+def _opencode(site: Site) -> Hooks:
+    variable = "OPENCODE_CONFIG_CONTENT"
+    settings = _table(site.environment.get(variable) or "{}")
+    settings["plugin"] = [*settings.get("plugin", ()), (site.folder / "opencode.js").as_uri()]
+    source = hook_scripts.appending(site.signals, site.launch) + hook_scripts.OPENCODE
+    return Hooks({"opencode.js": source}, environment={variable: json.dumps(settings)})
+
+
+def _pi(site: Site) -> Hooks:
+    source = hook_scripts.appending(site.signals, site.launch) + hook_scripts.PI
+    return Hooks({"pi.ts": source}, ["--extension", str(site.folder / "pi.ts")])
+
+
+def _table(text: str) -> dict[str, Any]:
+    if not isinstance(settings := json.loads(text), dict):
+        raise ValueError("the settings are not a JSON object")
+    return settings
+
+
+FORMATS = {
+    "claude": Format(_claude, "--plugin-dir"),
+    "codex": Format(_codex, "--dangerously-bypass-hook-trust"),  # looked for, and never passed
+    "copilot": Format(_copilot, "--plugin-dir"),
+    "opencode": Format(_opencode),
+    "pi": Format(_pi, "--extension"),
+    "qwen": Format(_qwen),
+}

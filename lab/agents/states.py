@@ -1,0 +1,259 @@
+"""The state that the commands give a real agent after each kind of change. The mock's log is the truth."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from controlplane.sdk import wait_for
+from lab.agents.dialects import ASKING, Event
+from lab.agents.mock import ANSWER, LIMIT_SECONDS, Reply
+from lab.agents.trial import BRIEF, TASK, Failed, Trial, eventually, require
+
+#: Plays one change, leaves the agent at rest, and returns the seconds that `wait` took to notice.
+Change = Callable[[Trial], float]
+LONGEST_DELAY = 2
+#: The mock holds a response back for this long, so that `wait` has started by the time of the change.
+_HELD = 1.5
+_COLOURS = [{"label": "Amber", "description": "Warm"}, {"label": "Teal", "description": "Cool"}]
+_QUESTION = {"question": "Which colour?", "header": "Colour", "options": _COLOURS, "multiSelect": False}
+_ASKING_TOOLS: dict[str, tuple[str, Event]] = {
+    "claude": ("AskUserQuestion", {"questions": [_QUESTION]}),
+    "codex": ("request_user_input", {"questions": [{**_QUESTION, "id": "colour"}]}),
+    "opencode": ("question", {"questions": [_QUESTION]}),
+    "gemini": ("ask_user", {"questions": [{**_QUESTION, "type": "choice"}]}),
+    "qwen": ("ask_user_question", {"questions": [_QUESTION]}),
+}
+_JOB = "until [ -e job-may-end ]; do sleep 1; done; rm job-may-end"
+_JOBS: dict[str, Event] = {
+    "claude": {"command": _JOB, "run_in_background": True},
+    "codex": {"cmd": _JOB, "yield_time_ms": 300},
+    "copilot": {"command": _JOB, "description": "Wait", "mode": "async"},
+    "qwen": {"command": _JOB, "is_background": True},
+}
+# The others try again for minutes, and work meanwhile as far as anything shows.
+_GIVE_UP = ("claude", "codex", "pi", "copilot")
+_CLEAR = {"claude": "/clear", "codex": "/clear", "copilot": "/clear", "qwen": "/clear"} | dict.fromkeys(
+    ("opencode", "pi"), "/new"
+)
+_numbers = itertools.count()
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    row: dict[str, Any] = trial.control("status", "--json").json
+    return row
+
+
+def _send(trial: Trial, reply: Reply, tool: tuple[str | None, Event] | None = None) -> str:
+    text = f"Errand {next(_numbers)} is next"
+    trial.mock.reply, trial.mock.tool, trial.mock.pause = reply, tool, _HELD
+    trial.control("send", text)
+    return text
+
+
+def _notice(trial: Trial, text: str, state: str, changed_at: float | None = None) -> float:
+    """Wait as a user would, and return for how long the change had been true by then."""
+    result = trial.control("wait", "--json", "--timeout=120").json["result"]
+    noticed_at, last = time.time(), trial.mock.turns[-1]
+    require(text in last.body and (changed_at or last.ended_at), f"wait lasts until the change: {result}")
+    require(result == ("idle" if state == "finished" else state), f"wait gives {state}, not {result}")
+    require((shown := _row(trial)["state"]) == state, f"status gives {state}, not {shown}")
+    trial.mock.reply, trial.mock.pause = "answer", 0
+    return noticed_at - (changed_at or last.ended_at or 0)
+
+
+def _answer(trial: Trial, answer: str) -> None:
+    trial.control("answer", answer)
+    result = trial.control("wait", "--json", "--timeout=120").json["result"]
+    require(result == "idle", f"it comes to rest after the answer, and is not {result}")
+
+
+def plain(trial: Trial) -> float:
+    delay = _notice(trial, _send(trial, "answer"), "finished")
+    since = _row(trial)["since"]
+    trial.control("peek")
+    pane = trial.sandbox.record(TASK)["tmux_pane_id"]
+    width = int(trial.tmux.show(pane, "pane_width"))
+    trial.tmux.tmux("resize-window", "-t", pane, "-x", str(width ^ 1))
+    trial.await_activity("idle")
+    require((_row(trial)["state"], _row(trial)["since"]) == ("idle", since), "a redraw changes nothing")
+    return delay
+
+
+def permission(trial: Trial) -> float:
+    trial.mock.tool_command = ASKING
+    delay = _notice(trial, _send(trial, "tool"), "blocked")
+    _answer(trial, "yes")
+    return delay
+
+
+def _plan_mode(trial: Trial, *, on: bool) -> None:
+    """For codex, which asks and plans only in that mode."""
+    if ("Plan mode" in trial.screen().rstrip().rpartition("\n")[2]) != on:
+        trial.type("\x1b[Z")
+    eventually(lambda: ("Plan mode" in trial.screen().rstrip().rpartition("\n")[2]) == on, "the mode changes")
+
+
+def question(trial: Trial) -> float:
+    if trial.program.name == "codex":
+        _plan_mode(trial, on=True)
+    delay = _notice(trial, _send(trial, "tool", _ASKING_TOOLS[trial.program.name]), "blocked")
+    choices = trial.control("answer", "--json").json["choices"]
+    require(choices[:2] == ["Amber", "Teal"], f"answer lists the choices: {choices}")
+    before = trial.mock.turns[-1].body
+    _answer(trial, "2")
+    added = [trial.mock.turns[-1].body.count(each) - before.count(each) for each in ("Amber", "Teal")]
+    require(added[1] > added[0], "the model is told of the second choice")
+    if trial.program.name == "codex":
+        _plan_mode(trial, on=False)
+    return delay
+
+
+def plan(trial: Trial) -> float:
+    if trial.program.name == "codex":
+        _plan_mode(trial, on=True)
+        trial.mock.answer = "<proposed_plan>\n1. Dig\n2. Build\n</proposed_plan>"
+        text = _send(trial, "answer")
+    else:
+        trial.control("send", "/plan", "--wait")
+        text = _send(trial, "tool", ("ExitPlanMode", {}))
+    delay = _notice(trial, text, "blocked")
+    trial.mock.answer = ANSWER
+    _answer(trial, "1")
+    return delay
+
+
+def escape(trial: Trial) -> float:
+    text = _send(trial, "stream")
+    eventually(lambda: "Thought 2" in trial.screen().rpartition(text)[2], "the answer streams")
+    require(_row(trial)["state"] == "working", "it is working")
+    # As a person would, so that only the agent's own witnesses can tell.
+    for key in trial.harness().interrupt_keys:
+        time.sleep(trial.harness().interrupt_gap)
+        trial.type(key.decode())
+    delay = _notice(trial, text, "finished", time.time())
+    eventually(lambda: not trial.mock.streaming, "the turn has ended", 15)
+    return delay
+
+
+def error(trial: Trial) -> float:
+    return _notice(trial, _send(trial, "error"), "failed")
+
+
+def limit(trial: Trial) -> float:
+    delay = _notice(trial, _send(trial, "limit"), "limited")
+    resets_at = _row(trial)["resets_at"]
+    # With an API key, claude does not pass the time on.
+    if resets_at or trial.program.name in ("codex", "opencode"):
+        off_by = (resets_at or 0) - time.time() - LIMIT_SECONDS
+        require(abs(off_by) < 120, f"the time of the reset is the mock's: {resets_at}")
+    if trial.program.name == "opencode":  # which would wait for it
+        trial.control("interrupt")
+    return delay
+
+
+def background(trial: Trial) -> float:
+    text = _send(trial, "tool", (None, _JOBS[trial.program.name]))
+
+    def turn_is_over() -> bool:
+        if _row(trial)["state"] == "blocked":
+            trial.control("answer", "yes")
+        requests = [turn for turn in trial.mock.turns if text in turn.body]
+        return len(requests) > 1 and not requests[-1].open
+
+    eventually(turn_is_over, "the model has ended the turn")
+    trial.mock.pause = 0
+    waited = trial.sandbox.run("fm-control", TASK, "wait", "--timeout=3")
+    require(waited.status == 1, f"wait goes on while the job runs: {waited.stdout}")
+    trial.refused("agent_working", "sleep")
+    (flag := trial.sandbox.worktree(TASK) / "job-may-end").touch()
+    eventually(lambda: not flag.exists(), "the job ends")
+    ended_at = time.time()
+    trial.control("wait", "--for=idle", "--timeout=120")
+    return time.time() - max(ended_at, trial.mock.turns[-1].ended_at or 0)
+
+
+def clear(trial: Trial) -> float:
+    """A wake goes to the conversation that `/clear` began."""
+    old = _send(trial, "answer")
+    _notice(trial, old, "finished")
+    trial.control("send", _CLEAR[trial.program.name], "--wait")
+    new = _send(trial, "answer")
+    delay = _notice(trial, new, "finished")
+    trial.control("sleep")
+    require(_row(trial)["state"] == "finished", "the news outlasts the sleep")
+    _notice(trial, _send(trial, "answer"), "finished")
+    sent = trial.mock.turns[-1].body
+    require(new in sent and old not in sent, "it wakes in the new conversation")
+    return delay
+
+
+def changes_for(name: str) -> dict[str, Change]:
+    changes: list[tuple[str, Change, bool]] = [
+        ("turn", plain, True),
+        ("asks", permission, name not in ("pi", "aider")),
+        ("question", question, name in _ASKING_TOOLS),
+        ("plan", plan, name in ("claude", "codex")),
+        ("escape", escape, True),
+        ("error", error, name in _GIVE_UP),
+        ("limit", limit, name in (*_GIVE_UP, "opencode")),
+        ("background", background, name in _JOBS),
+        ("clear", clear, name in _CLEAR),
+    ]
+    if name not in (*_CLEAR, "gemini"):
+        return {}
+    return {label: change for label, change, applies in changes if applies}
+
+
+def _start(trial: Trial) -> None:
+    trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious or ''}\n")
+    trial.spawn(BRIEF, unattended=False)
+    _notice(trial, BRIEF, "finished")
+
+
+def once(trial: Trial, change: Change) -> None:
+    _start(trial)
+    trial.notes.append(f"noticed after {change(trial):.2f} s")
+
+
+def many(trial: Trial) -> None:
+    """Play the changes in turn. One that is missed, or noticed late, fails the scenario at its end."""
+    _start(trial)
+    changes, faults, delays = changes_for(trial.program.name), 0, []
+    for label, change in itertools.islice(itertools.cycle(changes.items()), trial.changes):
+        try:
+            delays.append(delay := change(trial))
+        except Failed as failure:
+            trial.notes.append(f"{label}: MISSED: {failure}")
+            trial.mock.reply, trial.mock.answer, faults = "answer", ANSWER, faults + 1
+            trial.control("relaunch")
+            trial.control("wait", "--timeout=120")
+        else:
+            trial.notes.append(f"{label}: {delay:.2f} s")
+    late = sum(delay > LONGEST_DELAY for delay in delays)
+    slowest = max(delays, default=0)
+    trial.notes.append(f"{trial.changes} changes: {faults} missed, {late} late, slowest {slowest:.2f} s")
+    require(not faults and not late, f"every change is noticed within {LONGEST_DELAY} s")
+
+
+def quit_by_its_user(trial: Trial) -> None:
+    _start(trial)
+    trial.draft("/exit" if trial.program.name in ("claude", "opencode") else "/quit")
+
+    def has_quit() -> bool:
+        # An Enter that follows the text closely is taken for part of a paste.
+        trial.type("\r")
+        return wait_for(lambda: not trial.processes(), 2)
+
+    eventually(has_quit, "it quits")
+    require((state := _row(trial)["state"]) == "stopped", f"it is stopped, not {state}")
+
+
+def scenarios(name: str) -> dict[str, Callable[[Trial], None]]:
+    if not (changes := changes_for(name)):
+        return {}
+    singles = {label: partial(once, change=change) for label, change in changes.items()}
+    return {**singles, "quit": quit_by_its_user, "changes": many}
