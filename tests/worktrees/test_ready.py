@@ -93,7 +93,9 @@ def test_a_failing_cleanup_keeps_the_worktree_unless_forced(bench):
     bench.teardown("--force")
 
 
-def test_a_post_checkout_hook_that_is_a_setting_runs_as_git_would_run_it(bench):
+def test_a_post_checkout_hook_that_is_a_setting_runs_as_git_would_run_it(bench, need):
+    need("git-latest")
+    bench.sandbox.install_program("git", f'#!/bin/sh\nexec {shutil.which("git-latest")} "$@"\n')
     bench.in_project(
         "git config hook.mine.event post-checkout; git config hook.mine.command 'echo >>ran setting'\n"
         "mkdir -p .git/hooks; cd .git/hooks; printf '#!/bin/sh\\necho >>ran file' >post-checkout\n"
@@ -102,6 +104,7 @@ def test_a_post_checkout_hook_that_is_a_setting_runs_as_git_would_run_it(bench):
     by_git = bench.in_project("git worktree add -q --detach ../own; cat ../own/ran")
     bench.spawn()
     assert bench.sh("cat ran") == by_git
+    assert [line.split()[0] for line in by_git.splitlines()] == ["setting", "file"]
 
 
 def test_a_spawn_killed_before_any_file_was_written_leaves_no_rescue(bench):
