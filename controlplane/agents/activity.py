@@ -52,7 +52,7 @@ class Reading(NamedTuple):
     ending: str | None = None
     unread: bool = False  #: Whether its agent is at rest after a turn, and nobody has looked since.
     prompted_at: float | None = None  #: When we last gave it a prompt.
-    #: Those that the hooks have named over all launches, oldest first.
+    #: Those that the hooks have named over all launches. The present one comes last.
     conversations: tuple[NamedConversation, ...] = ()
 
     @property

@@ -103,7 +103,7 @@ class Console:
         elif not self._settles(lambda _: True):
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})
-        reporting.signal(self.task, "prompted")
+        reporting.signal(self.task, "prompted", is_command=pending["text"].lstrip().startswith("/"))
         self._submit()
 
     def end_paste(self) -> None:

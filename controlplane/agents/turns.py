@@ -35,7 +35,7 @@ class Turns:
     last: Signal | None = None
     began_at: float | None = None  #: When the latest turn began.
     prompted_at: float | None = None  #: When we last gave a prompt.
-    #: Over all launches, oldest first, by id.
+    #: Over all launches, by id. The one that it was in last comes last.
     conversations: dict[str, NamedConversation] = field(default_factory=dict)
 
     # The rest is about the last launch.
@@ -83,11 +83,11 @@ def _is_another_agents_start(turns: Turns, signal: Signal) -> bool:
 
 
 def _add_hook(turns: Turns, signal: Signal) -> None:
-    turns.heard = True
+    turns.heard = turns.heard or signal.kind != "interrupted"  # that one may be ours
     if signal.conversation and signal.kind in ("opened", "began"):
         turns.conversation = signal.conversation
     if turns.launched and signal.conversation and signal.conversation == turns.conversation:
-        known = turns.conversations.get(signal.conversation)
+        known = turns.conversations.pop(signal.conversation, None)
         transcript = signal.transcript or (known.transcript if known else None)
         harness = turns.launched.harness or ""
         turns.conversations[signal.conversation] = NamedConversation(harness, signal.conversation, transcript)

@@ -13,8 +13,8 @@ Doing = Literal["working", "idle", "blocked", "limited", "failed", "stalled", "u
 STALL_SECONDS = 20
 #: A program paints the sign of a turn within this long of its hook,
 _PAINT_SECONDS = 1
-#: and takes up the prompt that it was launched with within this long.
-_START_SECONDS = 5
+#: and begins one within this long of a prompt, even as it starts on a busy machine.
+_START_SECONDS = 30
 #: During a turn it redraws at least this often.
 _REDRAW_SECONDS = 3
 
@@ -100,10 +100,9 @@ def _patience(hooks: Turns, word: Signal) -> float:
     """For how long this word outweighs an idle screen."""
     if word.kind != "prompted":
         return _PAINT_SECONDS if word.kind in OPEN else 0
-    launched = hooks.launched
-    if not (launched and launched.hooked):
+    if not (hooks.launched and hooks.launched.hooked):
         return 0
-    return _START_SECONDS if word.at - launched.at < _PAINT_SECONDS else _PAINT_SECONDS
+    return _PAINT_SECONDS if word.is_command else _START_SECONDS
 
 
 def _at_rest(witnesses: Witnesses, word: Signal | None) -> Verdict:

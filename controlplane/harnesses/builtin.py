@@ -85,7 +85,7 @@ _CODEX = Harness(
     resume=["resume", "{conversation}"],
     history="codex",
     hook_format="codex",
-    hooks={**_TURN_HOOKS, "Interrupt": "interrupted"},
+    hooks={**_TURN_HOOKS, "PreToolUse:request_user_input": "asked", "Interrupt": "interrupted"},
     # Its box is there before the trust dialog; the footer comes after it.
     starting=r"^› Ask Codex.*\n[─\s]*\? for shortcuts\s*\Z",
     ready=r"^  (\S.* · [/~]|.*\d% context left)",
@@ -286,7 +286,7 @@ _COPILOT = Harness(
     ready=r"^─+\n❯",
     draft=_draft("[❯!]", r"\s*\n─"),
     queues=True,
-    working=r"^─+\n \S (.* esc (again to )?interrupt|Cancelling)",
+    working=r"^─+\n \S (.* esc (again to )?interrupt|Working\b|Cancelling)",
     popup=r"^┃ ❯ /\S+  +\S",
     blocked=[r"^│ Do you want to .*\?[\s│]*[❯ ] 1\. Yes", r"^ .*enter accept · ctrl\+d decline.*\n─+\s*\Z"],
     dialogs={TRUST: r"^│ Confirm folder trust +│"},

@@ -150,7 +150,7 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
     if harness.resume and not (harness.new_conversation or harness.history):
         yield "resume", "needs new_conversation or history, to know the task's own conversation"
     for event, signal in harness.hooks.items():
-        if not (event.isascii() and event.isidentifier()) or signal not in SIGNALS:
+        if not re.fullmatch(r"[A-Za-z]+(:\w+)?", event) or signal not in SIGNALS:
             yield f"hooks.{event}", f"must be an event's name, set to one of {', '.join(SIGNALS)}"
     if harness.hook_format:
         from controlplane.harnesses.hooks import FORMATS

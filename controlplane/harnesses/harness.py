@@ -64,7 +64,7 @@ class Harness(NamedTuple):
 
     #: Whose way of taking hooks for one launch it has: a key of `hooks.FORMATS`.
     hook_format: str = ""
-    #: The signal that each of its events stands for, where its hooks are commands.
+    #: The signal that each of its events stands for, where its hooks are commands. `Event:tool` narrows one.
     hooks: Mapping[str, str] = _NOTHING
 
     interrupt: Sequence[str] = ("escape",)

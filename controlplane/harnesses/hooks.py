@@ -52,10 +52,14 @@ class Format(NamedTuple):
 
 def command_hooks(commands: Mapping[str, str], **options: object) -> dict[str, Any]:
     """The `hooks` table of claude's settings, which other programs have adopted."""
-    return {
-        event: [{"hooks": [{"type": "command", "command": command, **options}]}]
-        for event, command in commands.items()
-    }
+    table: dict[str, Any] = {}
+    for key, command in commands.items():
+        event, _, tool = key.partition(":")
+        group = {"matcher": tool} if tool else {}
+        table.setdefault(event, []).append(
+            {**group, "hooks": [{"type": "command", "command": command, **options}]}
+        )
+    return table
 
 
 def _claude(site: Site) -> Hooks:
@@ -67,19 +71,34 @@ def _claude(site: Site) -> Hooks:
 
 def _codex(site: Site) -> Hooks:
     """codex runs only the hooks whose digests it is told to trust, so exactly these are named."""
+    table = command_hooks(site.commands, timeout=3)  # the most that some events allow
+    trusted = codex_trust("/<session-flags>/config.toml", table)
+    settings = [f"hooks.{key}={_toml(value)}" for key, value in {**table, "state": trusted}.items()]
+    return Hooks(arguments=[word for setting in settings for word in ("-c", setting)])
+
+
+def codex_trust(source: str, table: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """The `hooks.state` that trusts a table from `command_hooks`, in the settings file `source`."""
     import hashlib
 
-    arguments, trusted = [], []
-    for event, command in site.commands.items():
+    state = {}
+    for event, groups in table.items():
         name = re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()
-        handler = {"type": "command", "command": command, "timeout": 3}  # the most that some events allow
-        identity = {"event_name": name, "hooks": [{**handler, "async": False}]}
-        compact = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        digest = hashlib.sha256(compact.encode()).hexdigest()
-        table = ",".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in handler.items())
-        arguments += ["-c", f"hooks.{event}=[{{hooks=[{{{table}}}]}}]"]
-        trusted.append(f'"/<session-flags>/config.toml:{name}:0:0"={{trusted_hash="sha256:{digest}"}}')
-    return Hooks(arguments=[*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"])
+        for position, group in enumerate(groups):
+            identity = {**group, "event_name": name, "hooks": [{**group["hooks"][0], "async": False}]}
+            compact = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            digest = hashlib.sha256(compact.encode()).hexdigest()
+            state[f"{source}:{name}:{position}:0"] = {"trusted_hash": f"sha256:{digest}"}
+    return state
+
+
+def _toml(value: object) -> str:
+    """TOML reads JSON's strings and numbers alike."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _copilot(site: Site) -> Hooks:

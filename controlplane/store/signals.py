@@ -35,6 +35,7 @@ class Signal(NamedTuple):
     harness: str | None = None  #: Of `launched`.
     hooked: bool = False  #: Of `launched`: whether the agent was given hooks.
     inherited: bool = False  #: Of `launched`: whether its child processes get them too.
+    is_command: bool = False  #: Of `prompted`: whether it was a slash command, which may begin no turn.
     source: str | None = None  #: Of `opened`: why, such as `startup` or `clear`.
     background: bool = False  #: Of `ended`: whether a job goes on.
     resets_at: float | None = None  #: Of `limited`.
@@ -96,6 +97,7 @@ def _parse(line: bytes) -> Signal | None:
             text("harness"),
             entry.get("hooked") is True,
             entry.get("inherited") is True,
+            entry.get("is_command") is True,
             text("source"),
             entry.get("background") is True,
             _seconds(entry.get("resets_at")),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from controlplane.agents import reporting
 from controlplane.agents.activity import harness_of
 from controlplane.agents.keys import can_press, listening_agent, press_interrupt
 from controlplane.endpoints.observe import Observation
@@ -60,6 +61,8 @@ def _press(task: Transaction, seen: Observation, agent: Process, harness: Harnes
             next_step=f"fm-control {task.task} relaunch",
             stage="confirm",
         )
+    if cancelled:  # which not every agent has a hook for
+        reporting.signal(task, "interrupted")
     facts = {
         "harness": harness.name,
         "backend": task.backend.name,

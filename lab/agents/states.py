@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import json
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from controlplane.harnesses.hooks import codex_trust, command_hooks
 from controlplane.sdk import wait_for
 from lab.agents.dialects import ASKING, Event
 from lab.agents.mock import ANSWER, LIMIT_SECONDS, Reply
@@ -57,7 +60,9 @@ def _send(trial: Trial, reply: Reply, tool: tuple[str | None, Event] | None = No
 def _notice(trial: Trial, text: str, state: str, changed_at: float | None = None) -> float:
     """Wait as a user would, and return for how long the change had been true by then."""
     result = trial.control("wait", "--json", "--timeout=120").json["result"]
-    noticed_at, last = time.time(), trial.mock.turns[-1]
+    noticed_at = time.time()
+    require(trial.mock.turns, f"wait lasts until the model is asked: {result}")
+    last = trial.mock.turns[-1]
     require(text in last.body and (changed_at or last.ended_at), f"wait lasts until the change: {result}")
     require(result == ("idle" if state == "finished" else state), f"wait gives {state}, not {result}")
     require((shown := _row(trial)["state"]) == state, f"status gives {state}, not {shown}")
@@ -126,10 +131,15 @@ def plan(trial: Trial) -> float:
     return delay
 
 
-def escape(trial: Trial) -> float:
+def _stream(trial: Trial) -> str:
     text = _send(trial, "stream")
     eventually(lambda: "Thought 2" in trial.screen().rpartition(text)[2], "the answer streams")
     require(_row(trial)["state"] == "working", "it is working")
+    return text
+
+
+def escape(trial: Trial) -> float:
+    text = _stream(trial)
     # As a person would, so that only the agent's own witnesses can tell.
     for key in trial.harness().interrupt_keys:
         time.sleep(trial.harness().interrupt_gap)
@@ -252,8 +262,57 @@ def quit_by_its_user(trial: Trial) -> None:
     require((state := _row(trial)["state"]) == "stopped", f"it is stopped, not {state}")
 
 
+def recover(trial: Trial) -> None:
+    """After its terminal has gone, only the agent that was in a turn is told to go on."""
+
+    def is_told_to_go_on() -> bool:
+        trial.mock.reply, trial.mock.pause, before = "answer", 0, len(trial.mock.turns)
+        running = trial.processes()
+        trial.tmux.close(trial.sandbox.record(TASK))
+        eventually(lambda: not any(each.is_running() for each in running), "it ends with its terminal")
+        require(_row(trial)["state"] == "died", "it has died")
+        trial.run("fm-fleet", "recover")
+        trial.control("wait", "--timeout=120")
+        return any("carry on" in turn.said for turn in trial.mock.turns[before:])
+
+    _start(trial)
+    escape(trial)
+    require(not is_told_to_go_on(), "an agent that a person stopped is told nothing")
+    if trial.program.name in _ASKING_TOOLS:
+        if trial.program.name == "codex":
+            _plan_mode(trial, on=True)
+        _notice(trial, _send(trial, "tool", _ASKING_TOOLS[trial.program.name]), "blocked")
+        require(not is_told_to_go_on(), "an agent that was asking is told nothing")
+    _stream(trial)
+    require(is_told_to_go_on(), "an agent that was cut off is told to go on")
+
+
+def own_hooks(trial: Trial) -> None:
+    """The user's hooks run beside ours."""
+    home, mark = Path(trial.sandbox.env["HOME"]), trial.sandbox.root / "their-hook-ran"
+    table = command_hooks({"Stop": f"touch {mark}"}, timeout=3)
+    if trial.program.name == "claude":
+        (home / ".claude/settings.json").write_text(json.dumps({"hooks": table}))
+    else:
+        (source := home / ".codex/hooks.json").write_text(json.dumps({"hooks": table}))
+        with (home / ".codex/config.toml").open("a") as settings:
+            for key, trust in codex_trust(str(source), table).items():
+                print(f'[hooks.state."{key}"]\ntrusted_hash = "{trust["trusted_hash"]}"', file=settings)
+    _start(trial)
+    require(mark.exists(), "their hook has run")
+    turns = [
+        each["event"] for each in trial.control("log", "--json").json["events"] if each["verb"] == "watch"
+    ]
+    require(turns == ["working", "idle"], f"ours have logged the turn: {turns}")
+
+
 def scenarios(name: str) -> dict[str, Callable[[Trial], None]]:
     if not (changes := changes_for(name)):
         return {}
+    singles: dict[str, Callable[[Trial], None]]
     singles = {label: partial(once, change=change) for label, change in changes.items()}
+    if name in _CLEAR:  # which are those with hooks
+        singles["recover"] = recover
+    if name in ("claude", "codex"):
+        singles["own-hooks"] = own_hooks
     return {**singles, "quit": quit_by_its_user, "changes": many}

@@ -11,7 +11,7 @@ import pytest
 from controlplane import Fleet
 from controlplane.store import history
 from controlplane.store.home import Home
-from lab.doubles.chat import release
+from lab.doubles.chat import install_chat, release
 from tests.core.helpers import control, in_background, pane_of
 
 
@@ -67,6 +67,19 @@ def test_a_question_straight_after_an_answer_is_another_event(sandbox, chat, fol
     events = follow()
     control(sandbox, "answer", "yes")
     sandbox.eventually(lambda: ("a1", "blocked") in events())
+
+
+def test_a_start_with_no_prompt_is_no_event_and_a_quick_turn_with_hooks_is_one(sandbox, chat, follow):
+    install_chat(sandbox, hooks=True)
+    sandbox.behave(turn=0)
+    chat("a1", "--prompt=Work.")
+    events = follow()
+    chat("a2")
+    control(sandbox, "send", "More.")
+    sandbox.eventually(lambda: ("a1", "idle") in events())
+    control(sandbox, "send", "limit")
+    sandbox.eventually(lambda: ("a1", "limited") in events())
+    assert [event for task, event in events() if task == "a2"] == ["spawned"]
 
 
 def test_a_flicker_is_no_event(sandbox, tmux, chat, follow):

@@ -54,6 +54,13 @@ def ending(kind, at, resets_at=None):
         (told("began", "failed"), ending("limited", 11), Sight("idle"), ("limited", "idle", 11, "limited")),
         (told("limited", resets_at=200), None, Sight("working"), ("limited", "working", 10, None)),
         (told("began", "ended", "prompted"), None, Sight("idle"), ("idle", "idle", None, None)),
+        (told("prompted", at=80), None, Sight("idle"), ("working", "working", 80, None)),
+        (
+            told("ended", "prompted", at=80, is_command=True),
+            None,
+            Sight("idle"),
+            ("idle", "idle", None, None),
+        ),
         (told("prompted"), None, Sight("idle"), ("idle", "idle", None, "ended")),
         (
             told("began", "ended", background=True),
