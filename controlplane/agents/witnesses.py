@@ -14,7 +14,7 @@ STALL_SECONDS = 20
 #: A program paints the sign of a turn within this long of its hook,
 _PAINT_SECONDS = 1
 #: and begins one within this long of a prompt, even as it starts on a busy machine.
-_START_SECONDS = 30
+_START_SECONDS = 60
 #: During a turn it redraws at least this often.
 _REDRAW_SECONDS = 3
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controlplane.context import Context
@@ -24,7 +24,8 @@ class Follower:
         self._home, self._watch = context.home, Watch(context)
         self._settled: dict[str, str] = {}
         self._logged: dict[str, str] = {}
-        self._ended_at: dict[str, float | None] = {}
+        self._ended_at: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
         self._began: dict[tuple[str, str], float] = {}
 
     def batches(self) -> Iterator[list[dict[str, Any]]]:
@@ -39,7 +40,7 @@ class Follower:
                 self._settled = {
                     task: self._settled.get(task, "") if turn else states[task] for task in states
                 }
-                self._forget_earlier_turns()
+                self._note_quick_turns(states)
                 for (task, state), since in list(self._began.items()):
                     if state in WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
                         found += self._write(tail, task, state)
@@ -50,15 +51,18 @@ class Follower:
         if seen and seen.where.pane and seen.where.root and seen.where.root.again():
             Terminal(seen.where.root.tty).ring()
 
-    def _forget_earlier_turns(self) -> None:
-        """A turn can be over before it is seen to run. Its end is news all the same."""
+    def _note_quick_turns(self, states: Mapping[str, str]) -> None:
+        """A turn can be over before it is seen to run. Its end is a change all the same."""
         for task, reading in self._watch.readings.items():
-            if reading.turn_ended and reading.since_is_exact and reading.activity == "idle":
-                if self._ended_at.setdefault(task, reading.since) != reading.since:
-                    self._settled[task] = self._logged[task] = ""
+            state = "idle" if reading.state == "finished" else reading.state
+            if not (reading.turn_ended and reading.since_is_exact and reading.since):
+                self._ended_at.setdefault(task, 0)
+            elif state == states.get(task) and state != "stopped":
+                if self._ended_at.get(task, reading.since) != reading.since:
+                    self._settled[task] = "working"
+                    if self._logged_at.get(task, 0) < reading.since:
+                        self._logged[task] = ""
                 self._ended_at[task] = reading.since
-            elif reading.activity != "idle":
-                self._ended_at.pop(task, None)
 
     def _write(self, tail: history.Tail, task: str, state: str) -> list[dict[str, Any]]:
         before, self._settled[task] = self._settled[task], state
@@ -78,6 +82,7 @@ class Follower:
         for entry in entries:
             if entry["verb"] == WATCH or entry["event"] in ("spawned", "relaunched", *_ANSWERS):
                 self._logged[entry["task"]] = entry["event"]
+                self._logged_at[entry["task"]] = entry["at"]
             if entry["event"] in _ANSWERS:  # so a question that follows at once is another one
                 self._settled[entry["task"]] = ""
                 self._began.pop((entry["task"], "blocked"), None)
