@@ -104,7 +104,9 @@ def intent_of(view: TaskView) -> str:
 
 def mark_seen(context: Context, view: TaskView, seen: Observation, screen: str | None) -> None:
     """A person has looked. If a turn is under way, its end is still news."""
-    at_rest = not seen.agents or activity(context, view, seen, screen) == "idle"
+    doing, turns = activity(context, view, seen, screen), turns_of(view)
+    is_waking = doing is None and turns.is_of(view) and turns.has_had_no_turn
+    at_rest = not seen.agents or doing == "idle" or is_waking
     looks.mark(view.home, view.task, idle=at_rest, screen=_digest(screen))
 
 

@@ -58,8 +58,14 @@ class LaunchPlan(NamedTuple):
                 environment[name] = value
             else:
                 defaults[name] = value
-        script = self.launcher(task).script(task.record["worktree"], environment, self.command.argv, defaults)
+        script = self.launcher(task).script(task.record["worktree"], environment, self._argv(), defaults)
         return _CLEAR_SCREEN + script
+
+    def _argv(self) -> list[str]:
+        """The hooks' arguments go after a subcommand, and before the user's own, which can override them."""
+        argv, harness = self.command.argv, self.harness
+        at = 1 + len(harness.arguments) + (len(harness.resume) if self.command.resumed else 0)
+        return [*argv[:at], *(self.hooks.arguments if self.hooks else ()), *argv[at:]]
 
     def launcher(self, task: Transaction) -> Launcher:
         return Launcher(task.home.launch_folder(task.task), self.tag.launch)
@@ -174,8 +180,7 @@ def plan_launch(
     unattended = task.record.get("fm_unattended", "yes") == "yes"
     command = build_command(task, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
     generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
-    if hooks := plan_hooks(task, harness, program, generation, command.environment):
-        command = _with_arguments(command, harness, hooks.arguments)
+    hooks = plan_hooks(task, harness, program, generation, command.environment)
     if command.typed:
         _require_typable(task, harness, command.typed)
     sizes = [len(os.fsencode(word)) for word in command.argv]
@@ -199,12 +204,6 @@ def plan_launch(
     files.require_real_folder(task.home.launch_folder(task.task))
     files.require_real_folder(task.home.data / task.task)
     return plan
-
-
-def _with_arguments(command: Command, harness: Harness, arguments: Sequence[str]) -> Command:
-    """They go after a subcommand and before the user's own, which can then override them."""
-    at = 1 + len(harness.arguments) + (len(harness.resume) if command.resumed else 0)
-    return command._replace(argv=[*command.argv[:at], *arguments, *command.argv[at:]])
 
 
 def resumable_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str:

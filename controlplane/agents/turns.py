@@ -44,6 +44,11 @@ class Turns:
     conversation: str | None = None
     quit_at: float | None = None  #: When its user quit the agent.
 
+    @property
+    def has_had_no_turn(self) -> bool:
+        """Whether the last launch, such as a wake, has had neither a prompt nor a turn."""
+        return self.launched is not None and (self.last is None or self.last.at < self.launched.at)
+
     def is_of(self, view: TaskView) -> bool:
         """Whether the last launch is the one in the record. Another program may have made a later one."""
         return bool(self.launched and self.launched.launch == view.record.get("spawn_gen"))

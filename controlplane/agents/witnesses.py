@@ -87,7 +87,7 @@ def weigh(witnesses: Witnesses, now: float) -> Verdict:
         return Verdict("blocked", "blocked", at)
     if kind in OPEN or (kind not in ENDINGS and witnesses.plugin == "working"):
         verdict = Verdict("working", "working", at)
-    elif kind in ENDINGS or witnesses.plugin == "idle":
+    elif (kind in ENDINGS and not witnesses.hooks.has_had_no_turn) or witnesses.plugin == "idle":
         verdict = _at_rest(witnesses, word)
     else:
         verdict = Verdict("unknown", None)

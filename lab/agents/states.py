@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from controlplane.harnesses.harness import shows
 from controlplane.harnesses.hooks import codex_trust, command_hooks
 from controlplane.sdk import wait_for
 from lab.agents.dialects import ASKING, Event
@@ -190,7 +191,13 @@ def clear(trial: Trial) -> float:
     """A wake goes to the conversation that `/clear` began."""
     old = _send(trial, "answer")
     _notice(trial, old, "finished")
-    trial.control("send", _CLEAR[trial.program.name], "--wait")
+    if trial.program.name == "opencode":  # which takes a pasted command for a message
+        trial.draft(_CLEAR["opencode"])
+        eventually(lambda: shows(trial.harness().popup, trial.screen()), "the completions show")
+        trial.type("\r")
+        eventually(lambda: old not in trial.screen(), "the conversation has gone")
+    else:
+        trial.control("send", _CLEAR[trial.program.name], "--wait")
     new = _send(trial, "answer")
     delay = _notice(trial, new, "finished")
     trial.control("sleep")

@@ -61,6 +61,7 @@ def ending(kind, at, resets_at=None):
             Sight("idle"),
             ("idle", "idle", None, None),
         ),
+        (told("ended", "launched"), None, Sight("strange"), ("unknown", None, None, None)),
         (told("prompted"), None, Sight("idle"), ("idle", "idle", None, "ended")),
         (
             told("began", "ended", background=True),
