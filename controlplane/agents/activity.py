@@ -168,7 +168,7 @@ def _of_the_stopped(context: Context, view: TaskView, turns: Turns) -> Reading:
 def _sight(harness: Harness | None, seen: Observation, screen: str | None, traffic: Traffic | None) -> Sight:
     pane = seen.where.pane
     told = pane.activity if pane and pane.activity in get_args(Activity) else None
-    sight = Sight("unreadable" if screen is None else "strange")
+    sight = Sight("unreadable" if screen is None else "strange" if screen.strip() else "blank")
     if traffic:
         sight = sight._replace(typed_at=traffic.input, silent_since=at_the_latest(traffic.output))
     if screen is None or harness is None:

@@ -23,7 +23,7 @@ class Sight(NamedTuple):
     """What the pane shows now."""
 
     #: `draft` is a box with unsent text and no sign of a turn, and `strange` a screen that is not known.
-    shows: Activity | Literal["draft", "strange", "unreadable"]
+    shows: Activity | Literal["draft", "strange", "blank", "unreadable"]
     #: Whether it shows a background job. None where it cannot say.
     background: bool | None = None
     #: A moment at which the agent last read keys, or a little before.
@@ -91,7 +91,9 @@ def weigh(witnesses: Witnesses, now: float) -> Verdict:
         verdict = _at_rest(witnesses, word)
     else:
         verdict = Verdict("unknown", None)
-    if sight.shows == "strange" and silence >= STALL_SECONDS and verdict.doing not in ("limited", "failed"):
+    # A program that has painted nothing yet may only be slow to start.
+    stalls_after = {"strange": STALL_SECONDS, "blank": _START_SECONDS}.get(sight.shows)
+    if stalls_after and silence >= stalls_after and verdict.doing not in ("limited", "failed"):
         return verdict._replace(doing="stalled", since=sight.silent_since)
     return verdict
 

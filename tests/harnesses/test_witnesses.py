@@ -62,6 +62,8 @@ def ending(kind, at, resets_at=None):
             ("idle", "idle", None, None),
         ),
         (told("ended", "launched"), None, Sight("strange"), ("unknown", None, None, None)),
+        (told(), None, Sight("blank", silent_since=70), ("unknown", None, None, None)),
+        (told(), None, Sight("blank", silent_since=40), ("stalled", None, 40, None)),
         (told("prompted"), None, Sight("idle"), ("idle", "idle", None, "ended")),
         (
             told("began", "ended", background=True),
