@@ -76,6 +76,7 @@ class Landings(RuleBasedStateMachine):
         (sandbox.home / "config/controlplane.toml").write_text(tables)
         self.base, self.remote, self.remote_as_joined = {}, {}, {}
         self.tasks, self.count = [], 0
+        self.writers = {name: set() for name in "abxy"}  # the checkouts that have changed each file
         self.spawn(0, stacked=False)
         self.spawn(0, stacked=False)
 
@@ -110,6 +111,8 @@ class Landings(RuleBasedStateMachine):
             (folder / name).unlink()
         for name, text in new.items():
             (folder / name).write_text(text)
+        for name, _ in old.items() ^ new.items():
+            self.writers[name].add(folder)
         self.sh(folder, f"git add -A; git commit -qm {self.fresh()}")
 
     def change(self, task, files):
@@ -177,6 +180,14 @@ class Landings(RuleBasedStateMachine):
         self.delete(which, name)
         self.land(which, method, push=False)
 
+    @precondition(lambda self: len(self.tasks) > 1)
+    @rule(which=WHICH, method=METHODS)
+    def land_two_that_fail_together(self, which, method):
+        self.write(which, "x")
+        self.write(which + 1, "y")
+        self.land(which, method, push=False)
+        self.land(which + 1, method, push=False)
+
     @precondition(lambda self: self.tasks)
     @rule(which=WHICH, method=METHODS, push=st.booleans())
     def land(self, which, method, push):
@@ -193,14 +204,16 @@ class Landings(RuleBasedStateMachine):
         elif code == "earlier_work_in_base" or (
             method == "--rebase" and code in ("conflict", "rebase_loses_work")
         ):
-            assert len(task.earlier) > 1 or code == "conflict", (
-                result
-            )  # both need a change that was taken back
+            # The model knows no commits. It only requires that somebody else has changed those files too.
+            names = [detail.removeprefix("conflict: ") for detail in result["error"]["details"]]
+            assert task.earlier, result
+            assert names, result
+            assert all(self.writers[name] - {task.folder} for name in names), result
         elif result.get("result") == "already-landed":
-            assert merged == start, result
+            assert merged == start, f"work that the base lacks is called landed: {result}"
             self.children_follow(task, result)
         elif not passes(merged):
-            assert code == "check_failed", result
+            assert code == "check_failed", f"files that fail the check were not refused: {result}"
             task.files, task.joined = merged, start
         else:
             assert result["ok"], result
@@ -246,9 +259,16 @@ class Landings(RuleBasedStateMachine):
 
     @invariant()
     def the_base_has_the_right_files_and_passes_its_check(self):
-        assert self.sh(self.project, "git status --porcelain") == ""
+        assert self.sh(self.project, "git status --porcelain") == "", "the checkout is not at its branch"
         assert files_in(self.project) == self.base
         assert passes(files_in(self.project))
+
+    @invariant()
+    def the_remote_has_only_what_was_pushed(self):
+        listing = self.sh(self.sandbox.root / "origin.git", "git show-ref; git grep ^n main || true")
+        only_ref, *found = listing.splitlines()
+        assert only_ref.endswith(" refs/heads/main")
+        assert found == [f"main:{name}:{text}" for name, text in sorted(self.remote.items())]
 
     @invariant()
     def each_task_has_its_files(self):
