@@ -55,7 +55,7 @@ class Base(NamedTuple):
         if not local or commits.is_ancestor(git, local, pushed):
             return base.Tip(theirs, pushed)
         merged = merges.merge(git, local, pushed)
-        if merged.tree is None or policy.fast_forward(git, self.name) == "only":
+        if merged.tree is None or not policy.pull_merges(git, self.name):
             raise Diverged(self.name, theirs, merged.conflicts)
         return base.Tip(f"{self.name} and {theirs}", make_commit(git, merged.tree, local, pushed))
 

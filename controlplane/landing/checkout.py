@@ -79,9 +79,15 @@ class Checkout:
     def stage_everything(self, git: Git) -> None:
         """Put all of the work in `git`'s index. Unlike `git add`, this is not held to a sparse checkout."""
         self.unstage_what_is_no_work(git)
-        edited = git.fields("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
+        listed = git.fields("diff-files", "-z", "--name-status", "--ignore-submodules=dirty")
+        changes = [
+            pair for pair in zip(listed[::2], listed[1::2], strict=True) if pair[1] not in self.not_work
+        ]
+        # By force, since git will not look at a path whose folder has become a link.
+        if deleted := [path for kind, path in changes if kind == "D"]:
+            git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(deleted))
         new = [path for path in self.new_files(git) if not path.endswith("/")]
-        if paths := [*(path for path in edited if path not in self.not_work), *new]:
+        if paths := [*(path for kind, path in changes if kind != "D"), *new]:
             git.run(
                 "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(paths)
             )

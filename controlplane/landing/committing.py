@@ -49,7 +49,7 @@ def _commit(checkout: Checkout, message: str) -> Finished:
 def commit_everything(checkout: Checkout, message: str) -> None:
     """If a hook refuses, the index is put back as it was."""
     index, head = checkout.git_dir / "index", checkout.head()
-    before = index.read_bytes()
+    before, written = index.read_bytes(), index.stat().st_mtime_ns
     try:
         checkout.stage_everything(checkout.git)
         if (done := _commit(checkout, message)).status:
@@ -60,6 +60,7 @@ def commit_everything(checkout: Checkout, message: str) -> None:
             if checkout.head() == head:
                 with open(lock := index.with_name("index.lock"), "xb") as file:
                     file.write(before)
+                os.utime(lock, ns=(written, written))  # by its time, git knows which entries to doubt
                 lock.replace(index)
         raise
 

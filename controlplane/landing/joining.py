@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from controlplane.errors import Refusal
 from controlplane.landing import committing, moving, obstacles, unfinished
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.proposal import Proposal
@@ -29,6 +30,10 @@ def join(checkout: Checkout, proposal: Proposal, message: str, warn: Callable[[s
         moving.fast_forward(forwarding, tip, committing.commit_tree(checkout, tree, message, tip, start))
     else:
         _merge(checkout, proposal, tree, message)
+    if not commits.is_ancestor(checkout.git, start, "HEAD"):
+        # Its files would land without the base's newest work, and so take that back.
+        cause = f"the HEAD of {checkout.root} moved while the base was being brought in"
+        raise Refusal("task_moved", cause, next_step="run this command again")
     moving.move_submodules(checkout.root, tip, "HEAD", warn)
 
 

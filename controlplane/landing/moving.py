@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from controlplane.errors import Refusal
 from controlplane.landing import unfinished
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.obstacles import LINES_SHOWN
-from controlplane.worktrees import branches, commits, layout, merges, paused, tree
+from controlplane.worktrees import branches, commits, hidden, layout, merges, paused, tree
 from controlplane.worktrees.git import Git, failure, sole_writer
 
 #: The settings that would turn a merge into something else, or have it touch more than the branch.
@@ -34,6 +35,8 @@ def checkout_of(branch: str, task: Checkout) -> Path | None:
     if operation or branches.branch_at(git_dir) != branch:
         cause = f"{operation or 'a bisection'} is in progress in {place}, where {branch} is checked out"
         raise _busy(cause, "finish or abort it")
+    if not task.git.commit(branches.HEADS + branch):
+        raise _busy(f"{branch} is checked out in {place}, and has no commit there yet", "run git pull there")
     return place
 
 
@@ -41,6 +44,9 @@ def settle(branch: str, task: Checkout) -> None:
     """Undo what a killed landing, of any task, has left half done in the branch's checkout."""
     for place in branches.users_of(branch, task.common, task.project):
         unfinished.settle(place)
+    for place, git_dir in layout.registrations(task.common).items():
+        if unfinished.lent_branch(git_dir) == branch:
+            unfinished.settle(place)
 
 
 def _busy(cause: str, step: str) -> Refusal:
@@ -51,12 +57,20 @@ def require_clear_way(place: Path, changing: Sequence[str]) -> None:
     """Refuse if the checkout has edits, or files that git does not track, where these files would change."""
     if not changing:
         return
-    showing = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
-    edited = {entry[3:] for entry in Git(place).fields("status", *showing, "--ignore-submodules=dirty")}
+    edited = _edited(place, changing)
+    folders_with_edits = {above for path in edited for above in tree.parents(path)}
 
-    def is_in_the_way(path: str) -> bool:
+    def is_edited(path: str) -> bool:
         in_edited_folder = any(f"{above}/" in edited for above in tree.parents(path))
         return path in edited or (in_edited_folder and os.path.lexists(place / path))
+
+    def is_in_the_way(path: str) -> bool:
+        """git would replace an ignored file with a folder, and a folder of ignored files with a file."""
+        if is_edited(path) or path in folders_with_edits:
+            return True
+        return any(
+            is_edited(above) and not unfinished.is_folder(place / above) for above in tree.parents(path)
+        )
 
     if touched := [path for path in changing if is_in_the_way(path)]:
         raise Refusal(
@@ -65,6 +79,18 @@ def require_clear_way(place: Path, changing: Sequence[str]) -> None:
             details=touched[:LINES_SHOWN],
             next_step="commit or stash those edits, then run this command again",
         )
+
+
+def _edited(place: Path, changing: Sequence[str]) -> set[str]:
+    """All that `git status` lists, and those of `changing` whose edits git is told to overlook."""
+    git, wanted = Git(place), set(changing)
+    showing = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+    flagged = (entry[2:] for entry in git.fields("ls-files", "-z", "-v") if entry[0] in "hSs")
+    with contextlib.ExitStack() as stack:
+        if concealed := [path for path in flagged if path in wanted and os.path.lexists(place / path)]:
+            git = stack.enter_context(hidden.scratch_index(git, layout.git_dir(place)))
+            hidden.clear_flags(git, concealed)
+        return {entry[3:] for entry in git.fields("status", *showing, "--ignore-submodules=dirty")}
 
 
 def move(branch: str, old: str | None, new: str, task: Checkout, warn: Callable[[str], None]) -> bool:

@@ -18,8 +18,21 @@ def fast_forward(git: Git, branch: str | None) -> FastForward:
             return _OPTIONS[option]
     if (setting := git.config.get("merge.ff")) == "only":
         return "only"
-    is_false = setting is not None and git.attempt("config", "--type=bool", "merge.ff").text == "false\n"
-    return "never" if is_false else "if possible"
+    return "never" if setting is not None and _is_false(git, "merge.ff") else "if possible"
+
+
+def pull_merges(git: Git, branch: str) -> bool:
+    """Whether `git pull` may make a merge commit on the branch."""
+    for key in (f"branch.{branch}.rebase", "pull.rebase"):
+        if key in git.config:
+            if not _is_false(git, key):
+                return False
+            break
+    return git.config.get("pull.ff", fast_forward(git, branch)) != "only"
+
+
+def _is_false(git: Git, key: str) -> bool:
+    return git.attempt("config", "--type=bool", key).text == "false\n"
 
 
 def no_merge_commit(branch: str, next_step: str) -> Refusal:

@@ -24,6 +24,8 @@ def push(checkout: Checkout, base: Base, commit: str) -> Finished:
     remote = remote_for(checkout.git, base)
     git = for_remote(Git.committing(checkout.root, checkout.project), remote, checkout.project)
     only_this = git.using({f"remote.{remote}.mirror": "false"})
+    if git.config.get("push.recursesubmodules") == "only":  # git would succeed, and not push the branch
+        only_this = only_this.using({"push.recurseSubmodules": "on-demand"})
     return only_this.perform("push", "--no-follow-tags", "--", remote, f"{commit}:{HEADS}{base.name}")
 
 

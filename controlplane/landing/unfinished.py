@@ -103,13 +103,28 @@ def settle(place: Path) -> None:
     if git_dir is None or not (git_dir / NOTE).exists():
         return
     with sole_writer(place), contextlib.suppress(FileNotFoundError):
-        note = json.loads(files.read_text(git_dir / NOTE))
-        if note["version"] != _VERSION:
-            message = f"{git_dir / NOTE} has format {note['version']}, and this release reads {_VERSION}"
-            raise ControlError("newer_format", message, next_step="upgrade fm-controlplane")
+        note = _read_note(git_dir)
         if mark := note.get("mark"):
             wait_for(lambda: not _git_runs(f"fm.change={mark}"), LOCAL_WAIT, longest_pause=0.5)
-        _undo(place, git_dir, note)
+        if "lent" in note and note["lent"] not in map(Git(place).commit, ("HEAD", "HEAD^")):
+            files.remove(git_dir / NOTE)  # somebody has gone on from there
+        else:
+            _undo(place, git_dir, note)
+
+
+def lent_branch(git_dir: Path) -> str | None:
+    """The branch that a checkout will return to once it is settled. git does not count it as checked out."""
+    with contextlib.suppress(FileNotFoundError):
+        return _read_note(git_dir).get("branch")
+    return None
+
+
+def _read_note(git_dir: Path) -> dict[str, Any]:
+    note: dict[str, Any] = json.loads(files.read_text(git_dir / NOTE))
+    if note["version"] != _VERSION:
+        message = f"{git_dir / NOTE} has format {note['version']}, and this release reads {_VERSION}"
+        raise ControlError("newer_format", message, next_step="upgrade fm-controlplane")
+    return note
 
 
 def _git_runs(argument: str) -> bool:
@@ -132,8 +147,8 @@ def _undo(place: Path, git_dir: Path, note: dict[str, Any]) -> None:
 
 
 def _return_head(git: Git, git_dir: Path, note: dict[str, Any]) -> None:
-    if branches.branch_at(git_dir) or note["lent"] not in (git.commit("HEAD"), git.commit("HEAD^")):
-        return  # it was never lent, or somebody has gone on from there
+    if branches.branch_at(git_dir):
+        return  # it was never lent, or somebody has switched to a branch
     for name in _MERGE_STATE:
         (git_dir / name).unlink(missing_ok=True)
     if note["branch"]:
@@ -207,10 +222,10 @@ def _on_disk(git: Git, entries: dict[str, str]) -> set[str]:
 
 
 def _is_missing(root: Path, path: str) -> bool:
-    return not os.path.lexists(root / path) or _is_folder(root / path)
+    return not os.path.lexists(root / path) or is_folder(root / path)
 
 
-def _is_folder(path: Path) -> bool:
+def is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
@@ -226,7 +241,7 @@ def _delete(root: Path, path: str) -> None:
     if any((root / folder).is_symlink() for folder in folders):
         return  # what lies beyond a link is not the checkout's
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        if not _is_folder(root / path):
+        if not is_folder(root / path):
             (root / path).unlink()
     with contextlib.suppress(OSError):
         for folder in reversed(folders):

@@ -14,7 +14,11 @@ from controlplane.worktrees.branches import HEADS, Refs
 from controlplane.worktrees.git import Git, sole_writer
 
 KEY = "fm_base_branch"
-FETCH = ("fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--no-auto-gc", "--no-recurse-submodules")
+#: It writes only the refs that it is given. The remote's own refspecs may name local branches.
+FETCH = (
+    *("fetch", "--quiet", "--refmap=", "--no-tags", "--no-write-fetch-head"),
+    *("--no-auto-gc", "--no-recurse-submodules"),
+)
 
 
 class Tip(NamedTuple):

@@ -16,7 +16,7 @@ from controlplane.worktrees import base, branches, commits, content, dirty, forg
 from controlplane.worktrees.git import Git
 
 _MOST_MERGES_TRIED = 40
-_FETCH = (*base.FETCH, "--refmap=", "--no-prune", "--no-write-commit-graph")
+_FETCH = (*base.FETCH, "--no-prune", "--no-write-commit-graph")
 #: What `land` last did: `<the task's tip>:<the commit that holds it>:<the branch>`.
 LANDED = "fm_landed"
 

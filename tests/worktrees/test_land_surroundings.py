@@ -1,0 +1,125 @@
+"""A landing harms nothing around it: other branches, ignored files, and checkouts in unusual states."""
+
+import pytest
+
+from tests.core.helpers import control, refusal
+from tests.worktrees.test_land import install_hook, land, refused
+from tests.worktrees.test_land_safety import GIT, THEIRS, files_of
+
+pytestmark = pytest.mark.agent(started=False)
+
+
+def test_a_fetch_moves_no_local_branch_whatever_the_remote_maps(bench):
+    """Bare repositories are often set up to fetch straight into their branches."""
+    bench.add_origin()
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git push -q origin main:main-next; git tag mine")
+    bench.track("echo >unpushed")
+    bench.in_project(
+        "git branch main-next; git switch -q --detach; git config fetch.pruneTags true\n"
+        "git config remote.origin.fetch '+refs/heads/*:refs/heads/*'"
+    )
+    land(bench)
+    assert files_of(bench) == ["README", "unpushed", "work"]
+    assert files_of(bench, "main-next") == ["README", "unpushed"]
+    assert bench.in_project("git tag") == "mine"
+
+
+@pytest.mark.parametrize("setting", ["pull.ff only", "pull.rebase true", "branch.main.rebase merges"])
+def test_a_diverged_base_is_not_merged_where_git_pull_would_not(bench, setting):
+    bench.add_origin()
+    bench.spawn()
+    bench.commit()
+    bench.track(f"echo >unpushed; git config {setting}")
+    bench.elsewhere(THEIRS)
+    bench.in_project("git fetch -q")
+    assert refusal(bench.sandbox, "land", "--rebase", task="t1")["code"] == "base_diverged"
+    bench.in_project("git rebase -q origin/main")
+    land(bench, "--rebase")
+    assert bench.in_project("git rev-list --merges main") == ""
+
+
+def test_a_base_that_is_said_to_be_pushed_is_on_the_remote(bench):
+    bench.add_origin()
+    bench.spawn()
+    bench.commit()
+    bench.sh("git config push.recurseSubmodules only")
+    assert land(bench, "--push")["commit"] == bench.sandbox.git(bench.origin, "rev-parse", "main")
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs"), [("local/data", "local"), ("local", "local/new"), ("local/deep/data", "local/deep")]
+)
+def test_an_ignored_file_is_not_overwritten_by_a_file_or_a_folder(bench, mine, theirs):
+    bench.track("echo /local >.gitignore")
+    bench.spawn()
+    bench.commit()
+    bench.sh(f"mkdir -p $(dirname {mine}); echo precious >{mine}")
+    bench.track(f"mkdir -p $(dirname {theirs}); echo theirs >{theirs}; git add -f {theirs}")
+    assert refused(bench, "update")["code"] == "edits_in_the_way"
+
+
+def test_an_ignored_file_is_kept_when_its_folder_becomes_a_file(bench):
+    bench.track("echo '*.db' >.gitignore; mkdir store; echo >store/tracked")
+    bench.spawn()
+    bench.commit()
+    bench.sh("echo precious >store/local.db")
+    bench.track("git rm -qr store; echo file >store")
+    assert refused(bench, "update")["details"] == ["store"]
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+def test_an_edit_that_git_was_told_to_overlook_is_in_the_way_too(bench, flag):
+    bench.spawn()
+    bench.sh("echo more >>README; git commit -qam More")
+    bench.in_project(f"git update-index {flag} README; printf 'a pro' >README")
+    assert refused(bench, "land")["code"] == "edits_in_the_way"
+
+
+def test_a_checkout_whose_branch_has_no_commit_yet_is_not_left_behind(bench):
+    bench.add_origin()
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git rm -qr .; git update-ref -d refs/heads/main")
+    assert refused(bench, "land")["code"] == "target_busy"
+
+
+def test_a_folder_that_became_a_link_is_committed(bench):
+    bench.track("mkdir docs; echo >docs/page")
+    bench.spawn()
+    bench.sh("mv docs manual; ln -s manual docs")
+    land(bench, "--commit")
+    assert files_of(bench) == ["README", "docs", "manual/page"]
+
+
+def test_a_hook_that_commits_again_leaves_the_task_on_its_branch(bench):
+    bench.spawn()
+    bench.commit()
+    install_hook(
+        bench, "post-commit", "test -e stamp || { echo >stamp; git add stamp; git commit -qm Stamp; }"
+    )
+    land(bench, "--squash")
+    assert bench.sh("git status --short --branch") == "## fm/t1"
+    assert files_of(bench) == ["README", "stamp", "work"]
+
+
+def test_a_join_that_did_not_happen_takes_nothing_out_of_the_base(bench):
+    bench.spawn()
+    bench.commit()
+    bench.track("echo theirs >theirs")
+    bench.intercept("--no-edit", f"$real -C {bench.worktree} commit -q --allow-empty -m Meanwhile; exit 1")
+    refusal(bench.sandbox, "land", "--squash", task="t1")
+    assert files_of(bench) == ["README", "theirs"]
+
+
+def test_landing_in_a_task_whose_own_landing_was_killed_moves_its_files_too(bench):
+    bench.spawn()
+    bench.commit()
+    bench.sandbox.spawn("child", "--base=t1")
+    bench.sh("echo >more; git add more; git commit -qm More", bench.sandbox.worktree("child"))
+    install_hook(bench, "pre-commit", f"rm $0; {GIT}; kill -9 $ours; exit 1")
+    assert bench.sandbox.run("fm-control", "t1", "land", "--squash").status == -9
+    control(bench.sandbox, "land", task="child")
+    land(bench, "--commit")
+    assert files_of(bench) == ["README", "more", "work"]
