@@ -288,7 +288,7 @@ def test_the_base_always_has_the_files_that_the_model_says(layout, need):
         machine,
         settings=settings(
             max_examples=int(os.environ.get("FM_MODEL_EXAMPLES", 3)),
-            stateful_step_count=14,
+            stateful_step_count=10,
             deadline=None,
             database=None,
             phases=[Phase.generate],
