@@ -115,7 +115,12 @@ def was_cut_off(context: Context, view: TaskView) -> bool:
     turns = turns_of(view)
     if not turns.is_of(view):
         return False
-    word = last_word(turns, transcripts_ending(context, view, turns))
+    ending = transcripts_ending(context, view, turns)
+    harness = context.harnesses.family(view.record.get("harness", ""))
+    # opencode saves a turn as aborted when its terminal closes. A person's Escape would have fired its hook.
+    if ending and ending.kind == "interrupted" and harness and harness.hook_format == "opencode":
+        ending = None
+    word = last_word(turns, ending)
     return word is not None and word.kind in ("began", "continued")
 
 
