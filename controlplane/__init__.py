@@ -3,13 +3,13 @@
 __version__ = "0.1.0"
 __all__ = ["ControlError", "Event", "Fleet"]
 
-_PLACES = {"ControlError": "errors", "Event": "outcome", "Fleet": "api.fleet"}
+_PLACES = {"ControlError": "errors", "Event": "events", "Fleet": "api.fleet"}
 
 TYPE_CHECKING = False  # as typing's, which takes longer to import than all of this
 if TYPE_CHECKING:
     from controlplane.api.fleet import Fleet
     from controlplane.errors import ControlError
-    from controlplane.outcome import Event
+    from controlplane.events import Event
 else:
 
     def __getattr__(name: str) -> object:

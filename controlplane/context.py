@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from controlplane.effects import Effect, Effects, Happened
 from controlplane.errors import ControlError
-from controlplane.outcome import Event
+from controlplane.events import Event
 from controlplane.processes.caller import Caller
 from controlplane.store.config import FILE_NAME, Config, Limits, load_config, sift
 from controlplane.store.home import Home
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Context:
-    """It serves one thread. `listener` is told of each event, and nothing is printed."""
+    """One command's settings, plugins and backends. Not thread-safe. `listener` is told of each event."""
 
     def __init__(
         self, home: Home, caller: Caller | None = None, listener: Callable[[Event], None] = lambda _: None
@@ -30,7 +31,7 @@ class Context:
         self.home = home
         self.caller = caller or Caller()
         self.listener = listener
-        self.changes: list[str] = []
+        self.effects = Effects()
         self.warnings: list[str] = []
         self.locks_held: set[Path] = set()
         #: The broken settings and plugins that this command has gone on without.
@@ -118,11 +119,11 @@ class Context:
             self.warnings.append(message)
             self.listener(Event("warning", message))
 
-    def changed(self, what: str) -> None:
-        """Note an effect, so that a later failure reports it."""
-        if what not in self.changes:
-            self.changes.append(what)
-            self.listener(Event("effect", what))
+    def changed(self, effect: Effect, *subjects: object) -> Happened | None:
+        """Note an effect, so that a later failure reports it. Return it if it is new."""
+        if happened := self.effects.add(effect, *subjects):
+            self.listener(Event("effect", str(happened), effect=effect))
+        return happened
 
     def attempt(self, words: object) -> Attempt:
         """Begin the command that these words describe, or go on with one that was cut short."""

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from controlplane.next_steps import Command
+
 USAGE = 2
 GATE = 3
 
@@ -21,7 +23,7 @@ class ControlError(Exception):
         message: str,
         *,
         details: Iterable[str] = (),
-        next_step: str | None = None,
+        next_step: str | Command | None = None,
         exit_code: int = 1,
         stage: str | None = None,
     ) -> None:
@@ -29,11 +31,23 @@ class ControlError(Exception):
         self.code = code
         self.message = message
         self.details = list(details)
-        self.next_step = next_step
+        self._next_step = next_step
         self.exit_code = exit_code
         self.stage = stage
         #: What had been done before it.
         self.changes: list[str] = []
+
+    @property
+    def next_step(self) -> str | None:
+        return str(self._next_step) if self._next_step else None
+
+    @next_step.setter
+    def next_step(self, step: str | Command | None) -> None:
+        self._next_step = step
+
+    def suggest(self, step: str | Command) -> None:
+        """Make this the next step, unless there is one."""
+        self._next_step = self._next_step or step
 
     def __reduce__(self) -> tuple[Any, ...]:
         """So that it can be pickled, whatever arguments a subclass takes."""
@@ -46,7 +60,8 @@ class ControlError(Exception):
             "stage": self.stage or "check",
             "message": self.message,
             "details": self.details,
-            "next": self.next_step or "remove the cause, then run this command again",
+            "next": self.next_step or "put that right, then run this command again",
+            **({"command": list(self._next_step.words)} if isinstance(self._next_step, Command) else {}),
         }
 
 
@@ -91,14 +106,16 @@ def as_control_error(error: BaseException) -> ControlError:
     )
 
 
-def preserving(code: str, text: str, *details: str, next_step: str | None = None) -> Refusal:
+def preserving(code: str, text: str, *details: str, next_step: str | Command | None = None) -> Refusal:
     """A refusal in firstmate's words."""
     message = f"{text}; preserving task state."
     return Refusal(code, message, details=details, next_step=next_step, stage="validate")
 
 
-def misuse(message: str, *details: str) -> ControlError:
-    return ControlError("usage", message, details=details, exit_code=USAGE, stage="usage")
+def misuse(message: str, *details: str, next_step: str | Command | None = None) -> ControlError:
+    return ControlError(
+        "usage", message, details=details, next_step=next_step, exit_code=USAGE, stage="usage"
+    )
 
 
 def print_traceback() -> None:

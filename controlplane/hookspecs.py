@@ -8,10 +8,10 @@ implements `fm_backend` and is imported only when a task uses it. Any other plug
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, final
 
 import pluggy
 
@@ -19,6 +19,8 @@ from controlplane.errors import Unproven
 from controlplane.harnesses.harness import Activity as Activity
 
 if TYPE_CHECKING:
+    from controlplane.effects import Effect
+    from controlplane.results import Done
     from controlplane.store.home import Home
     from controlplane.store.record import Record
 
@@ -41,6 +43,13 @@ class Capability(enum.Enum):
     WORKTREE = "worktree"
     PASTE = "paste"
     HISTORY = "history"
+
+
+_METHODS = {
+    **{each: (each.value,) for each in Capability},
+    Capability.ATTACH: ("attach_command",),
+    Capability.WORKTREE: ("find_worktree", "create_worktree", "remove_worktree"),
+}
 
 
 class Address(NamedTuple):
@@ -93,7 +102,8 @@ class Backend:
     name: ClassVar[str]  #: The value of `backend=`, and the name of the entry point.
     contract: ClassVar[int]  #: The `CONTRACT` that it was written for, as a literal number.
     title: ClassVar[str] = ""  #: Its name in refusals, if that differs.
-    capabilities: ClassVar[frozenset[Capability]] = frozenset()
+    #: What it can do follows from the methods that it has. This only narrows that.
+    capabilities: ClassVar[frozenset[Capability]] = frozenset(Capability)
     #: True if a record's ids do not name the task, so that a record with no binding needs the proof.
     opaque_ids: ClassVar[bool] = True
     #: True if new labels should name the home too. The bare `fm-<id>` is then the second choice.
@@ -109,13 +119,12 @@ class Backend:
     #: The keys of its `[plugins.<name>]` table, and their types. Any other key is reported as a typo.
     setting_types: ClassVar[Mapping[str, type]] = {}
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        # A plugin that is older than these may have declared `frozenset(Capability)`.
-        super().__init_subclass__(**options)
-        for later in (Capability.PASTE, Capability.HISTORY):
-            lacking = getattr(cls, later.value) is getattr(Backend, later.value)
-            if lacking and isinstance(cls.capabilities, Collection):
-                cls.capabilities = frozenset(cls.capabilities) - {later}
+    @final
+    @classmethod
+    def can(cls, capability: Capability) -> bool:
+        """Whether it has the methods that a capability calls for, and `capabilities` allows it."""
+        has_them = all(getattr(cls, name) is not getattr(Backend, name) for name in _METHODS[capability])
+        return has_them and capability in cls.capabilities
 
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
         """Make no runtime call here. `settings` is the `[plugins.<name>]` table of the configuration."""
@@ -261,16 +270,27 @@ def label_is_unique(pane: Pane, labels: Sequence[str], snapshot: Snapshot) -> bo
 # Everything else: gates, launch wiring and cleanup.
 
 
+class Runnable(Protocol):
+    def run(self, context: Any, task: str) -> Done: ...
+
+
 class Call(Protocol):
     """One verb on one task, with the task's control lock held. A dry run holds no lock."""
 
     verb: str
     task: str
-    force: bool
     dry_run: bool
     #: The other options that were given, such as `harness`, `model`, `effort` and `legacy_record`.
     options: Mapping[str, Any]
-    record: Record
+
+    @property
+    def force(self) -> bool: ...
+
+    @property
+    def record(self) -> Record: ...
+
+    @property
+    def has_changed_anything(self) -> bool: ...
 
     @property
     def home(self) -> Home: ...
@@ -279,10 +299,13 @@ class Call(Protocol):
     def config(self) -> Mapping[str, Any]:
         """The home's `config/controlplane.toml`."""
 
+    def say(self, message: str) -> None:
+        """Print a line of progress on standard error."""
+
     def warn(self, message: str) -> None:
         """Print a warning on standard error."""
 
-    def changed(self, what: str) -> None:
+    def changed(self, what: str | Effect, *subjects: object) -> None:
         """Note an effect, such as `removed the branch`, so that a later failure reports it."""
 
     def remember(self, key: str, value: object) -> None:
@@ -293,6 +316,12 @@ class Call(Protocol):
 
     def hold_lock(self, path: Path, busy_message: str, *, wait: float = 0) -> None:
         """Take a lock of firstmate's kind until the verb ends. Holding it already is fine."""
+
+    def holds_lock(self, path: Path) -> bool:
+        """Whether this command holds that lock."""
+
+    def run_in(self, home: Home, request: Runnable, task: str) -> Done:
+        """Run a verb on a task of another home, as a part of this command. It is for the built-in plugins."""
 
     def agent_runs(self) -> bool:
         """Whether an agent of this task, or any other agent in its worktree, is alive now."""
@@ -402,6 +431,13 @@ class Hooks:
     @hookspec
     def fm_wired_files(self, call: Call) -> Iterable[str] | None:
         """Return the exact paths, relative to the worktree, of untracked files that are wiring, not work."""
+
+    @hookspec(firstresult=True)
+    def fm_pane_variables(self, task: str, record: Record) -> Mapping[str, str] | None:
+        """Return variables that a supervisor exported in the task's pane, and that name this task.
+
+        A process that has them all, has left the pane and works in the worktree is the task's.
+        """
 
     @hookspec(firstresult=True)
     def fm_workspace(self, call: Call) -> Workspace | None:

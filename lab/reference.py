@@ -12,22 +12,22 @@ from typing import Any
 
 from controlplane import hookspecs, sdk, testing
 from controlplane.api.selection import Filter
-from controlplane.cli import control, fleet, spawn, teardown
+from controlplane.api.table import ON_A_TASK, VERBS
+from controlplane.cli import commands
 from controlplane.cli.parsing import Parser
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
 from controlplane.mcp.tools import offered
+from controlplane.results import Done, Fields, Result
+from controlplane.survey.rows import TaskRow
 from controlplane.transcripts.formats import KNOWN
-from controlplane.verbs import CONTROL, load
-from controlplane.verbs.request import Done, Request, Result, TaskRequest
-from controlplane.verbs.spawn import Spawn
-from controlplane.verbs.status import TaskRow
-from controlplane.verbs.teardown import Teardown
+from controlplane.verbs.request import Request
 from lab.agents.programs import PROGRAMS
 from lab.agents.states import changes_for
 from lab.setup import CHECKOUT
 
 FOLDER = CHECKOUT / "docs/reference"
+STUB = CHECKOUT / "controlplane/api/methods.pyi"
 MARK = "<!-- Made by `bin/fm-lab reference`. Change the source, and run that again. -->"
 _EVERYWHERE = ("--help", "--version", "--json", "--host", "--dry-run")
 
@@ -38,7 +38,32 @@ def pages() -> dict[str, str]:
     return {name: "\n\n".join([MARK, *filter(None, blocks)]) + "\n" for name, blocks in made.items()}
 
 
+def typed_methods() -> str:
+    """What `api/methods.py` does with the table of verbs, spelt out for type checkers."""
+    places = {name: verb.place.split(":") for name, verb in VERBS.items()}
+    imports = sorted(
+        {
+            "from controlplane.api.binding import on_each, on_home, on_task",
+            *(f"import controlplane.{module}" for module, _ in places.values()),
+        },
+        key=lambda line: (line[0] == "f", line),
+    )
+
+    def method(name: str, binder: str) -> str:
+        return f'    {name} = {binder}("{name}", controlplane.{".".join(places[name])})'
+
+    fleet = [
+        method(name, "on_task" if name in ON_A_TASK else "on_home") for name in VERBS if name != "status"
+    ]
+    tasks = [method(name, "on_each") for name in ON_A_TASK if name not in ("status", "wait")]
+    made_by = "# Made by `bin/fm-lab reference`. Change the table of verbs, and run that again."
+    return "\n".join(
+        [made_by, "", *imports, "", "class FleetMethods:", *fleet, "", "class TasksMethods:", *tasks, ""]
+    )
+
+
 def main(argv: Sequence[str]) -> int:
+    STUB.write_text(typed_methods())
     for name, text in pages().items():
         (FOLDER / name).write_text(text)
         print((FOLDER / name).relative_to(CHECKOUT))
@@ -52,33 +77,37 @@ def _commands() -> Iterator[str]:
         "[`--host`](../how-to/hosts.md), and verbs that change something take `--dry-run`. An unknown option "
         "is an error. The JSON keys below come on top of the [usual ones](../how-to/script.md#read-json)."
     )
-    yield "## fm-spawn and fm-teardown"
-    yield "\n".join([_command(spawn.build_parser(), Spawn), _command(teardown.build_parser(), Teardown)])
-
-    yield "## fm-control"
-    yield "`fm-control <task> [<verb>]` acts on one task. The default verb is `status`, and `stop` is `exit`."
-    yield "\n".join(
-        _command(control.build_parser(verb), load(place), about) for verb, (place, about) in CONTROL.items()
+    yield "## Verbs on a task"
+    yield (
+        "Each is `fm-control <task> <verb>`, and `fm-fleet <verb> <task>...` for [several](#choosing-tasks). "
+        "`fm-spawn <task>` and `fm-teardown <task>...` are short for two of them. The default verb is "
+        "`status`, and `stop` is `exit`."
     )
-
-    yield "## fm-fleet"
-    yield "`fm-fleet [<command>]` acts on a whole home. `ls` and `list` are `status`, and `stop` is `exit`."
-    bulk = [name for name, (place, _) in fleet.COMMANDS.items() if issubclass(load(place), TaskRequest)]
     yield "\n".join(
-        _command(fleet.build_parser(name), load(place), about)
-        for name, (place, about) in fleet.COMMANDS.items()
-        if name not in bulk
+        _command(commands.task_parser("fm-control", verb), verb.request, verb.summary)
+        for verb in ON_A_TASK.values()
     )
-
+    yield "## Commands on the home"
+    yield "Each is `fm-fleet <command>`. The default is `status`, and so are `ls` and `list`."
+    summaries = {
+        name: verb.summary for name, verb in VERBS.items() if name == "status" or name not in ON_A_TASK
+    }
+    summaries |= {name: each.summary for name, each in commands.FRONT_ENDS.items()}
+    yield "\n".join(
+        _command(commands.fleet_parser(name), commands.fleet_request(name), about)
+        for name, about in summaries.items()
+    )
     yield "### Choosing tasks"
     selector = Parser("", "", None)
     selector.add_request(Filter)
-    yield "These do a verb to several tasks:"
-    yield "\n".join(
-        f"- `{' '.join([name, *_synopsis(fleet.build_parser(name), selector.options)])}`" for name in bulk
-    )
-    yield f"Name the tasks, or use `{' '.join(_synopsis(selector))}`."
-
+    yield f"After `fm-fleet <verb>`, name the tasks, or use `{' '.join(_synopsis(selector))}`."
+    yield "These verbs have options of their own there:"
+    differences = []
+    for name, verb in ON_A_TASK.items():
+        alone = commands.task_parser("fm-control", verb).options
+        if name != "status" and (more := _synopsis(commands.fleet_parser(name), [*selector.options, *alone])):
+            differences.append(f"- `{' '.join([name, *more])}`")
+    yield "\n".join(differences)
     yield "## A task's row"
     yield "Each of `tasks` in `fm-fleet status --json` has these keys, which [Status](status.md) explains:"
     yield f"{', '.join(_code(name) + _choices(hint) for name, hint in _attributes(TaskRow))}."
@@ -98,9 +127,14 @@ def _command(parser: Parser, kind: type[Request[Any]], about: str = "") -> str:
     item = f"- `{' '.join([usage, *_synopsis(parser)])}`: {about[:1].lower()}{about[1:]}."
     result = kind.result_type()
     if isinstance(result, type):
-        own = [each for each in reversed(result.__mro__) if each not in (Result, Done, TaskRow)]
-        keys = [key.rstrip("_") for each in own for key in inspect.get_annotations(each) if key != "task"]
-        row = ["[a task's row](#a-tasks-row)"] * issubclass(result, TaskRow)
+        own = [each for each in reversed(result.__mro__) if each not in (Fields, Result, Done, TaskRow)]
+        keys = [
+            key.rstrip("_")
+            for each in own
+            for key in inspect.get_annotations(each)
+            if key in result._defaults and key != "task"
+        ]
+        row = ["[a task's row](#a-tasks-row)"] if issubclass(result, TaskRow) else []
         if parts := [*map(_code, keys), *row]:
             item += f"\n  - JSON: {', '.join(parts)}"
     return item

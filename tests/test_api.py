@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import controlplane
-from controlplane.cli import fleet as fleet_command
+from controlplane.api.table import VERBS
 from controlplane.plugins import BrokenPlugin
 from controlplane.store import history
 from controlplane.store.home import Home
-from controlplane.verbs import CONTROL, load
+from lab import reference
 
 
 @pytest.fixture
@@ -37,10 +37,10 @@ def test_the_manual_s_examples(program):
 
 
 def test_every_verb_is_a_method_with_its_options():
-    commands = {name: place for name, (place, _) in (fleet_command.COMMANDS | CONTROL).items()}
-    for name in commands.keys() - {"status", "shims", "completion", "top", "mcp"}:
+    for name in VERBS.keys() - {"status"}:
         parameters = inspect.signature(getattr(controlplane.Fleet, name)).parameters
-        assert {option for option, _ in load(commands[name]).options()} <= set(parameters), name
+        assert {option for option, _ in VERBS[name].request.options()} <= set(parameters), name
+    assert reference.STUB.read_text() == reference.typed_methods()
 
 
 def test_importing_the_package_imports_nothing_else(sandbox):

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from controlplane.cli import control, fleet, spawn, teardown
+from controlplane.cli.reading import read
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.declared import declare
 from controlplane.store.config import _SHAPE, PROJECT_FILE_SHAPE, check_shape
@@ -15,7 +15,7 @@ from lab.setup import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]
 HOW_TO = sorted((CHECKOUT / "docs/how-to").glob("*.md"))
-COMMANDS = {"fm-control": control, "fm-fleet": fleet, "fm-spawn": spawn, "fm-teardown": teardown}
+COMMANDS = ("fm-control", "fm-fleet", "fm-spawn", "fm-teardown")
 
 
 def prose(page):
@@ -67,7 +67,7 @@ def test_the_commands_of_the_how_to_pages_are_understood(tmp_path, monkeypatch):
     for command, *arguments in ours:
         if "--brief" in arguments:
             (tmp_path / arguments[arguments.index("--brief") + 1]).write_text("Work.")
-        COMMANDS[command].interpret(arguments)  # which only parses
+        read(command, arguments)  # which only parses
 
 
 def test_the_settings_of_the_how_to_pages_are_sound():

@@ -15,7 +15,6 @@ from types import MappingProxyType
 from controlplane.sdk import (
     Address,
     Backend,
-    Capability,
     ControlError,
     Malformed,
     Pane,
@@ -55,7 +54,6 @@ class CmuxBackend(Backend):
     name = "cmux"
     contract = 1
     title = "cmux"
-    capabilities = frozenset(Capability) - {Capability.WORKTREE}
     scoped_labels = True
     endpoint_keys = ("cmux_workspace_id", "cmux_surface_id")
     unsendable = b"\0\b\n"  # cmux turns the last two into the Delete and Return keys

@@ -14,7 +14,6 @@ from types import MappingProxyType
 from controlplane.sdk import (
     Address,
     Backend,
-    Capability,
     ControlError,
     Home,
     Malformed,
@@ -38,7 +37,6 @@ class HerdrBackend(Backend):
     name = "herdr"
     contract = 1
     title = "Herdr"
-    capabilities = frozenset(Capability) - {Capability.WORKTREE}
     endpoint_keys = ("herdr_workspace_id", "herdr_tab_id", "herdr_pane_id")
     setting_types = MappingProxyType({"session": str, "workspace": str})
     nesting = 20

@@ -15,7 +15,6 @@ from typing import Any
 from controlplane.sdk import (
     Address,
     Backend,
-    Capability,
     ControlError,
     Home,
     Malformed,
@@ -46,7 +45,6 @@ class OrcaBackend(Backend):
     name = "orca"
     contract = 1
     title = "Orca"
-    capabilities = frozenset(Capability)
     opaque_ids = False
     endpoint_keys = ("terminal",)
     unsendable = b"\0"  # the text is an argument

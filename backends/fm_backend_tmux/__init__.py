@@ -13,7 +13,6 @@ from types import MappingProxyType
 from controlplane.sdk import (
     Address,
     Backend,
-    Capability,
     Malformed,
     Pane,
     Record,
@@ -53,7 +52,6 @@ _ROW = re.compile(r"(%\d+)\t(@\d+)\t(\d{0,10})\t([01])\t([^\t]*)\t([^\t]*)")
 class TmuxBackend(Backend):
     name = "tmux"
     contract = 1
-    capabilities = frozenset(Capability) - {Capability.WORKTREE}
     opaque_ids = False
     endpoint_keys = ("tmux_window_id", "tmux_pane_id")
     nesting = 40

@@ -15,7 +15,6 @@ from controlplane.sdk import (
     ATOM,
     Address,
     Backend,
-    Capability,
     ControlError,
     Home,
     Malformed,
@@ -44,7 +43,6 @@ class ZellijBackend(Backend):
     name = "zellij"
     contract = 1
     title = "Zellij"
-    capabilities = frozenset(Capability) - {Capability.WORKTREE}
     scoped_labels = True
     endpoint_keys = ("zellij_tab_id", "zellij_pane_id")
     nesting = 30

@@ -63,7 +63,7 @@ class Reading(NamedTuple):
 
 def harness_of(context: Context, view: TaskView, seen: Observation) -> Harness | None:
     """A person may have started another harness in the pane than the recorded one."""
-    recorded, agent = context.harnesses.family(view.record.get("harness", "")), seen.agents[0]
+    recorded, agent = context.harnesses.family(view.record.harness), seen.agents[0]
     return (
         recorded
         if recorded and view.pin("fm_agent") == agent.pin

@@ -59,7 +59,7 @@ def build_command(
     call: Call, harness: Harness, choice: Choice, launch: Launch, *, unattended: bool, resumed_id: str | None
 ) -> Command:
     """`resumed_id` names the task's own last conversation, or is None to start a new one."""
-    argv = [str(launch.program), *_filled(harness.arguments, "worktree", call.record["worktree"])]
+    argv = [str(launch.program), *_filled(harness.arguments, "worktree", call.record.worktree)]
     if resumed_id:
         argv += _filled(harness.resume, "conversation", resumed_id)
     standalone = harness.standalone_flag

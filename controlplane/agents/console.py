@@ -9,8 +9,10 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from controlplane import next_steps
 from controlplane.agents import guard, reporting
 from controlplane.agents.settling import Idleness
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import ANSWER_KEYS, Harness, shows
@@ -59,25 +61,25 @@ def whole_screen(harness: Harness, read: Callable[[], str], patience: float = _R
 
 
 class Console:
-    def __init__(self, task: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
-        self.task, self.harness, self.pane, self.agent = task, harness, pane, agent
+    def __init__(self, txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
+        self.txn, self.harness, self.pane, self.agent = txn, harness, pane, agent
         self._terminal = Terminal(agent.tty)
 
     def screen(self) -> str:
-        screen = self.task.view.screen(self.pane) or ""
+        screen = self.txn.view.screen(self.pane) or ""
         self._require_listening()
         return screen
 
     # Text.
 
     def require_deliverable(self, text: str) -> None:
-        backend = self.task.backend
-        at_once = Capability.PASTE in backend.capabilities and self._is_safe_at_once(text)
+        backend = self.txn.backend
+        at_once = backend.can(Capability.PASTE) and self._is_safe_at_once(text)
         if not at_once and "\n" in text and b"\x1b" in backend.unsendable:
             raise ControlError(
                 "unsupported",
                 f"{backend.name} cannot give this agent several lines that no shell could come to run",
-                next_step=f"send one line, or first fm-control {self.task.task} relaunch --resume",
+                next_step=f"send one line, or first fm-control {self.txn.task_id} relaunch --resume",
             )
 
     def deliver(self, pending: Typing, note: Callable[[Typing], None], *, first: bool = False) -> None:
@@ -103,42 +105,42 @@ class Console:
         elif not self._settles(lambda _: True):
             raise self._undelivered("did not read it")
         note({**pending, "entered": True})
-        reporting.signal(self.task, "prompted", is_command=pending["text"].lstrip().startswith("/"))
+        reporting.signal(self.txn, "prompted", is_command=pending["text"].lstrip().startswith("/"))
         self._submit()
 
     def end_paste(self) -> None:
         """An open paste hides its text and swallows keys. An empty one ends it, and else does nothing."""
-        if not self._press(f"{_PASTE}{_PASTED}".encode(), self.task.context.limits.settle_wait):
+        if not self._press(f"{_PASTE}{_PASTED}".encode(), self.txn.context.limits.settle_wait):
             raise self._undelivered("stopped reading")
 
     def _await_start(self) -> None:
         """Some programs paint their box early, and throw away what comes while they are still loading."""
-        limits = self.task.context.limits
+        limits = self.txn.context.limits
         if not self._settles(self.harness.is_ready, limits.launch_wait):
             raise self._undelivered("showed no input box")
         wait_for(partial(Idleness(self.agent).lasted, _REACTION_TIME), limits.settle_wait * 6)
 
     def _paste(self, text: str, pending: Typing, note: Callable[[Typing], None]) -> None:
-        task = self.task
+        txn = self.txn
         self.require_deliverable(text)
         at_once = self._is_safe_at_once(text)
         note({**pending, "by_line": not at_once})
         with (
-            guard.draining(task, self.agent)
-            if guard.stands_behind(task, self.agent)
+            guard.draining(txn, self.agent)
+            if guard.stands_behind(txn, self.agent)
             else contextlib.nullcontext()
         ):
             self._require_listening()
-            task.changed("began to put the text in the agent's box")
-            if at_once and Capability.PASTE in task.backend.capabilities:
-                task.backend.paste(task.view.server, self.pane, text)
+            txn.changed(Effect.TYPING_BEGUN)
+            if at_once and txn.backend.can(Capability.PASTE):
+                txn.backend.paste(txn.view.server, self.pane, text)
             elif "\n" not in text:
                 self._press(text.expandtabs(4).encode())
             else:
                 # A piece has its line break first, not last, so a shell that gets one runs nothing.
                 keys = f"{_PASTE}{text.expandtabs(4)}{_PASTED}".replace("\n", "\r")
                 for piece in [keys] if at_once else re.split("(?=\r)", keys):
-                    if not self._press(piece.encode(), task.context.limits.settle_wait):
+                    if not self._press(piece.encode(), txn.context.limits.settle_wait):
                         raise self._undelivered("stopped reading")
                 note(pending)
             if not self._settles(lambda screen: self._holds_text(screen, pending["before"])):
@@ -149,7 +151,7 @@ class Console:
         return (
             "\n" not in text
             or self.agent.session == self.agent.pid
-            or guard.stands_behind(self.task, self.agent)
+            or guard.stands_behind(self.txn, self.agent)
         )
 
     def _holds_text(self, screen: str, before: int | None) -> bool:
@@ -161,14 +163,14 @@ class Console:
             before = self._unblocked()
             if self.harness.activity(before) == "blocked":
                 raise self._undelivered("asks a question that Enter would answer")
-            self.task.backend.send(self.task.view.server, self.pane, b"\r")
-            patience = self.task.context.limits.settle_wait * attempt / _PRESSES
+            self.txn.backend.send(self.txn.view.server, self.pane, b"\r")
+            patience = self.txn.context.limits.settle_wait * attempt / _PRESSES
             if wait_for(partial(self._has_left_the_box, before), patience):
                 return
         raise self._undelivered("did not react to Enter")
 
     def _has_left_the_box(self, before: str) -> bool:
-        screen = self.task.view.screen(self.pane)
+        screen = self.txn.view.screen(self.pane)
         if self.agent.again() is None:
             message = (
                 f"{self.harness.name} ended as Enter was pressed, and may or may not have taken the text"
@@ -177,12 +179,12 @@ class Console:
         if screen is None or screen == before:
             return False
         if self.harness.draft and not self.harness.has_empty_box(screen):
-            screen = whole_screen(self.harness, lambda: self.task.view.screen(self.pane) or before, _REPAINT)
+            screen = whole_screen(self.harness, lambda: self.txn.view.screen(self.pane) or before, _REPAINT)
         return self.harness.activity(screen) == "blocked" or not shows(self.harness.draft, screen)
 
     def _settles(self, wanted: Callable[[str], bool], timeout: float | None = None) -> bool:
         """Wait for such a screen, and for the agent to read all its input and, unless it works, rest."""
-        limits = self.task.context.limits
+        limits = self.txn.context.limits
         timeout = min(limits.settle_wait * 6, limits.launch_wait) if timeout is None else timeout
         if not wait_for(lambda: wanted(self._unblocked()), timeout, longest_pause=limits.poll * 4):
             return False
@@ -213,7 +215,7 @@ class Console:
         raise ControlError(
             "no_such_answer",
             f"it is not known which keys say {answer} to this question of {self.harness.name}",
-            next_step=f"read it with fm-control {self.task.task} answer, and give --keys",
+            next_step=f"read it with fm-control {self.txn.task_id} answer, and give --keys",
         )
 
     def answer(self, keys: Sequence[str]) -> bool:
@@ -222,18 +224,22 @@ class Console:
         for at, name in enumerate(keys):
             if self.harness.activity(screen) != "blocked":
                 message = f"the question had gone after {at} of the keys, so the rest were not pressed"
-                raise ControlError("no_question", message, next_step=f"fm-control {self.task.task} peek")
+                raise ControlError(
+                    "no_question", message, next_step=next_steps.control(self.txn.task_id, "peek")
+                )
             if name in _ARROWS and at < len(keys) - 1:
                 screen = self._move_selection(name, screen)
                 continue
             self._press(ANSWER_KEYS.get(name) or name.encode())
-            self.task.changed("pressed a key")
+            self.txn.changed(Effect.KEY_PRESSED)
             screen = self._next_screen(
-                screen, self.task.context.limits.settle_wait if at == len(keys) - 1 else _REACTION_TIME
+                screen, self.txn.context.limits.settle_wait if at == len(keys) - 1 else _REACTION_TIME
             )
         if screen == asked:
             message = f"{self.harness.name} did not react to {' '.join(keys)}"
-            raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
+            raise ControlError(
+                "answer_unconfirmed", message, next_step=next_steps.control(self.txn.task_id, "attach")
+            )
         return self.harness.activity(screen) != "blocked"
 
     def keys_to_choose(self, number: int) -> Sequence[str]:
@@ -243,7 +249,7 @@ class Console:
         raise ControlError(
             "no_such_answer",
             f"this question of {self.harness.name} has no choice {number}",
-            next_step=f"read it with fm-control {self.task.task} answer",
+            next_step=f"read it with fm-control {self.txn.task_id} answer",
         )
 
     def choose(self, number: int) -> tuple[Sequence[str], bool]:
@@ -263,18 +269,20 @@ class Console:
         """A dialog that has just come up may undo the move, and the next key would choose something else."""
         for _ in range(_PRESSES):
             self._press(ANSWER_KEYS[arrow])
-            self.task.changed("pressed a key")
-            self._next_screen(before, self.task.context.limits.settle_wait)
+            self.txn.changed(Effect.KEY_PRESSED)
+            self._next_screen(before, self.txn.context.limits.settle_wait)
             if not wait_for(lambda: self.screen() == before, _REACTION_TIME / 2):
                 return self.screen()
         message = f"{arrow} did not move the selection of {self.harness.name}, so nothing was chosen"
-        raise ControlError("answer_unconfirmed", message, next_step=f"fm-control {self.task.task} attach")
+        raise ControlError(
+            "answer_unconfirmed", message, next_step=next_steps.control(self.txn.task_id, "attach")
+        )
 
     def _next_screen(self, before: str, timeout: float) -> str:
         """The screen once it has changed and come to rest. An answer may well end the agent."""
 
         def now() -> str:
-            return (self.task.view.screen(self.pane) or before) if self.agent.again() else ""
+            return (self.txn.view.screen(self.pane) or before) if self.agent.again() else ""
 
         if wait_for(lambda: now() != before, timeout):
             wait_for(Idleness(self.agent).lasted, _REACTION_TIME)
@@ -289,7 +297,7 @@ class Console:
             readers += [child for child in children_of(reader) if child.group == reader.group]
         self._require_listening()
         before = sum(reader.wakeups for reader in readers)
-        self.task.backend.send(self.task.view.server, self.pane, keys)
+        self.txn.backend.send(self.txn.view.server, self.pane, keys)
         return wait_for(
             lambda: (
                 not self.agent.again()

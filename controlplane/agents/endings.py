@@ -17,7 +17,7 @@ def transcripts_ending(
 ) -> Signal | None:
     """None if that turn has not ended, or the hooks have already said all that there is to say."""
     launched, last = turns.launched, turns.last
-    harness = context.harnesses.family(view.record.get("harness", ""))
+    harness = context.harnesses.family(view.record.harness)
     if not (launched and harness and harness.history) or (last and last.kind in ("ended", "interrupted")):
         return None
     if last is None and turns.heard:

@@ -18,9 +18,9 @@ from controlplane.store import files
 _QUIET_TENTHS = 15
 
 
-def post(task: Transaction, *, draining: bool = False) -> None:
-    path = task.home.guard_path(task.task)
-    lines = [f"# {task.record['spawn_gen']}", f"{utility('rm')} -f {shlex.quote(str(path))}"]
+def post(txn: Transaction, *, draining: bool = False) -> None:
+    path = txn.home.guard_path(txn.task_id)
+    lines = [f"# {txn.record['spawn_gen']}", f"{utility('rm')} -f {shlex.quote(str(path))}"]
     if draining:
         stty = utility("stty")
         lines += [
@@ -31,20 +31,19 @@ def post(task: Transaction, *, draining: bool = False) -> None:
     files.write_or_overwrite(path, "\n".join(lines) + "\n", durable=False)
 
 
-def stands_behind(task: Transaction, agent: Process) -> bool:
+def stands_behind(txn: Transaction, agent: Process) -> bool:
     with contextlib.suppress(OSError, files.BadFile):
-        script = files.read_bytes(task.home.guard_path(task.task))
+        script = files.read_bytes(txn.home.guard_path(txn.task_id))
         return (
-            script.startswith(f"# {task.record.get('spawn_gen')}\n".encode())
-            and task.view.pin("fm_agent") == agent.pin
+            script.startswith(f"# {txn.record.launch}\n".encode()) and txn.view.pin("fm_agent") == agent.pin
         )
     return False
 
 
 @contextlib.contextmanager
-def draining(task: Transaction, agent: Process) -> Iterator[None]:
+def draining(txn: Transaction, agent: Process) -> Iterator[None]:
     """Leave the block once the agent has read the paste. After a failure the guard goes on draining."""
-    post(task, draining=True)
+    post(txn, draining=True)
     yield
-    if stands_behind(task, agent):
-        post(task)
+    if stands_behind(txn, agent):
+        post(txn)

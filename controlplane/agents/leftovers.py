@@ -29,82 +29,82 @@ def describe(journal: Journal) -> list[str]:
     return [*things, *(f"{process}, which was told to stop" for process in stopping if process)]
 
 
-def retry(task: Transaction, *, must_succeed: bool = False) -> None:
+def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
     """A cleanup that fails again stays in the journal. It has to succeed before a new launch only."""
-    if task.dry_run:
+    if txn.dry_run:
         return
-    return_terminal(task.journal)
+    return_terminal(txn.journal)
     try:
-        if task.published and task.journal.state["draft"]:
-            task.journal.put(draft=None)
-        if task.journal.state["creating"]:
-            recover_created_pane(task)
-        if task.journal.state["launching"] or task.home.launch_folder(task.task).exists():
-            settle_launcher(task)
-            task.journal.put(launching=None)
-        if task.journal.state["half_started"]:
-            _stop_half_started(task)
+        if txn.published and txn.journal.unwritten_record:
+            txn.journal.keep_unwritten_record(None)
+        if txn.journal.state["creating"]:
+            recover_created_pane(txn)
+        if txn.journal.state["launching"] or txn.home.launch_folder(txn.task_id).exists():
+            settle_launcher(txn)
+            txn.journal.put(launching=None)
+        if txn.journal.state["half_started"]:
+            _stop_half_started(txn)
     except (ControlError, OSError) as error:
         cause = f"an earlier command's cleanup failed again: {as_control_error(error).message}"
         if not must_succeed:
-            task.warn(cause)
+            txn.warn(cause)
             return
         raise ControlError(
             "cleanup_pending",
             cause,
-            details=[f"left over: {thing}" for thing in describe(task.journal)],
+            details=[f"left over: {thing}" for thing in describe(txn.journal)],
             next_step="remove the cause, then run this command again",
             stage="cleanup",
         ) from error
 
 
-def end_orphaned_program(task: Transaction) -> None:
+def end_orphaned_program(txn: Transaction) -> None:
     """Let the program that a killed command was running finish, or else end it. The control lock is held."""
-    ledger = task.home.ledger_path(task.task)
+    ledger = txn.home.ledger_path(txn.task_id)
     pid, noted_at = os.readlink(ledger), ledger.lstat().st_ctime
 
     def running() -> list[Process]:
-        census = task.context.census()
+        census = txn.context.census()
         session = census.table.in_session(int(pid)) if pid.isdecimal() else []
         # A session's id is not given out again while it has a member, so one of that age proves it.
         proven = any(abs(each.started_at - noted_at) <= _CLOCK_SLACK for each in session)
         return census.family(each for each in session if proven and not census.is_shared(each))
 
     if processes := running():
-        task.context.say(f"waiting for {processes[0]}, which an interrupted command had started")
-        wait_until_gone(task, processes, task.context.limits.settle_wait)
-        stop_tools(task, running() or [each for each in processes if each.again()])
+        txn.context.say(f"waiting for {processes[0]}, which an interrupted command had started")
+        wait_until_gone(txn, processes, txn.context.limits.settle_wait)
+        stop_tools(txn, running() or [each for each in processes if each.again()])
     ledger.unlink()
 
 
-def settle_launcher(task: Transaction) -> Process | None:
+def settle_launcher(txn: Transaction) -> Process | None:
     """Revoke the launcher if it is unclaimed. If it was claimed, pin its process in the record."""
-    folder = task.home.launch_folder(task.task)
+    folder = txn.home.launch_folder(txn.task_id)
     agent = None
-    if (launching := task.journal.state["launching"]) and not folder.is_symlink():
+    if (launching := txn.journal.state["launching"]) and not folder.is_symlink():
         launcher = Launcher(folder, launching["launch"])
         launcher.revoke()
         if claim := launcher.claim():
             agent = _claimant(*claim, root_pin=launching["root"], after=launching["after"])
-        if agent and task.record.get("spawn_gen") == launching["launch"]:
-            task.rewrite({"fm_agent": agent.pin})
+        if agent and txn.record.launch == launching["launch"]:
+            txn.rewrite({"fm_agent": agent.pin})
     clear_folder(folder)
     return agent
 
 
-def abort_launch(task: Transaction) -> None:
+def abort_launch(txn: Transaction) -> None:
     """Make sure that a launch which failed starts nothing later, and leaves nothing running."""
-    settle_launcher(task)
-    task.journal.put(launching=None, half_started=task.view.pin("fm_agent") or "no process")
-    _stop_half_started(task)
+    settle_launcher(txn)
+    txn.journal.put(launching=None, half_started=txn.view.pin("fm_agent") or "no process")
+    _stop_half_started(txn)
 
 
-def _stop_half_started(task: Transaction) -> None:
-    census = task.context.census()
-    process = census.table.pinned(task.journal.state["half_started"])
-    stop_tools(task, task_processes(task.view, census, [process] if process else []))
-    task.context.plugins.call("fm_stopped", call=task)
-    task.journal.put(half_started=None)
+def _stop_half_started(txn: Transaction) -> None:
+    census = txn.context.census()
+    process = census.table.pinned(txn.journal.state["half_started"])
+    stop_tools(txn, task_processes(txn.view, census, [process] if process else []))
+    txn.call_hook("fm_stopped")
+    txn.journal.put(half_started=None)
 
 
 def _claimant(pid: int, claimed_at: float, *, root_pin: str, after: str) -> Process | None:

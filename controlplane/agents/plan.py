@@ -45,9 +45,9 @@ class LaunchPlan(NamedTuple):
     tag: Tag
     hooks: Hooks | None
 
-    def script(self, task: Transaction) -> str:
+    def script(self, txn: Transaction) -> str:
         environment = {
-            "FM_TASK_INDEX": task.record.get("fm_index"),
+            "FM_TASK_INDEX": txn.record.get("fm_index"),
             **self.command.environment,
             VARIABLE: str(self.tag),
         }
@@ -58,7 +58,7 @@ class LaunchPlan(NamedTuple):
                 environment[name] = value
             else:
                 defaults[name] = value
-        script = self.launcher(task).script(task.record["worktree"], environment, self._argv(), defaults)
+        script = self.launcher(txn).script(txn.record.worktree, environment, self._argv(), defaults)
         return _CLEAR_SCREEN + script
 
     def _argv(self) -> list[str]:
@@ -67,8 +67,8 @@ class LaunchPlan(NamedTuple):
         at = 1 + len(harness.arguments) + (len(harness.resume) if self.command.resumed else 0)
         return [*argv[:at], *(self.hooks.arguments if self.hooks else ()), *argv[at:]]
 
-    def launcher(self, task: Transaction) -> Launcher:
-        return Launcher(task.home.launch_folder(task.task), self.tag.launch)
+    def launcher(self, txn: Transaction) -> Launcher:
+        return Launcher(txn.home.launch_folder(txn.task_id), self.tag.launch)
 
     def fields(self) -> dict[str, str | None]:
         """The record keys that describe this launch."""
@@ -100,11 +100,11 @@ def recorded_choice(record: Record, brief: Path) -> Choice:
     model, effort = (record.get(key) or "default" for key in ("model", "effort"))
     exact = unquote(record.get("fm_model", ""), errors="surrogateescape")
     return Choice(
-        harness=record.get("harness", ""),
+        harness=record.harness,
         model=None if model == "default" else exact if printable(exact).strip() == model.strip() else model,
         effort=None if effort == "default" else effort,
         brief=brief,
-        notes_in_brief=record.get("kind") != "secondmate",
+        notes_in_brief=record.kind != "secondmate",
     )
 
 
@@ -116,36 +116,36 @@ def extra_fields(variables: Mapping[str, str | None], arguments: Sequence[str]) 
     }
 
 
-def _stored(task: Transaction, key: str, kind: type) -> Any:
+def _stored(txn: Transaction, key: str, kind: type) -> Any:
     with contextlib.suppress(ValueError):
-        value = json.loads(task.record[key]) if key in task.record else kind()
+        value = json.loads(txn.record[key]) if key in txn.record else kind()
         items = [each or "" for each in value.values()] if isinstance(value, dict) else value
         if isinstance(value, kind) and all(isinstance(each, str) for each in items):
             return value
-    message = f"{key} in {task.record.path} is not the JSON that was written there"
+    message = f"{key} in {txn.record.path} is not the JSON that was written there"
     raise ControlError("record_invalid", message, next_step="correct or delete that line")
 
 
-def _given_variables(task: Transaction) -> dict[str, str | None]:
-    return dict(_stored(task, "fm_env", dict))
+def _given_variables(txn: Transaction) -> dict[str, str | None]:
+    return dict(_stored(txn, "fm_env", dict))
 
 
-def _add_extras(task: Transaction, harness: Harness, launch: Launch) -> None:
-    variables, arguments = _given_variables(task), _stored(task, "fm_args", list)
+def _add_extras(txn: Transaction, harness: Harness, launch: Launch) -> None:
+    variables, arguments = _given_variables(txn), _stored(txn, "fm_args", list)
     for name, value in variables.items():
-        if (value := task.context.caller.environment.get(name) if value is None else value) is None:
-            missing = f"{name} is not set here, and task {task.task} has --env {name}"
+        if (value := txn.context.caller.environment.get(name) if value is None else value) is None:
+            missing = f"{name} is not set here, and task {txn.task_id} has --env {name}"
             raise Refusal("variable_missing", missing, next_step=f"set {name}, and run this command again")
         launch.environment[name] = value
-    if arguments and harness.name != task.record.get("harness"):
-        task.warn(f"the task's own arguments were for {task.record.get('harness')}, and are dropped")
+    if arguments and harness.name != txn.record.get("harness"):
+        txn.warn(f"the task's own arguments were for {txn.record.get('harness')}, and are dropped")
         launch.fields["fm_args"] = None
     else:
         launch.arguments += arguments
 
 
 def plan_launch(
-    task: Transaction,
+    txn: Transaction,
     choice: Choice,
     prompt: str,
     *,
@@ -156,102 +156,102 @@ def plan_launch(
 
     `resume_with` is what a resumed agent is told. If that is nothing, the conversation has to be found.
     """
-    task.require(Capability.SEND)
-    harness = task.context.harnesses.named(choice.harness)
+    txn.require(Capability.SEND)
+    harness = txn.context.harnesses.named(choice.harness)
     if choice.model and choice.model.startswith("-"):
         raise ControlError("bad_value", f"the model '{choice.model}' would be read as an option")
     search_paths = [None, *filter(None, (process.variable("PATH") for process in nearby))]
     program = require_program(harness, search_paths)
     # A turn that still has its agent is interrupted by the stop.
-    if not any(may_use_daemon(task, process) for process in nearby):
-        require_no_daemon_turn(task, harness)
+    if not any(may_use_daemon(txn, process) for process in nearby):
+        require_no_daemon_turn(txn, harness)
     resumed_id = (
-        None if resume_with is None else _conversation_or_warning(task, harness, nearby, must=not resume_with)
+        None if resume_with is None else _conversation_or_warning(txn, harness, nearby, must=not resume_with)
     )
     if resumed_id and resume_with is not None:
         prompt = _resuming_prompt(harness, choice, resume_with)
     else:
-        prompt = _opening_prompt(task, harness, choice, prompt)
+        prompt = _opening_prompt(txn, harness, choice, prompt)
 
     launch = Launch(harness=harness.name, program=program, prompt=prompt.strip("\n"))
-    _add_extras(task, harness, launch)
-    task.context.plugins.call("fm_plan_launch", call=task, launch=launch)
+    _add_extras(txn, harness, launch)
+    txn.call_hook("fm_plan_launch", launch=launch)
     # A task that firstmate started has no such key, and keeps firstmate's flags.
-    unattended = task.record.get("fm_unattended", "yes") == "yes"
-    command = build_command(task, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
+    unattended = txn.record.get("fm_unattended", "yes") == "yes"
+    command = build_command(txn.call, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
     generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
-    hooks = plan_hooks(task, harness, program, generation, command.environment)
+    hooks = plan_hooks(txn, harness, program, generation, command.environment)
     if command.typed:
-        _require_typable(task, harness, command.typed)
+        _require_typable(txn, harness, command.typed)
     sizes = [len(os.fsencode(word)) for word in command.argv]
     if max(sizes) > _LARGEST_ARGUMENT + 4096 or sum(sizes) > _LARGEST_COMMAND:
         raise ControlError(
             "launch_too_large", f"the command for {harness.name} is too large: {sum(sizes)} bytes"
         )
 
-    assert task.journal.instance
+    assert txn.journal.instance
     plan = LaunchPlan(
         harness,
         choice,
         launch,
         command,
-        Tag.new(task.home.state, task.task, task.journal.instance, generation),
+        Tag.new(txn.home.state, txn.task_id, txn.journal.instance, generation),
         hooks,
     )
     # Each of these raises now what would otherwise fail after the stop.
-    plan.script(task)
-    task.record.changed(plan.fields())
-    files.require_real_folder(task.home.launch_folder(task.task))
-    files.require_real_folder(task.home.data / task.task)
+    plan.script(txn)
+    txn.record.changed(plan.fields())
+    files.require_real_folder(txn.home.launch_folder(txn.task_id))
+    files.require_real_folder(txn.home.data / txn.task_id)
     return plan
 
 
-def resumable_conversation(task: Transaction, harness: Harness, nearby: Sequence[Process]) -> str:
+def resumable_conversation(txn: Transaction, harness: Harness, nearby: Sequence[Process]) -> str:
     """Its id, or raise `NothingToResume`."""
 
     def variable(name: str) -> str | None:
         values = (harness.environment.get(name), *(each.variable(name) for each in nearby))
-        return next(filter(None, (*values, _given_variables(task).get(name), os.getenv(name))), None)
+        return next(filter(None, (*values, _given_variables(txn).get(name), os.getenv(name))), None)
 
     # After `/clear` the agent is in another conversation than the one that it was launched with.
-    turns, record = turns_of(task.view), dict(task.record)
-    if turns.is_of(task.view) and turns.conversation:
+    turns, record = turns_of(txn.view), dict(txn.record)
+    if turns.is_of(txn.view) and turns.conversation:
         record[ID] = turns.conversation
     found = own_conversation(record, harness, variable)
-    if harness.standalone_flag and daemon_holds(task, harness, found):
+    if harness.standalone_flag and daemon_holds(txn, harness, found):
         raise NothingToResume(f"the shared {harness.name} daemon still holds its conversation")
     return found
 
 
-def can_resume(task: Transaction, choice: Choice, nearby: Sequence[Process]) -> bool:
+def can_resume(txn: Transaction, choice: Choice, nearby: Sequence[Process]) -> bool:
     with contextlib.suppress(NothingToResume):
-        return bool(resumable_conversation(task, task.context.harnesses.named(choice.harness), nearby))
+        return bool(resumable_conversation(txn, txn.context.harnesses.named(choice.harness), nearby))
     return False
 
 
 def _conversation_or_warning(
-    task: Transaction, harness: Harness, nearby: Sequence[Process], *, must: bool
+    txn: Transaction, harness: Harness, nearby: Sequence[Process], *, must: bool
 ) -> str | None:
     try:
-        return resumable_conversation(task, harness, nearby)
+        return resumable_conversation(txn, harness, nearby)
     except NothingToResume as cause:
-        message = f"nothing to resume for task {task.task}: {cause}"
+        message = f"nothing to resume for task {txn.task_id}: {cause}"
         if must:
             raise ControlError(
-                "not_resumable", message, next_step=f"fm-control {task.task} relaunch"
+                "not_resumable", message, next_step=f"fm-control {txn.task_id} relaunch"
             ) from None
-        task.warn(f"{message}; it starts fresh, with the whole brief")
+        txn.warn(f"{message}; it starts fresh, with the whole brief")
         return None
 
 
-def _opening_prompt(task: Transaction, harness: Harness, choice: Choice, brief: str) -> str:
+def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: str) -> str:
     if not brief.strip():
         return ""
     if harness.prompt:
         if len(os.fsencode(brief)) <= _LARGEST_ARGUMENT:
             return brief
-        task.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
-    note = "" if choice.notes_in_brief else task.options.get("note", "")
+        txn.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
+    note = "" if choice.notes_in_brief else txn.call.options.get("note", "")
     if not harness.opens_files:
         return f"Follow this brief exactly.\n\n{brief}\n\n{note}"
     return f"Read the brief at {choice.brief} and follow it exactly.\n\n{note}"
@@ -264,15 +264,11 @@ def _resuming_prompt(harness: Harness, choice: Choice, notice: str) -> str:
     return notice
 
 
-def _require_typable(task: Transaction, harness: Harness, prompt: str) -> None:
-    task.require(Capability.READ)
+def _require_typable(txn: Transaction, harness: Harness, prompt: str) -> None:
+    txn.require(Capability.READ)
     if len(os.fsencode(prompt)) > _LARGEST_ARGUMENT:
         raise ControlError("launch_too_large", f"the prompt is too large to be typed into {harness.name}")
-    if (
-        "\n" in prompt
-        and b"\x1b" in task.backend.unsendable
-        and Capability.PASTE not in task.backend.capabilities
-    ):
+    if "\n" in prompt and b"\x1b" in txn.backend.unsendable and not txn.backend.can(Capability.PASTE):
         raise ControlError(
-            "unsupported", f"{task.backend.name} cannot paste the prompt that {harness.name} must have typed"
+            "unsupported", f"{txn.backend.name} cannot paste the prompt that {harness.name} must have typed"
         )

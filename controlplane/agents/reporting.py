@@ -18,26 +18,26 @@ from controlplane.store.home import Home
 
 
 def plan_hooks(
-    task: Transaction, harness: Harness, program: Path, launch: str, environment: Mapping[str, str | None]
+    txn: Transaction, harness: Harness, program: Path, launch: str, environment: Mapping[str, str | None]
 ) -> Hooks | None:
     """None if this program takes none. Its transcript and its screen then tell its state."""
     if not harness.hook_format:
         return None
     form = FORMATS[harness.hook_format]
-    site = Site(harness.hooks, hook_folder(task.home, task.task), _signals_path(task), launch, environment)
+    site = Site(harness.hooks, hook_folder(txn.home, txn.task_id), _signals_path(txn), launch, environment)
     with contextlib.suppress(ControlError, OSError, ValueError, TypeError, AttributeError):
-        if not form.flag or has_flag(task, program, form.flag):
+        if not form.flag or has_flag(txn.call, program, form.flag):
             return form.build(site)
     return None
 
 
-def install(task: Transaction, harness: Harness, hooks: Hooks | None) -> None:
+def install(txn: Transaction, harness: Harness, hooks: Hooks | None) -> None:
     """Replace the last launch's files with those of the one in the record, and signal it."""
-    folder = hook_folder(task.home, task.task)
+    folder = hook_folder(txn.home, txn.task_id)
     files.private_folder(folder.parent)
-    remove_hooks(task)
+    remove_hooks(txn)
     files.private_folder(folder)
-    site = Site({}, folder, _signals_path(task), task.record["spawn_gen"], {})
+    site = Site({}, folder, _signals_path(txn), txn.record["spawn_gen"], {})
     scripts = {
         hook_scripts.REPORTER: hook_scripts.reporter(site.signals),
         hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit")),
@@ -46,24 +46,24 @@ def install(task: Transaction, harness: Harness, hooks: Hooks | None) -> None:
         files.private_folder((folder / name).parent)
         files.write_private(folder / name, text, durable=False)
     inherited = bool(hooks and hooks.environment)
-    signal(task, "launched", harness=harness.name, hooked=hooks is not None, inherited=inherited)
+    signal(txn, "launched", harness=harness.name, hooked=hooks is not None, inherited=inherited)
 
 
-def remove_hooks(task: Transaction) -> None:
-    shutil.rmtree(hook_folder(task.home, task.task), ignore_errors=True)
+def remove_hooks(txn: Transaction) -> None:
+    shutil.rmtree(hook_folder(txn.home, txn.task_id), ignore_errors=True)
 
 
-def forget(task: Transaction) -> None:
+def forget(txn: Transaction) -> None:
     """Remove the hooks and the signals of a spawn that is undone."""
-    remove_hooks(task)
+    remove_hooks(txn)
     with contextlib.suppress(OSError):
-        _signals_path(task).unlink(missing_ok=True)
-        _signals_path(task).parent.rmdir()
+        _signals_path(txn).unlink(missing_ok=True)
+        _signals_path(txn).parent.rmdir()
 
 
-def signal(task: Transaction, kind: str, **facts: object) -> None:
+def signal(txn: Transaction, kind: str, **facts: object) -> None:
     """Add one of our own signals, for the launch that the record names."""
-    signals.append(_signals_path(task), kind, task.record.get("spawn_gen", ""), **facts)
+    signals.append(_signals_path(txn), kind, txn.record.get("spawn_gen", ""), **facts)
 
 
 def quit_script(home: Home, task: str) -> Path:
@@ -74,6 +74,6 @@ def hook_folder(home: Home, task: str) -> Path:
     return home.data / task / ".hooks"
 
 
-def _signals_path(task: Transaction) -> Path:
-    assert task.journal.instance
-    return signals.path(task.home, task.task, task.journal.instance)
+def _signals_path(txn: Transaction) -> Path:
+    assert txn.journal.instance
+    return signals.path(txn.home, txn.task_id, txn.journal.instance)

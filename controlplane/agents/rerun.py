@@ -16,37 +16,37 @@ from controlplane.processes.table import Process
 _STILL_NEW = 600
 
 
-def request_of(task: Transaction) -> dict[str, Any]:
+def request_of(txn: Transaction) -> dict[str, Any]:
     """What the journal keeps to tell a rerun of this command from another command."""
-    digest = zlib.crc32(ascii(sorted(task.options.items())).encode())
+    digest = zlib.crc32(ascii(sorted(txn.call.options.items())).encode())
     return {
         "digest": digest,
-        "from": task.record.get("harness", ""),
-        "replaces": task.record.get("spawn_gen"),
+        "from": txn.record.harness,
+        "replaces": txn.record.launch,
     }
 
 
-def is_rerun(task: Transaction) -> bool:
-    request = task.journal.state["request"] or {}
-    return task.journal.unfinished == task.verb and request.get("digest") == request_of(task)["digest"]
+def is_rerun(txn: Transaction) -> bool:
+    request = txn.journal.state["request"] or {}
+    return txn.journal.unfinished == txn.verb and request.get("digest") == request_of(txn)["digest"]
 
 
-def killed_launch(task: Transaction, seen: Observation) -> Callable[[], Process] | None:
+def killed_launch(txn: Transaction, seen: Observation) -> Callable[[], Process] | None:
     """If this same command had already started the agent that runs now: what sees it come up."""
-    request, pane = task.journal.state["request"], seen.where.pane
-    if task.dry_run or not (request and is_rerun(task) and pane) or seen.others:
+    request, pane = txn.journal.state["request"], seen.where.pane
+    if txn.dry_run or not (request and is_rerun(txn) and pane) or seen.others:
         return None
-    agent = seen.census.table.pinned(task.view.pin("fm_agent"))
-    launched = request["replaces"] != task.record.get("spawn_gen")
+    agent = seen.census.table.pinned(txn.view.pin("fm_agent"))
+    launched = request["replaces"] != txn.record.launch
     if not (launched and agent and agent.in_foreground) or time.time() - agent.started_at > _STILL_NEW:
         return None
 
     def finish() -> Process:
-        task.context.say(f"an interrupted {task.verb} had already started {agent}; finishing that")
-        with task.journalled(seen):
-            task.stage("confirm")
-            confirm_up(task, task.context.harnesses.named(task.record["harness"]), pane, agent)
-            task.journal.put(intent="running")
+        txn.context.say(f"an interrupted {txn.verb} had already started {agent}; finishing that")
+        with txn.journalled(seen):
+            txn.stage("confirm")
+            confirm_up(txn, txn.context.harnesses.named(txn.record.harness), pane, agent)
+            txn.journal.put(intent="running")
         return agent
 
     return finish

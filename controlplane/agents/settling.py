@@ -43,14 +43,14 @@ class Idleness:
         return used, all(process.every_thread_sleeps for process in processes)
 
 
-def dialog_at_start(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
+def dialog_at_start(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
     """The dialog that it comes to rest at. Programs take the terminal, and even paint a box, before one."""
     idleness, dialog, began = Idleness(agent), None, time.monotonic()
 
     def settled() -> bool:
         nonlocal dialog
         wait_for(idleness.lasted, _SHORTEST_IDLE * 2)
-        if (screen := task.view.screen(pane)) is None or agent.again() is None:
+        if (screen := txn.view.screen(pane)) is None or agent.again() is None:
             return True
         if (dialog := harness.dialog_on(screen)) or harness.is_working(screen):
             return True
@@ -61,5 +61,5 @@ def dialog_at_start(task: Transaction, harness: Harness, pane: Pane, agent: Proc
             return False
         return idleness.lasted(_IDLE_WHEN_READY if harness.is_ready(screen) else _LONGEST_IDLE)
 
-    wait_for(settled, task.context.limits.settle_wait * 3, longest_pause=0.1)
+    wait_for(settled, txn.context.limits.settle_wait * 3, longest_pause=0.1)
     return dialog

@@ -28,8 +28,8 @@ _ECHO_SECONDS = 0.25
 class PaneShell:
     """The shell in the foreground of a pane, which need not be the pane's first one."""
 
-    def __init__(self, task: Transaction, pane: Pane, root: Process) -> None:
-        self._task = task
+    def __init__(self, txn: Transaction, pane: Pane, root: Process) -> None:
+        self._txn = txn
         self._pane = pane
         self._root = root
         self._terminal = Terminal(root.tty)
@@ -38,7 +38,7 @@ class PaneShell:
     def require_free(self, agents: Sequence[Process]) -> None:
         """Refuse if a person's program has the foreground. The task's own agents will be stopped."""
         groups = {agent.group for agent in agents}
-        guard = self._task.home.guard_path(self._task.task)
+        guard = self._txn.home.guard_path(self._txn.task_id)
 
         def free() -> bool:
             leader = self._leader()
@@ -47,13 +47,13 @@ class PaneShell:
             return ours or bool(leader and (is_interactive_shell(leader) or runs(leader.argv, guard)))
 
         # A prompt's own helpers have the foreground for a moment; an rc file's may have it for longer.
-        used = self._root.pin == self._task.view.last_proven.root
+        used = self._root.pin == self._txn.view.last_proven.root
         young = 0 if used else self._root.started_at + START_UP_SECONDS - time.time()
-        if not wait_for(free, min(max(young, 1), self._task.context.limits.launch_wait)):
+        if not wait_for(free, min(max(young, 1), self._txn.context.limits.launch_wait)):
             raise self._occupied()
 
     def wait_for_prompt(self) -> Process:
-        limits = self._task.context.limits
+        limits = self._txn.context.limits
         shell = wait_for(self._shell_at_prompt, limits.launch_wait, longest_pause=limits.poll)
         if shell:
             return shell
@@ -80,21 +80,21 @@ class PaneShell:
         return shell is not None and not self._terminal.unread_bytes and not _runs_a_child(shell)
 
     def _interrupt(self, shell: Process) -> bool:
-        task = self._task
+        txn = self._txn
         if has_line_editor(shell):
             self._terminal.allow_signals()
         else:
             self._terminal.make_sane()
-        screen, wakeups = task.view.screen(self._pane), shell.wakeups
-        task.backend.send(task.view.server, self._pane, CTRL_C)
-        if not wait_for(lambda: shell.wakeups != wakeups, max(task.context.limits.settle_wait, 1)):
+        screen, wakeups = txn.view.screen(self._pane), shell.wakeups
+        txn.backend.send(txn.view.server, self._pane, CTRL_C)
+        if not wait_for(lambda: shell.wakeups != wakeups, max(txn.context.limits.settle_wait, 1)):
             raise ControlError(
                 "shell_not_ready", f"the shell in pane {self._pane.id} did not react to Ctrl+C"
             )
         self.wait_for_prompt()
         if screen is None:
             return False
-        echoed = wait_for(lambda: task.view.screen(self._pane) != screen, _ECHO_SECONDS)
+        echoed = wait_for(lambda: txn.view.screen(self._pane) != screen, _ECHO_SECONDS)
         self.wait_for_prompt()
         return echoed
 
@@ -128,7 +128,7 @@ class PaneShell:
         program = next((process for process in ProcessTable.scan() if process.group == group), None)
         return Refusal(
             "foreground_busy",
-            f"{program or 'a program'} is in the foreground of the pane of task {self._task.task}",
+            f"{program or 'a program'} is in the foreground of the pane of task {self._txn.task_id}",
             details=[f"it runs: {' '.join(program.argv)[:200]}"] if program else [],
             next_step="quit that program, then run this command again from another terminal",
         )

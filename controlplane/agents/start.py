@@ -12,6 +12,7 @@ from controlplane.agents.placement import give_index, require_no_agent
 from controlplane.agents.plan import LaunchPlan
 from controlplane.agents.settling import dialog_at_start
 from controlplane.agents.shell import PaneShell
+from controlplane.effects import Effect
 from controlplane.endpoints.panes import Place
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
@@ -27,52 +28,52 @@ _RETYPE_AFTER = 2
 _SCREEN_LINES = 12
 
 
-def launch(task: Transaction, plan: LaunchPlan, place: Place) -> Process:
+def launch(txn: Transaction, plan: LaunchPlan, place: Place) -> Process:
     """Return the agent once it is up. A failure cleans up after itself, or journals what it could not."""
-    require_no_daemon_turn(task, plan.harness)
-    give_index(task)
-    shell = PaneShell(task, place.pane, place.root)
+    require_no_daemon_turn(txn, plan.harness)
+    give_index(txn)
+    shell = PaneShell(txn, place.pane, place.root)
     if place.fresh:
         # Opening the pane may have started a server whose configuration brings back old agents.
         shell.wait_for_prompt()
-        require_no_agent(task)
+        require_no_agent(txn)
     else:
         shell.clear_line()
     try:
         started = {"launch": plan.tag.launch, "root": place.root.pin, "after": own_lineage()[0].pin}
         typing = Typing(launch=plan.tag.launch, text=plan.command.typed) if plan.command.typed else None
-        task.stage("launch", launching=started, typing=typing)
-        task.context.plugins.call("fm_wire_launch", call=task, launch=plan.launch)
-        task.rewrite({**place.fields, **plan.fields()})
-        task.publish()
-        task.changed(f"recorded harness={task.record['harness']} model={task.record['model']}")
-        reporting.install(task, plan.harness, plan.hooks)
+        txn.stage("launch", launching=started, typing=typing)
+        txn.call_hook("fm_wire_launch", launch=plan.launch)
+        txn.rewrite({**place.fields, **plan.fields()})
+        txn.publish()
+        txn.changed(Effect.LAUNCH_RECORDED, txn.record.harness, txn.record["model"])
+        reporting.install(txn, plan.harness, plan.hooks)
         if plan.launch.prompt and not plan.command.typed:
-            reporting.signal(task, "prompted")
-        plan.launcher(task).write(plan.script(task))
-        _run_launcher(task, plan, place.pane, shell)
-        agent = leftovers.settle_launcher(task)
-        task.stage("confirm", launching=None)
+            reporting.signal(txn, "prompted")
+        plan.launcher(txn).write(plan.script(txn))
+        _run_launcher(txn, plan, place.pane, shell)
+        agent = leftovers.settle_launcher(txn)
+        txn.stage("confirm", launching=None)
         if agent is None:
-            raise _died(task, place.pane, plan.harness)
-        confirm_up(task, plan.harness, place.pane, agent)
+            raise _died(txn, place.pane, plan.harness)
+        confirm_up(txn, plan.harness, place.pane, agent)
     except Exception as error:
-        failure = task.note_failure(error)
+        failure = txn.note_failure(error)
         try:
-            leftovers.abort_launch(task)
+            leftovers.abort_launch(txn)
         except Exception as second:
             failure.details.append(f"cleaning up failed too: {as_control_error(second).message}")
-        failure.details += [f"left over: {thing}" for thing in leftovers.describe(task.journal)]
+        failure.details += [f"left over: {thing}" for thing in leftovers.describe(txn.journal)]
         raise failure from error
     return agent
 
 
-def confirm_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
-    limits = task.context.limits
+def confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
+    limits = txn.context.limits
 
     def up_or_dead() -> bool:
         now = agent.again()
-        return now is None or _is_up(task, harness, pane, now)
+        return now is None or _is_up(txn, harness, pane, now)
 
     if not wait_for(up_or_dead, limits.launch_wait, longest_pause=limits.poll):
         meaning = ["it never took the terminal out of line mode; if it is not meant to, declare up = 'alive'"]
@@ -80,39 +81,39 @@ def confirm_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) 
             "launch_timeout",
             f"no running agent could be confirmed: {agent.again() or agent} was not up "
             f"within {limits.launch_wait:g} s",
-            details=[*(meaning if harness.up == "raw" else ()), *_last_lines(task, pane)],
+            details=[*(meaning if harness.up == "raw" else ()), *_last_lines(txn, pane)],
         )
     up_at = time.monotonic()
-    console, pending = Console(task, harness, pane, agent), task.journal.state["typing"] or {}
-    typed = pending.get("launch") == task.record.get("spawn_gen", "")
+    console, pending = Console(txn, harness, pane, agent), txn.journal.state["typing"] or {}
+    typed = pending.get("launch") == txn.record.get("spawn_gen", "")
 
     def start_up() -> str | None:
         if typed:
             return _type_prompt(console)
-        return dialog_at_start(task, harness, pane, agent) if harness.dialogs else None
+        return dialog_at_start(txn, harness, pane, agent) if harness.dialogs else None
 
-    if (dialog := start_up()) == TRUST and task.record.get("fm_trust") == "yes":
+    if (dialog := start_up()) == TRUST and txn.record.get("fm_trust") == "yes":
         try:
             console.answer(console.keys_for("yes"))
-            task.changed("trusted the folder")
+            txn.changed(Effect.FOLDER_TRUSTED)
             dialog = start_up()
         except ControlError as error:
-            task.warn(error.message)
+            txn.warn(error.message)
     if dialog and typed:
-        task.journal.put(typing=None)
-        task.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
+        txn.journal.put(typing=None)
+        txn.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
     if wait_for(lambda: agent.again() is None, max(up_at + _MUST_STAY_UP - time.monotonic(), 0)):
-        raise _died(task, pane, harness)
-    task.changed("started an agent")
+        raise _died(txn, pane, harness)
+    txn.changed(Effect.AGENT_STARTED)
     if dialog:
-        task.warn(
-            f"{harness.name} is blocked on a prompt: {dialog}; answer it: fm-control {task.task} attach"
+        txn.warn(
+            f"{harness.name} is blocked on a prompt: {dialog}; answer it: fm-control {txn.task_id} attach"
         )
 
 
 def _type_prompt(console: Console) -> str | None:
     """Return the dialog that kept the prompt from being typed, if one did."""
-    task, harness, pane, agent = console.task, console.harness, console.pane, console.agent
+    task, harness, pane, agent = console.txn, console.harness, console.pane, console.agent
     try:
         console.deliver(
             task.journal.state["typing"] or {}, lambda step: task.stage("prompt", typing=step), first=True
@@ -131,27 +132,29 @@ def _type_prompt(console: Console) -> str | None:
     return None
 
 
-def _is_up(task: Transaction, harness: Harness, pane: Pane, agent: Process) -> bool:
+def _is_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> bool:
     if harness.up == "raw":
         shown = bool(Terminal(agent.tty).is_raw)
     else:
-        shown = harness.up == "alive" or shows(harness.up, task.view.screen(pane) or "")
+        shown = harness.up == "alive" or shows(harness.up, txn.view.screen(pane) or "")
     # Read again: had it just ended or been suspended, the raw terminal would be the shell's doing.
     now = agent.again()
     return shown and now is not None and now.in_foreground and not now.suspended
 
 
-def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneShell) -> None:
-    launcher, limits = plan.launcher(task), task.context.limits
+def _run_launcher(txn: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneShell) -> None:
+    launcher, limits = plan.launcher(txn), txn.context.limits
     shell.wait_for_prompt()
     deadline = time.monotonic() + limits.launch_wait
-    task.changed("gave the pane the launch line")
-    guarded = launcher.line_with(task.home.guard_path(task.task), reporting.quit_script(task.home, task.task))
+    txn.changed(Effect.LAUNCH_LINE_GIVEN)
+    guarded = launcher.line_with(
+        txn.home.guard_path(txn.task_id), reporting.quit_script(txn.home, txn.task_id)
+    )
 
     def type_line() -> None:
         if guarded:
-            guard.post(task)
-        task.backend.send(task.view.server, pane, guarded or launcher.line)
+            guard.post(txn)
+        txn.backend.send(txn.view.server, pane, guarded or launcher.line)
 
     type_line()
     while not wait_for(launcher.claim, min(_RETYPE_AFTER, limits.launch_wait), longest_pause=limits.poll):
@@ -159,7 +162,7 @@ def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneSh
             raise ControlError(
                 "launch_timeout",
                 f"the shell in pane {pane.id} did not run the launcher within {limits.launch_wait:g} s",
-                details=_last_lines(task, pane),
+                details=_last_lines(txn, pane),
             )
         # An rc file may have swallowed the line. Typing it again is safe, since a launcher runs once.
         if shell.has_dropped_input() and not launcher.claim():
@@ -167,17 +170,17 @@ def _run_launcher(task: Transaction, plan: LaunchPlan, pane: Pane, shell: PaneSh
             type_line()
 
 
-def _died(task: Transaction, pane: Pane, harness: Harness) -> ControlError:
+def _died(txn: Transaction, pane: Pane, harness: Harness) -> ControlError:
     return ControlError(
         "agent_died",
         f"no running agent could be confirmed: {harness.name} ended as soon as it had started",
-        details=_last_lines(task, pane),
+        details=_last_lines(txn, pane),
         next_step="remove the cause, or choose another --harness or --model; then run this command again",
     )
 
 
-def _last_lines(task: Transaction, pane: Pane) -> list[str]:
-    lines = [line.rstrip() for line in (task.view.screen(pane) or "").splitlines() if line.strip()]
+def _last_lines(txn: Transaction, pane: Pane) -> list[str]:
+    lines = [line.rstrip() for line in (txn.view.screen(pane) or "").splitlines() if line.strip()]
     return (
         ["the last lines of its screen:", *(f"| {line}" for line in lines[-_SCREEN_LINES:])] if lines else []
     )

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 
 from controlplane.agents.keys import Outliving, end_turn_that_would_outlive
+from controlplane.effects import Effect
 from controlplane.endpoints.membership import callers, spared_servers, task_processes
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
@@ -24,15 +25,15 @@ _SCRIPT_GRACE = 2
 _ROUNDS = 5
 
 
-def describe_stop(task: Transaction, seen: Observation, also: Sequence[Process] = ()) -> list[str]:
+def describe_stop(txn: Transaction, seen: Observation, also: Sequence[Process] = ()) -> list[str]:
     """The steps of `stop_processes`, for a dry run."""
-    doomed = task_processes(task.view, seen.census, [*seen.agents, *also])
-    saving = [f"save the screen to {task.home.screen_path(task.task)}"] if seen.agents else []
+    doomed = task_processes(txn.view, seen.census, [*seen.agents, *also])
+    saving = [f"save the screen to {txn.home.screen_path(txn.task_id)}"] if seen.agents else []
     return [*saving, *(f"stop {'agent' if each in seen.agents else 'process'} {each}" for each in doomed)]
 
 
 def stop_processes(
-    task: Transaction,
+    txn: Transaction,
     seen: Observation,
     *,
     may_kill: bool,
@@ -45,27 +46,29 @@ def stop_processes(
     An agent that outlasts SIGTERM is an error, unless `may_kill`. If nothing had to be stopped, the result
     is `seen` itself.
     """
-    for server in spared_servers(task.view, seen.census):
-        task.warn(f"the task started {server}, which may serve others too and was left running")
+    for server in spared_servers(txn.view, seen.census):
+        txn.warn(f"the task started {server}, which may serve others too and was left running")
     for round_number in range(_ROUNDS):
-        doomed = task_processes(task.view, seen.census, [*seen.agents, *also, *find_more(seen)])
+        doomed = task_processes(txn.view, seen.census, [*seen.agents, *also, *find_more(seen)])
         if not doomed:
-            if task.journal.state["stopping"]:
-                task.journal.put(stopping=None)
+            if txn.journal.state["stopping"]:
+                txn.journal.put(stopping=None)
             return seen
-        _spare_the_caller(task, seen.census, doomed)
+        _spare_the_caller(txn, seen.census, doomed)
         cores = _agent_processes(seen)
         holder = next((agent for agent in seen.agents if agent.in_foreground), None)
         terminal: Stopping = {"holder": holder.pin, "flags": Terminal(holder.tty).flags()} if holder else {}
-        task.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed), **terminal})
+        txn.stage("stop", stopping={"agents": _pins(cores), "all": _pins(doomed), **terminal})
         if seen.agents:
             if not round_number:
-                _save_screen(task, seen)
-            _stop_agents(task, seen, holder, cores, doomed, may_kill, outliving)
+                _save_screen(txn, seen)
+            _stop_agents(txn, seen, holder, cores, doomed, may_kill, outliving)
         # What keeps breeding gets no more time to breed.
-        stop_tools(task, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
-        seen, also = task.observe(), ()
-    raise ControlError("stop_unconfirmed", f"new processes of task {task.task} keep appearing", stage="stop")
+        stop_tools(txn, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
+        seen, also = txn.observe(), ()
+    raise ControlError(
+        "stop_unconfirmed", f"new processes of task {txn.task_id} keep appearing", stage="stop"
+    )
 
 
 def lingering_script(before: Observation) -> Process | None:
@@ -78,23 +81,23 @@ def lingering_script(before: Observation) -> Process | None:
     return None if wait_for(lambda: not scripts(), _SCRIPT_GRACE) else next(iter(scripts()), None)
 
 
-def stop_tools(task: Transaction, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
+def stop_tools(txn: Transaction, tools: Sequence[Process], grace: float = _TOOL_GRACE) -> None:
     """SIGTERM, and SIGKILL for those that are still there after `grace` seconds."""
     if not tools:
         return
-    task.changed("stopped the task's other processes")
+    txn.changed(Effect.OTHERS_STOPPED)
     for tool in tools:
         tool.signal(signal.SIGTERM, signal.SIGCONT)
-    if not wait_until_gone(task, tools, min(grace, task.context.limits.exit_wait)):
-        _kill(task, tools)
+    if not wait_until_gone(txn, tools, min(grace, txn.context.limits.exit_wait)):
+        _kill(txn, tools)
 
 
-def wait_until_gone(task: Transaction, processes: Sequence[Process], timeout: float) -> bool:
-    return wait_for(lambda: not _survivors(processes), timeout, longest_pause=task.context.limits.poll)
+def wait_until_gone(txn: Transaction, processes: Sequence[Process], timeout: float) -> bool:
+    return wait_for(lambda: not _survivors(processes), timeout, longest_pause=txn.context.limits.poll)
 
 
 def _stop_agents(
-    task: Transaction,
+    txn: Transaction,
     seen: Observation,
     holder: Process | None,
     cores: Sequence[Process],
@@ -102,44 +105,44 @@ def _stop_agents(
     may_kill: bool,
     outliving: Outliving,
 ) -> None:
-    interrupted = end_turn_that_would_outlive(task, seen, outliving)
+    interrupted = end_turn_that_would_outlive(txn, seen, outliving)
     groups = {agent.group for agent in seen.agents}
-    forcing = "relaunch" if task.journal.state["intent"] == "running" else "exit"
+    forcing = "relaunch" if txn.journal.state["intent"] == "running" else "exit"
 
     def done_or_stuck() -> bool:
         _drop_input(holder)
         # In the background, an agent that touches the terminal on its way out is only suspended again.
         return all(each.suspended and not each.in_foreground for each in _survivors(cores))
 
-    with _terminal_handed_back(task, holder):
-        task.changed("signalled the agent")
+    with _terminal_handed_back(txn, holder):
+        txn.changed(Effect.AGENT_SIGNALLED)
         for process in doomed:
             if process in cores or process.group in groups:
                 process.signal(signal.SIGTERM, signal.SIGCONT)
-        limits = task.context.limits
+        limits = txn.context.limits
         patience = min(limits.settle_wait, limits.exit_wait) if may_kill else limits.exit_wait
         if not wait_for(done_or_stuck, patience, longest_pause=limits.poll) and not may_kill:
             raise ControlError(
                 "exit_unconfirmed",
-                f"exit-delivered {task.task} interrupt={'delivered' if interrupted else 'not-needed'} "
+                f"exit-delivered {txn.task_id} interrupt={'delivered' if interrupted else 'not-needed'} "
                 f"exit-command=delivered agent-state=alive exit=unconfirmed; the agent did not stop within "
                 f"{patience:g} s of SIGTERM and is still running: {', '.join(map(str, _survivors(cores)))}",
-                next_step=f"fm-control {task.task} {forcing} --force",
+                next_step=f"fm-control {txn.task_id} {forcing} --force",
             )
-        _kill(task, cores)
-    task.context.changes.remove("signalled the agent")
-    task.changed("stopped the agent")
+        _kill(txn, cores)
+    txn.context.effects.forget(Effect.AGENT_SIGNALLED)
+    txn.changed(Effect.AGENT_STOPPED)
 
 
 @contextlib.contextmanager
-def _terminal_handed_back(task: Transaction, holder: Process | None) -> Iterator[None]:
+def _terminal_handed_back(txn: Transaction, holder: Process | None) -> Iterator[None]:
     """Make the terminal sane before its agent ends: bash keeps whatever modes a program leaves it."""
     _drop_input(holder)
     Terminal(holder.tty if holder else None).make_sane()
     try:
         yield
     finally:
-        return_terminal(task.journal)
+        return_terminal(txn.journal)
         # A terminal ends with its session's leader, and then its name may go to another pane.
         leader = read_process(holder.session) if holder and not holder.again() else None
         if holder and leader and leader.tty == holder.tty:
@@ -160,12 +163,12 @@ def _drop_input(holder: Process | None) -> None:
         Terminal(now.tty).drop_input()
 
 
-def _kill(task: Transaction, processes: Sequence[Process]) -> None:
+def _kill(txn: Transaction, processes: Sequence[Process]) -> None:
     for process in processes:
         process.signal(signal.SIGKILL)
-    if not wait_until_gone(task, processes, max(task.context.limits.settle_wait, 1)):
+    if not wait_until_gone(txn, processes, max(txn.context.limits.settle_wait, 1)):
         left = ", ".join(map(str, _survivors(processes)))
-        raise ControlError("stop_unconfirmed", f"{left} of task {task.task} did not stop, even on SIGKILL")
+        raise ControlError("stop_unconfirmed", f"{left} of task {txn.task_id} did not stop, even on SIGKILL")
 
 
 def _agent_processes(seen: Observation) -> list[Process]:
@@ -182,25 +185,25 @@ def _agent_processes(seen: Observation) -> list[Process]:
     return cores
 
 
-def _spare_the_caller(task: Transaction, census: Census, doomed: Sequence[Process]) -> None:
-    caller = task.context.caller
+def _spare_the_caller(txn: Transaction, census: Census, doomed: Sequence[Process]) -> None:
+    caller = txn.context.caller
     if not caller.is_stopped_too and (among := [each for each in callers(caller, census) if each in doomed]):
         raise Refusal(
             "caller_in_task",
-            f"this command runs under {among[0]}, which belongs to task {task.task}",
+            f"this command runs under {among[0]}, which belongs to task {txn.task_id}",
             next_step="run it from another terminal",
         )
 
 
-def _save_screen(task: Transaction, seen: Observation) -> None:
-    if (screen := task.view.screen(seen.where.pane)) is None:
+def _save_screen(txn: Transaction, seen: Observation) -> None:
+    if (screen := txn.view.screen(seen.where.pane)) is None:
         return
-    path = task.home.screen_path(task.task)
+    path = txn.home.screen_path(txn.task_id)
     try:
         files.private_folder(path.parent)
         files.write_private(path, screen.rstrip() + "\n", durable=False)
     except (OSError, files.BadFile) as error:
-        task.warn(f"the screen was not saved: {error}")
+        txn.warn(f"the screen was not saved: {error}")
 
 
 def _survivors(processes: Sequence[Process]) -> list[Process]:

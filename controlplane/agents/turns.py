@@ -51,7 +51,7 @@ class Turns:
 
     def is_of(self, view: TaskView) -> bool:
         """Whether the last launch is the one in the record. Another program may have made a later one."""
-        return bool(self.launched and self.launched.launch == view.record.get("spawn_gen"))
+        return bool(self.launched and self.launched.launch == view.record.launch)
 
 
 def add_up(told: Iterable[Signal]) -> Turns:

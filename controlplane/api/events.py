@@ -19,12 +19,17 @@ from controlplane.api.follower import Follower
 from controlplane.api.ssh import Host
 from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.outcome import SCHEMA, Event, Outcome, name_of
+from controlplane.events import Event
+from controlplane.results import (
+    SCHEMA,
+    Result,
+    name_of,
+)
 from controlplane.store.config import seconds
 from controlplane.survey.past import WATCH, whole_history
 from controlplane.text import printable
 from controlplane.verbs.log import Happening
-from controlplane.verbs.request import HomeRequest, Result, option
+from controlplane.verbs.request import HomeRequest, option
 
 Entry = Mapping[str, Any]
 _NOTIFY_ON_A_MAC = (
@@ -34,6 +39,11 @@ _NOTIFY_ON_A_MAC = (
 
 class Happenings(Result):
     events: Sequence[Happening]
+    complete: bool = True  #: False if a host was lost.
+
+    @property
+    def exit_code(self) -> int:
+        return int(not self.complete)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +61,7 @@ class Events(HomeRequest[Happenings]):
     def _follows(self) -> bool:
         return self.follow or self.notify
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Happenings:
         context.home.require()
         if not self._follows:
             return self._tell(context, iter([whole_history(context.home)]))
@@ -61,21 +71,21 @@ class Events(HomeRequest[Happenings]):
         )
         return self._tell(context, batches, follower.ring)
 
-    def across(self, context: Context, hosts: Sequence[str]) -> Outcome:
+    def across(self, context: Context, hosts: Sequence[str]) -> Happenings:
         known = context.trusted_setting("hosts", {})
         words = ["events", "--json", *["--follow"] * self._follows]
         with contextlib.closing(
             _from_hosts(context, [Host(each, known) for each in hosts], words)
         ) as batches:
             outcome = self._tell(context, batches)
-        return outcome._replace(exit_code=int(bool(context.warnings)))
+        return outcome.but(complete=not context.warnings)
 
     def _tell(
         self,
         context: Context,
         batches: Iterator[Sequence[Entry]],
         ring: Callable[[str], None] = lambda _: None,
-    ) -> Outcome:
+    ) -> Happenings:
         from concurrent.futures import ThreadPoolExecutor
 
         told: list[Entry] = []
@@ -90,13 +100,13 @@ class Events(HomeRequest[Happenings]):
                         commands.submit(_run, context, self.exec, entry)
                     if self.notify and entry.get("live") and _needs_you(entry):
                         ring(entry["task"])
-                        notices.submit(_notify, context, name_of(entry), entry["message"])
+                        notices.submit(_notify, context, _name(entry), entry["message"])
                 context.listener(Event("waiting", ""))  # a listener ends this by raising
             commands.shutdown()
         finally:
             for pool in (commands, notices):
                 pool.shutdown(wait=False, cancel_futures=True)
-        return Outcome([], {"events": told})
+        return Happenings(events=[Happening.from_json(each) for each in told])
 
 
 def line_for(entry: Entry) -> str:
@@ -105,7 +115,11 @@ def line_for(entry: Entry) -> str:
     died = entry["verb"] == WATCH and entry["event"] == "stopped"
     verb_failed = reason and entry["verb"] != WATCH
     what = f"{entry['verb']} failed" if verb_failed else "died" if died else entry["event"]
-    return f"{at}  {name_of(entry)}  {'torn down' if what == 'complete' else what}{reason}"
+    return f"{at}  {_name(entry)}  {'torn down' if what == 'complete' else what}{reason}"
+
+
+def _name(entry: Entry) -> str:
+    return name_of(entry["task"], entry.get("host"))
 
 
 def _needs_you(entry: Entry) -> bool:
@@ -127,7 +141,7 @@ def _run(context: Context, command: str, entry: Entry) -> None:
     except ControlError as error:
         trouble = error.message
     if trouble:
-        context.say(f"warning: the command failed for {name_of(entry)} {entry['event']}: {trouble}")
+        context.say(f"warning: the command failed for {_name(entry)} {entry['event']}: {trouble}")
 
 
 def _notify(context: Context, title: str, text: str) -> None:

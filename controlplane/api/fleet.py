@@ -3,86 +3,35 @@
 from __future__ import annotations
 
 import copy
-import inspect
-import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar, final, overload
+from typing import Any, Concatenate, ParamSpec, final, overload
 
 from controlplane.api import hosts
-from controlplane.api.bulk import AllReached, Bulk, Results, WaitForMany, succeeded
-from controlplane.api.events import Events
-from controlplane.api.next import Next
-from controlplane.api.recover import Recover
+from controlplane.api.batch import succeeded
+from controlplane.api.binding import documented
+from controlplane.api.bulk import Asking
+from controlplane.api.many import Results
+from controlplane.api.methods import FleetMethods, TasksMethods
 from controlplane.api.selection import Filter
+from controlplane.api.table import VERBS, Verb
+from controlplane.api.waiting import AllReached, WaitForMany
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, as_control_error, misuse
-from controlplane.outcome import Event, Outcome
+from controlplane.events import Event
+from controlplane.results import Result
 from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import named_task
-from controlplane.verbs import (
-    CONTROL,
-    accept,
-    answer,
-    attach,
-    check,
-    diff,
-    doctor,
-    exit,
-    init,
-    interrupt,
-    land,
-    load,
-    log,
-    path,
-    peek,
-    plugins,
-    rebind,
-    relaunch,
-    rescues,
-    send,
-    sleep,
-    spawn,
-    teardown,
-    update,
-    wait,
-)
-from controlplane.verbs.change import Change
+from controlplane.survey.rows import FleetStatus
 from controlplane.verbs.premise import Premise
-from controlplane.verbs.request import HomeRequest, Request, Result, TaskRequest
-from controlplane.verbs.status import FleetStatus, Overview, Status, TaskStatus
+from controlplane.verbs.request import HomeRequest, R, Request, TaskRequest
+from controlplane.verbs.status import Overview, Status, TaskStatus
 from controlplane.verbs.wait import Wait
 from controlplane.verbs.worker import run_detached
 
 P = ParamSpec("P")
-R = TypeVar("R", bound=Result)
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _on_task(kind: Callable[P, TaskRequest[R]]) -> Callable[Concatenate[Fleet, str, P], R]:
-    def method(self: Fleet, task: str, /, *arguments: P.args, **options: P.kwargs) -> R:
-        return self._on_task(kind(*arguments, **options), task)
-
-    return _documented(method, kind)
-
-
-def _on_home(command: str, kind: Callable[P, HomeRequest[R]]) -> Callable[Concatenate[Fleet, P], R]:
-    def method(self: Fleet, /, *arguments: P.args, **options: P.kwargs) -> R:
-        return self._on_home(command, kind(*arguments, **options))
-
-    return _documented(method, kind)
-
-
-def _on_each(kind: Callable[P, Change[Any]]) -> Callable[Concatenate[Tasks, P], Results]:
-    def method(self: Tasks, /, *arguments: P.args, **options: P.kwargs) -> Results:
-        verb = kind(*arguments, **options)
-        for name, about in verb.options():
-            if name in verb.given() and not about.in_bulk:
-                raise misuse(f"{name} can be given for one task only")
-        return self._fleet._on_home(verb.name, Bulk(verb, self._wanted, yes=True))
-
-    return _documented(method, kind)
 
 
 def _selecting(kind: Callable[P, Filter]) -> Callable[Concatenate[Fleet, P], Tasks]:
@@ -91,19 +40,11 @@ def _selecting(kind: Callable[P, Filter]) -> Callable[Concatenate[Fleet, P], Tas
             raise misuse("the list of tasks is empty; leave it out to go by the filters alone")
         return Tasks(self, kind(*arguments, **options))
 
-    return _documented(method, kind)
-
-
-def _documented(method: F, kind: Callable[..., Any]) -> F:
-    """So that `help` shows the request's options."""
-    own = list(inspect.signature(method).parameters.values())[:-2]
-    signature = inspect.Signature([*own, *inspect.signature(kind).parameters.values()])
-    vars(method)["__signature__"], method.__doc__ = signature, kind.__doc__
-    return method
+    return documented(method, kind)
 
 
 @final
-class Fleet:
+class Fleet(FleetMethods):
     """The tasks of one home. It keeps no state and prints nothing, and any thread may call it.
 
     With no `home` it is found as the commands find it. With `host`, calls run there through ssh.
@@ -149,60 +90,27 @@ class Fleet:
         """What is true now of every task, or of one."""
         if task is None:
             return self._on_home("status", Overview(**options))
-        return self._on_task(Status(**options), task)
-
-    spawn = _on_task(spawn.Spawn)
-    send = _on_task(send.Send)
-    answer = _on_task(answer.Answer)
-    wait = _on_task(wait.Wait)
-    diff = _on_task(diff.Diff)
-    check = _on_task(check.Check)
-    update = _on_task(update.Update)
-    land = _on_task(land.Land)
-    sleep = _on_task(sleep.Sleep)
-    interrupt = _on_task(interrupt.Interrupt)
-    exit = _on_task(exit.Exit)
-    relaunch = _on_task(relaunch.Relaunch)
-    rebind = _on_task(rebind.Rebind)
-    attach = _on_task(attach.Attach)
-    peek = _on_task(peek.Peek)
-    path = _on_task(path.Path)
-    log = _on_task(log.Log)
-    teardown = _on_task(teardown.Teardown)
+        return self._on_task(VERBS["status"], Status(**options), task)
 
     select = _selecting(Filter)
-    next = _on_home("next", Next)
-    events = _on_home("events", Events)
-    recover = _on_home("recover", Recover)
-    doctor = _on_home("doctor", doctor.Doctor)
-    rescued = _on_home("rescued", rescues.Rescued)
-    restore = _on_home("restore", rescues.Restore)
-    init = _on_home("init", init.Init)
-    accept = _on_home("accept", accept.Accept)
-    plugins = _on_home("plugins", plugins.Plugins)
 
-    def _on_task(self, request: TaskRequest[R], task: str) -> R:
-        check_task_id(task, new=isinstance(request, Change) and request.makes_task)
+    def _on_task(self, verb: Verb, request: TaskRequest[R], task: str) -> R:
+        check_task_id(task, new=request.makes_task)
         if len(self._hosts) > 1:
             raise misuse("a task lives on one host, so this needs a Fleet with only one")
 
-        def work(context: Context) -> Outcome:
+        def work(context: Context) -> Result:
             if not self._hosts:
                 name = named_task(context.home, task, context.caller.directory)
                 if request.changes:
                     return succeeded(run_detached(context, request, name, self._premise))
                 return succeeded(request.run(context, name))
             done = hosts.on_host(
-                context,
-                self._hosts[0],
-                command_of(request),
-                task,
-                request,
-                as_json=True,
-                premise=self._premise,
+                context, self._hosts[0], verb, task, request, as_json=True, premise=self._premise
             )
-            if error := done.data.get("error"):
-                context.changes += done.data.get("changes", ())
+            if error := done.as_json().get("error"):
+                for change in done.as_json().get("changes", ()):
+                    context.effects.add(Effect.OTHER, change)
                 facts = {"details": error["details"], "next_step": error["next"], "stage": error["stage"]}
                 raise ControlError(error["code"], error["message"], exit_code=done.exit_code, **facts)
             return done
@@ -210,19 +118,17 @@ class Fleet:
         return self._call(request, work)
 
     def _on_home(self, command: str, request: HomeRequest[R]) -> R:
-        def work(context: Context) -> Outcome:
+        def work(context: Context) -> Result:
             if self._hosts:
                 return hosts.on_hosts(context, self._hosts, command, request, as_json=True)
-            has_own_workers = isinstance(request, Bulk | Recover)
-            return (
-                request.run(context)
-                if has_own_workers or not request.changes
-                else run_detached(context, request)
-            )
+            if request.changes and not request.has_own_workers:
+                result: Result = run_detached(context, request)
+                return result
+            return request.run(context)
 
         return self._call(request, work)
 
-    def _call(self, request: Request[R], work: Callable[[Context], Outcome]) -> R:
+    def _call(self, request: Request[R], work: Callable[[Context], Result]) -> R:
         raised: list[BaseException] = []
 
         def listener(event: Event) -> None:
@@ -231,7 +137,7 @@ class Fleet:
                     self._on_event(event)
             except (Exception, SystemExit) as error:
                 raised.append(error)
-                if not request.changes:  # a change is carried through first
+                if not request.changes or request.runs_on:  # a change is carried through first
                     raise
 
         context = Context(self._home, listener=listener)
@@ -240,7 +146,7 @@ class Fleet:
             done = work(context)
         except (ControlError, OSError) as error:
             failure = as_control_error(error)
-            failure.changes = context.changes
+            failure.changes = context.effects.sentences
             raise KeyboardInterrupt if failure.code == "interrupted" else failure from None
         finally:
             context.release()
@@ -249,12 +155,13 @@ class Fleet:
                 raise raised[0]
         if done.exit_code == 130:
             raise KeyboardInterrupt
-        data = {"ok": not done.exit_code, "warnings": context.warnings, **done.data}
-        return request.result_type()(json.loads(json.dumps(data, default=str)))
+        # Through its JSON, so that a dry run, or another host's answer, has the verb's own type too.
+        data = {"ok": not done.exit_code, "warnings": context.warnings, **done.as_json()}
+        return request.result_type().from_json(data)
 
 
 @final
-class Tasks:
+class Tasks(TasksMethods):
     """What `Fleet.select` gives. Its tasks are picked anew at each call; one that fails raises nothing."""
 
     def __init__(self, fleet: Fleet, wanted: Filter) -> None:
@@ -268,13 +175,16 @@ class Tasks:
             "wait", WaitForMany(Wait(until=until, timeout=timeout), self._wanted, each)
         )
 
-    send = _on_each(send.Send)
-    sleep = _on_each(sleep.Sleep)
-    exit = _on_each(exit.Exit)
-    relaunch = _on_each(relaunch.Relaunch)
-    teardown = _on_each(teardown.Teardown)
+    def status(self, *, unlanded: bool = False) -> FleetStatus:
+        """What is true of them now. They are named, or are a project's."""
+        if self._wanted.given().keys() - {"tasks", "all", "project"}:
+            raise misuse("status takes task ids or a project, and no other filter")
+        return self._fleet._on_home(
+            "status", Overview(self._wanted.tasks, project=self._wanted.project, unlanded=unlanded)
+        )
 
-
-def command_of(request: TaskRequest[Any]) -> list[str]:
-    verbs = [verb for verb, (place, _) in CONTROL.items() if load(place) is type(request)]
-    return ["fm-control", *verbs] if verbs else [f"fm-{type(request).__name__.lower()}"]
+    def _on_each(self, verb: Verb, request: TaskRequest[Any]) -> Results:
+        kind = verb.fleet_request
+        agreed = {"yes": True} if issubclass(kind, Asking) else {}
+        results: Results = self._fleet._on_home(verb.name, kind(request, self._wanted, **agreed))
+        return results

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from controlplane.api.bulk import Bulk, Results
-from controlplane.api.selection import Filter
+from controlplane.api.bulk import Bulk
+from controlplane.api.many import Results
+from controlplane.api.selection import Filter, Selection, select
 from controlplane.context import Context
-from controlplane.outcome import Outcome
+from controlplane.store.attempts import Attempt
 from controlplane.verbs.relaunch import Revive
 from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
 
@@ -15,6 +16,8 @@ from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
 @dataclass(frozen=True, kw_only=True)
 class Recover(HomeRequest[Results]):
     """After a reboot, relaunch the tasks that were running, each with its conversation."""
+
+    has_own_workers = True
 
     project: Pathlike | None = option(
         "filter: tasks of this project, by its name or a path in it", "PROJECT", short="-p"
@@ -28,7 +31,12 @@ class Recover(HomeRequest[Results]):
     def changes(self) -> bool:
         return True
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Results:
         filters = {name: value for name, value in self.given().items() if name != "dry_run"}
         verb = Revive(resume=True, dry_run=self.dry_run)
-        return Bulk(verb, Filter(all=True, **filters), fallen_only=True).run(context)
+        return _OnlyTheFallen(verb, Filter(all=True, **filters)).run(context)
+
+
+class _OnlyTheFallen(Bulk):
+    def select(self, context: Context, attempt: Attempt | None) -> Selection:
+        return select(context, self.wanted, self.verb, fallen_only=True, attempt=attempt)

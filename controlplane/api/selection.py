@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 
 from controlplane.agents.traffic import Traffic
 from controlplane.context import Context
+from controlplane.endpoints.calls import ReadingCall
 from controlplane.errors import ControlError, misuse
 from controlplane.store import history
 from controlplane.store.attempts import Attempt
 from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import instance_of, named_task, read_record
 from controlplane.survey.activity import activities
-from controlplane.survey.call import ReadingCall
 from controlplane.survey.entries import Diagnostic, Entry
 from controlplane.survey.rows import intent_of
 from controlplane.survey.survey import Survey, in_parallel, tasks_in
 from controlplane.text import parse_duration
-from controlplane.verbs.change import Change
 from controlplane.verbs.premise import Premise, current_instance, from_text
-from controlplane.verbs.request import Pathlike, Request, option
+from controlplane.verbs.request import Pathlike, Request, TaskRequest, option
 from controlplane.worktrees.landed import has_landed
 
 _MOST_JOBS = 64
@@ -57,8 +56,6 @@ class Filter(Request[Any]):
             raise misuse(f"--jobs must be from 1 to {_MOST_JOBS}")
         if self.all and self.tasks:
             raise misuse("give task ids or --all, not both")
-        if not self.given().keys() - {"jobs"}:
-            raise misuse("say which tasks: their ids, --all, or a filter such as --project or --stopped")
 
 
 class Selection(NamedTuple):
@@ -76,7 +73,7 @@ class Selection(NamedTuple):
 def select(
     context: Context,
     wanted: Filter,
-    verb: Change[Any] | None,
+    verb: TaskRequest[Any] | None,
     *,
     fallen_only: bool,
     to_show: bool = False,
@@ -175,7 +172,7 @@ def _premise(entry: Entry, wanted: Filter) -> Premise:
 
 def _described(survey: Survey, entry: Entry, doing: str | None) -> str:
     """After a reboot every task is stopped, so the plan says which of them nobody stopped."""
-    agent = survey.agent_state(entry)
+    agent: str = survey.agent_state(entry)
     if agent == "stopped" and intent_of(entry) == "running":
         agent += " but meant to be running"
     if doing in ("working", "blocked"):
@@ -199,7 +196,7 @@ def _require_known(context: Context, wanted: Filter, named: list[str]) -> None:
 def _mismatch(
     survey: Survey, entry: Entry, wanted: Filter, of_project: list[str] | None, doing: str | None
 ) -> str | None:
-    recorded, agent = entry.record.get("harness", ""), survey.agent_state(entry)
+    recorded, agent = entry.record.harness, survey.agent_state(entry)
     family = survey.context.harnesses.family(recorded)
     if of_project is not None and entry.task not in of_project:
         return f"it is not in {wanted.project}"
@@ -222,7 +219,9 @@ def _mismatch(
     return None
 
 
-def _reason_to_leave(survey: Survey, entry: Entry, verb: Change[Any] | None, fallen_only: bool) -> str | None:
+def _reason_to_leave(
+    survey: Survey, entry: Entry, verb: TaskRequest[Any] | None, fallen_only: bool
+) -> str | None:
     """Why a task that was not named is none of this command's business."""
     agent = survey.agent_state(entry)
     if entry.state == "remote":

@@ -11,8 +11,10 @@ from typing import Any
 
 from controlplane import programs
 from controlplane.errors import ControlError, misuse
-from controlplane.outcome import SCHEMA
 from controlplane.processes.caller import PREMISES
+from controlplane.results import (
+    SCHEMA,
+)
 from controlplane.store.config import seconds
 from controlplane.verbs.premise import Premise, to_text
 

@@ -11,13 +11,11 @@ import os
 import sys
 from argparse import Action
 from collections.abc import Iterable, Sequence
-from importlib import import_module
 from typing import NoReturn
 
-from controlplane.cli.parsing import Parser
-from controlplane.cli.running import own_context
+from controlplane.api.table import ON_A_TASK
+from controlplane.cli import commands
 from controlplane.store.home import Home
-from controlplane.verbs import CONTROL
 
 _FILES = ":files"
 
@@ -36,22 +34,21 @@ def answer(words: Sequence[str]) -> NoReturn:
 
 
 def candidates(program: str, before: Sequence[str], typed: str) -> Iterable[str]:
-    command = import_module(f"controlplane.cli.{program.removeprefix('fm-')}")
-    parser: Parser
-    places: list[str]
+    places: list[str] = []
     if program == "fm-fleet":
-        name, before = command.split_command(before)
+        name, before = commands.split_command(before)
         if name is None and not typed.startswith("-") and before[-1:] != ["--host"]:
-            return list(command.COMMANDS)
-        is_bulk = name in {*CONTROL, "teardown"} - {"status"}
-        if is_bulk and not any(word.startswith("-") for word in (*before, typed)):
+            return commands.FLEET_COMMANDS
+        takes_tasks = name in ON_A_TASK and name != "spawn"
+        if takes_tasks and not any(word.startswith("-") for word in (*before, typed)):
             return [each for each in _values("task") if each not in before]  # with no verb imported
-        parser, places = command.build_parser(name or "status"), []
-    elif program == "fm-control":
-        parser = command.build_parser(next((word for word in before[1:] if word in CONTROL), None))
-        places = ["task", "verb"]
+        parser = commands.fleet_parser(name or "status")
+    elif own := commands.own_verb(program):
+        parser, places = commands.task_parser(program, own), ["new" if own.request.makes_task else "task"]
     else:
-        parser, places = command.build_parser(), ["task" if program == "fm-teardown" else "new"]
+        verb = next((ON_A_TASK[word] for word in before[1:] if word in ON_A_TASK), None)
+        parser = commands.task_parser(program, verb) if verb else commands.overview_parser(program)
+        places = ["task", "verb"]
     valued: dict[str, Action] = {
         name: action for name, action in parser.options.items() if action.nargs is None
     }
@@ -84,12 +81,14 @@ def _values(metavar: str) -> Iterable[str]:
     if metavar in ("FILE", "PATH", "project", "PROJECT"):
         return [_FILES]
     if metavar in ("verb", "task"):
-        return CONTROL if metavar == "verb" else Home.find().tasks()
-    context = own_context(lambda _: None)
+        return ON_A_TASK if metavar == "verb" else Home.find().tasks()
+    from controlplane.context import Context
+
+    context = Context(Home.find())
     if metavar == "RESCUE":
         from controlplane.worktrees.rescue import list_rescues
 
-        return sorted({rescue["task"] for rescue in list_rescues(context.home)})
+        return sorted({rescue.task for rescue in list_rescues(context.home)})
     if metavar == "B":
         return context.plugins.backend_names
     if metavar == "H":

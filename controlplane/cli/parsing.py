@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from controlplane.errors import ControlError, misuse
+from controlplane.errors import USAGE, ControlError, misuse
 
 if TYPE_CHECKING:
     from controlplane.verbs.request import Option, Request
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 class HelpWanted(Exception):
     """Its text is what `--help` prints."""
+
+
+class UnknownOption(ControlError):
+    def __init__(self, word: str, *details: str) -> None:
+        super().__init__(
+            "usage", f"unexpected argument '{word}'", details=details, exit_code=USAGE, stage="usage"
+        )
+        self.flag = word.partition("=")[0]
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,7 +67,7 @@ class Parser(argparse.ArgumentParser):
             from controlplane.text import suggestion
 
             offer = suggestion(unknown[0].partition("=")[0], self.options) if unknown[0][:2] == "--" else ""
-            raise misuse(f"unexpected argument '{unknown[0]}'", *filter(None, [offer.removeprefix("; ")]))
+            raise UnknownOption(unknown[0], *filter(None, [offer.removeprefix("; ")]))
         return {**vars(arguments), "words": [*arguments.words, *argv[end + 1 :]]}
 
     def bind(self, given: dict[str, Any], words: Sequence[str]) -> dict[str, Any]:
@@ -96,7 +104,9 @@ class Parser(argparse.ArgumentParser):
 
     def print_help(self, file: object = None) -> NoReturn:
         arguments = [f"  {about.metavar:<26}{about.help}\n" for _, about in self.positionals]
-        raise HelpWanted("".join([self.format_help(), *["\narguments:\n"] * bool(arguments), *arguments]))
+        raise HelpWanted(
+            "".join([self.format_help(), *(["\narguments:\n"] if arguments else []), *arguments])
+        )
 
     def error(self, message: str) -> NoReturn:
         raise misuse(message)

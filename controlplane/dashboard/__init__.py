@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from controlplane import next_steps
 from controlplane.errors import ControlError
-from controlplane.outcome import Outcome
-from controlplane.verbs.request import HomeRequest, Pathlike, Result, option
+from controlplane.results import (
+    Result,
+)
+from controlplane.verbs.request import HomeRequest, Pathlike, option
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -24,12 +27,14 @@ class Top(HomeRequest[Result]):
     streams = True
     project: Pathlike | None = option("only the tasks of this project", "PROJECT", short="-p")
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Result:
         return self.across(context, ())
 
-    def across(self, context: Context, hosts: Sequence[str]) -> Outcome:
+    def across(self, context: Context, hosts: Sequence[str]) -> Result:
         if not (os.isatty(0) and os.isatty(1)):
-            raise ControlError("no_terminal", "the dashboard needs a terminal", next_step="fm-fleet status")
+            raise ControlError(
+                "no_terminal", "the dashboard needs a terminal", next_step=next_steps.fleet("status")
+            )
         for number in (signal.SIGHUP, signal.SIGTERM):  # so that no client is left behind
             signal.signal(number, signal.default_int_handler)
         gc.disable()  # until the first tasks are on the screen
@@ -40,4 +45,8 @@ class Top(HomeRequest[Result]):
             from controlplane.dashboard.app import Dashboard
 
             (app := Dashboard(feeds)).run()
-        return Outcome([], {}, app.return_code or 0)
+        if app.return_code:
+            raise ControlError(
+                "internal_error", "the dashboard has crashed", next_step="report what it printed"
+            )
+        return Result()

@@ -10,13 +10,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 from controlplane.api.fleet import Fleet
-from controlplane.cli.sentences import reworded
+from controlplane.cli.wording.failures import explained
+from controlplane.cli.wording.sentences import sentences
 from controlplane.dashboard.dialog import Dialog
-from controlplane.dashboard.feed import Feed, explained
+from controlplane.dashboard.feed import Feed
 from controlplane.dashboard.listing import Task
 from controlplane.errors import ControlError, Refusal, as_control_error, misuse
-from controlplane.verbs.premise import STALE, Premise
-from controlplane.verbs.request import Result
+from controlplane.results import (
+    Done,
+    Result,
+)
+from controlplane.verbs.premise import Premise
 
 T = TypeVar("T")
 #: The options that a key turns on and off before the verb is agreed to.
@@ -54,17 +58,17 @@ async def confirm(dialog: Dialog, task: Task, verb: str) -> list[str]:
         except ControlError as error:
             lines = explained(error)
         if (key := await dialog.ask(lines, keys)) == "y":
-            return await _change(dialog, task, partial(method, task.id, **options))
+            return await _change(dialog, partial(method, task.id, **options))
         if key == "n":
             return []
         options[switches[key]] ^= True
 
 
 async def send(dialog: Dialog, task: Task) -> list[str]:
-    def deliver() -> Result:
+    def deliver() -> Done:
         return _as_listed(task).send(task.id, dialog.values["message"])
 
-    return await _submit(dialog, task, deliver, {"enter": "send"})
+    return await _submit(dialog, deliver, {"enter": "send"})
 
 
 async def answer(dialog: Dialog, task: Task) -> list[str]:
@@ -77,17 +81,17 @@ async def answer(dialog: Dialog, task: Task) -> list[str]:
     dialog.show_the_end()  # where the question is
     key = await dialog.ask(lines, replies | digits)
 
-    def press() -> Result:
+    def press() -> Done:
         if fleet.answer(task.id).question != asked.question:
             message = f"the screen of {task.name} has changed since you read it, so nothing was pressed"
             raise Refusal("question_changed", message, next_step="press a, and read it again")
         return fleet.answer(task.id, replies[key]) if key in replies else fleet.answer(task.id, keys=[key])
 
-    return await _change(dialog, task, press)
+    return await _change(dialog, press)
 
 
 async def spawn(dialog: Dialog, feeds: Sequence[Feed]) -> list[str]:
-    def start() -> Result:
+    def start() -> Done:
         given: dict[str, Any] = {name: value.strip() or None for name, value in dialog.values.items()}
         host, task = given.pop("host", None), given.pop("task") or ""
         if not (feed := next((each for each in feeds if each.host == host), None)):
@@ -97,52 +101,37 @@ async def spawn(dialog: Dialog, feeds: Sequence[Feed]) -> list[str]:
         finally:
             feed.refresh(task)
 
-    return await _submit(dialog, None, start, {"enter": "start", "tab": "next field"})
+    return await _submit(dialog, start, {"enter": "start", "tab": "next field"})
 
 
-async def _submit(
-    dialog: Dialog, task: Task | None, work: Callable[[], Result], keys: Mapping[str, str]
-) -> list[str]:
+async def _submit(dialog: Dialog, work: Callable[[], Done], keys: Mapping[str, str]) -> list[str]:
     """After a refusal, what was typed is still there."""
     lines: list[str] = []
     while True:
         await dialog.ask(lines, keys)
         try:
-            return await _change(dialog, task, work)
+            return await _change(dialog, work)
         except ControlError as error:
             if dialog.closed:
                 raise
             lines = explained(error)
 
 
-async def _change(dialog: Dialog, task: Task | None, work: Callable[[], Result]) -> list[str]:
-    def checked() -> Result:
-        if task and task.feed.host:
-            _require_same(task)
-        return work()
-
+async def _change(dialog: Dialog, work: Callable[[], Done]) -> list[str]:
     dialog.say(["Working… It goes on if you close this."])
-    result = await off_screen(checked)
-    data = vars(result)
-    return [*reworded([f"{data['result']} {data['task']}"], data, advice=False), *_warnings(result)]
+    result = await off_screen(work)
+    return [*sentences(result), *_warnings(result)]
 
 
 def _as_listed(task: Task, *, agent_too: bool = False) -> Fleet:
     """A dialog may stand open for long, so its verb is only for the task as the list showed it."""
     row = task.row
     premise = Premise(
-        instance=row["instance"],
-        stopped=agent_too and row["agent"] == "stopped",
-        no_turn=agent_too and row["activity"] not in ("working", "blocked"),
+        instance=row.instance,
+        stopped=agent_too and row.agent == "stopped",
+        no_turn=agent_too and row.activity not in ("working", "blocked"),
     )
     return task.feed.fleet._assuming(premise)
-
-
-def _require_same(task: Task) -> None:
-    """Another host may have a release that knows no premises."""
-    if task.feed.fleet.status(task.id).instance != task.row["instance"]:
-        message = f"{task.name} is no longer the task that the list showed, so nothing was changed"
-        raise Refusal(STALE, message, next_step="close this, and look at the task again")
 
 
 def _warnings(result: Result) -> list[str]:

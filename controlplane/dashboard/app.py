@@ -19,10 +19,11 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Static
 
-from controlplane.cli.sentences import state_word
+from controlplane.cli.wording.failures import explained
+from controlplane.cli.wording.states import state_word
 from controlplane.dashboard import actions
 from controlplane.dashboard.dialog import Closed, Dialog
-from controlplane.dashboard.feed import Feed, Subject, explained
+from controlplane.dashboard.feed import Feed, Subject
 from controlplane.dashboard.listing import STATE_STYLES, Listing, Task
 from controlplane.dashboard.preview import Preview
 from controlplane.dashboard.text import plain
@@ -123,7 +124,7 @@ class Board(Screen[None]):
         empty = "No tasks. Press n to start one." if answered else "Looking…"
         otherwise = "The selected task has gone. Choose another." if tasks else empty
         self.preview.show(self.listing.selected, diff=self._diff, otherwise=otherwise)
-        counts = Counter(task.row["state"] for task in tasks)
+        counts = Counter(task.row.state for task in tasks)
         summary = plain([self._project or "all projects"], "bold")
         for state, count in counts.items():
             summary.append(f"   {count} {state_word(state)}", STATE_STYLES.get(state, "dim"))
@@ -196,9 +197,16 @@ class Board(Screen[None]):
         await self._on_selected("answer", actions.answer)
 
     async def action_spawn(self) -> None:
-        row = self.listing.selected.row if self.listing.selected else {"host": self._feeds[0].host}
-        names = ["task", "prompt", "project", "harness", *["host"] * bool(self._feeds[0].host)]
-        dialog = Dialog("new task", {**{name: row.get(name) or "" for name in names}, "task": ""})
+        row, host = self.listing.selected and self.listing.selected.row, self._feeds[0].host
+        values = {
+            "task": "",
+            "prompt": "",
+            "project": (row and row.project) or "",
+            "harness": (row and row.harness) or "",
+        }
+        if host:
+            values["host"] = (row and row.host) or host
+        dialog = Dialog("new task", values)
         await self.app.push_screen(dialog)
         self._start("a new task", actions.spawn(dialog, self._feeds), dialog)
 

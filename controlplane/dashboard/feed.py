@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import psutil
 
 from controlplane.api.fleet import Fleet
+from controlplane.cli.wording.failures import explained
+from controlplane.cli.wording.states import incomplete_lines
 from controlplane.errors import ControlError, as_control_error
-from controlplane.outcome import Event, incomplete_lines
+from controlplane.events import Event
+from controlplane.survey.rows import TaskRow
 from controlplane.verbs.request import Pathlike
 from controlplane.waiting import wait_for
 
-Row = Mapping[str, Any]
 # In seconds. Events announce whatever is urgent, so a fleet at rest needs few looks; see `Feed._resting`.
 _LIST_AT_REST, _COUNT_AT_REST, _PREVIEW_AT_REST, _EVENTS_AT_REST = 60, 60, 15, 0.9
 _COUNT_EVERY, _PREVIEW_SOONEST, _FOLLOW_AGAIN, _SLOW = 10, 0.5, 10, 3
@@ -51,7 +53,7 @@ class Feed:
     def __init__(self, host: str | None, project: Pathlike | None) -> None:
         self.host, self._project = host, project
         self.fleet = Fleet(host=host or ())
-        self.rows: Mapping[str, Row] | None = None
+        self.rows: Mapping[str, TaskRow] | None = None
         self.work: Mapping[str, Work] = {}
         self.sight: Sight | None = None
         self.on_change: Callable[[], None] = lambda: None
@@ -116,7 +118,7 @@ class Feed:
     def _resting(self, seconds: float, otherwise: float) -> float:
         """A pause for when no agent works. Each look costs less in a small fleet, so there it is shorter."""
         rows = self.rows or {}
-        if any(row["state"] == "working" for row in rows.values()):
+        if any(row.state == "working" for row in rows.values()):
             return otherwise
         return seconds * min(max(len(rows) / _LARGE_FLEET, 0.25), 1)
 
@@ -129,8 +131,8 @@ class Feed:
             return _SLOW
         finally:
             self._asked_at = None
-        self.rows = {row.task: vars(row) for row in status.tasks}
-        unseen = [{**vars(each), "host": None} for each in status.diagnostics]
+        self.rows = {row.task: row for row in status.tasks}
+        unseen = [each.but(host=None) for each in status.diagnostics]
         self._problems = [*incomplete_lines(unseen), *status.warnings]
         if before is not None:
             self._alarms[self._count].set()
@@ -167,8 +169,8 @@ class Feed:
         if not due and min(ages.values(), default=0) < pause:
             return pause
         watched = self._subject and self._subject.task
-        weights = {task: 10 if task == watched or rows[task]["state"] == "working" else 1 for task in rows}
-        task = max(due or rows, key=lambda task: (ages[task] * weights[task], -rows[task]["attention"]))
+        weights = {task: 10 if task == watched or rows[task].state == "working" else 1 for task in rows}
+        task = max(due or rows, key=lambda task: (ages[task] * weights[task], -rows[task].attention))
         found = Work(now)
         with contextlib.suppress(ControlError):
             total = self.fleet.diff(task, stat=True).diff.rstrip().rpartition("\n")[2]
@@ -195,12 +197,6 @@ class Feed:
         self._preview_pause = slower if sight == self.sight else _PREVIEW_SOONEST
         self.sight = sight
         return self._preview_pause * (3 if subject.diff else 1)
-
-
-def explained(error: ControlError) -> list[str]:
-    done = f"Done before it stopped: {'; '.join(error.changes)}."
-    lines = [f"{error.prefix}: {error.message}", *error.details, *[done] * bool(error.changes)]
-    return [*lines, f"Next: {error.describe()['next']}"]
 
 
 @contextlib.contextmanager

@@ -13,10 +13,10 @@ from textual import events
 from textual.message import Message
 from textual.widget import Widget
 
-from controlplane.cli.sentences import state_word, time_in_state
-from controlplane.cli.table import clipped
-from controlplane.dashboard.feed import Feed, Row
-from controlplane.outcome import name_of
+from controlplane.cli.wording.states import state_word, time_in_state
+from controlplane.cli.wording.table import clipped
+from controlplane.dashboard.feed import Feed
+from controlplane.survey.rows import TaskRow
 from controlplane.text import printable, size
 
 STATE_STYLES = {
@@ -35,19 +35,19 @@ _GAP = "  "
 
 class Task(NamedTuple):
     feed: Feed
-    row: Row
+    row: TaskRow
 
     @property
     def id(self) -> str:
-        return str(self.row["task"])
+        return self.row.task
 
     @property
     def name(self) -> str:
-        return name_of(self.row)
+        return self.row.name
 
     @property
     def project(self) -> str:
-        return os.path.basename(self.row["project"] or "-")
+        return os.path.basename(self.row.project or "-")
 
     def cells(self) -> tuple[str, ...]:
         row, work = self.row, self.feed.work.get(self.id)
@@ -56,10 +56,10 @@ class Task(NamedTuple):
             lines = "+{} -{}".format(*work.lines) if any(work.lines) else "-"
         if work and work.unlanded:
             to_land = f"{work.unlanded.commits or ''}{'*' * bool(work.unlanded.uncommitted)}" or "-"
-        number = re.search(r"\d+(?=/?$)", row["pr"] or "")
-        pr = f"#{number[0]}" if number else "yes" if row["pr"] else "-"
-        memory = size(row["memory"]) if row["memory"] else "-"
-        state, since = state_word(row["state"]), time_in_state(row) or "-"
+        number = re.search(r"\d+(?=/?$)", row.pr or "")
+        pr = f"#{number[0]}" if number else "yes" if row.pr else "-"
+        memory = size(row.memory) if row.memory else "-"
+        state, since = state_word(row.state), time_in_state(row) or "-"
         return tuple(map(printable, (self.name, state, since, self.project, lines, to_land, pr, memory)))
 
 
@@ -140,7 +140,7 @@ class Listing(Widget):
 
         lines = [line("  ", _HEADINGS, ["dim"] * len(widths))]
         for task, cells in list(zip(self.tasks, self._cells, strict=True))[self._top : self._top + room]:
-            here, state = task.name == self.cursor, STATE_STYLES.get(task.row["state"], "dim")
+            here, state = task.name == self.cursor, STATE_STYLES.get(task.row.state, "dim")
             lines.append(line("▶ " if here else "  ", cells, ["", state, "dim", "", "", "", "cyan", "dim"]))
             lines[-1].stylize_before("bold on #264057" if here else "")
         return Text("\n").join(lines)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 from textual.widget import Widget
 
-from controlplane.cli.sentences import trouble
+from controlplane.cli.wording.states import trouble
 from controlplane.dashboard.feed import Sight, Subject
 from controlplane.dashboard.listing import Task
 from controlplane.dashboard.text import diff_lines, plain, screen_lines
@@ -26,7 +26,7 @@ class Preview(Widget):
         if task and sight and sight.subject != Subject(task.id, diff):
             sight = None  # it is still another task's
         title = [task.name, sight and _KINDS.get(sight.kind)] if task else []
-        facts = [trouble(task.row), task.row["branch"], task.row["harness"]] if task else []
+        facts = [trouble(task.row), task.row.branch, task.row.harness] if task else []
         for border, parts in (("border_title", title), ("border_subtitle", facts)):
             setattr(self, border, plain([" · ".join(filter(None, parts))]))
         shown = (task.name if task else otherwise, sight)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from controlplane.endpoints.observe import Observation, tagged_processes
 from controlplane.endpoints.view import TaskView, own_tag
@@ -19,6 +19,9 @@ from controlplane.processes.tag import SERVER_VARIABLES, SERVERS, came_through_a
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record
+
+if TYPE_CHECKING:
+    from controlplane.context import Context
 
 
 def task_processes(view: TaskView, census: Census, heads: Iterable[Process]) -> list[Process]:
@@ -64,14 +67,14 @@ def pane_jobs(view: TaskView, seen: Observation, caller: Caller) -> PaneJobs:
     return PaneJobs(own, [job for job in jobs if job not in own and not is_the_shells_helper(job)])
 
 
-def detached_jobs(view: TaskView, seen: Observation, caller: Caller) -> list[Process]:
-    """What has left the pane of a task that firstmate started, and goes on working in its worktree.
+def detached_jobs(view: TaskView, seen: Observation, context: Context) -> list[Process]:
+    """What has left the pane of a task that a supervisor started, and goes on working in its worktree.
 
-    It has no tag, but firstmate exports the task's temp folder in the pane. That folder's name gives the
-    task, and the worktree gives the home.
+    It has no tag of ours. The supervisor's variables give the task, and the worktree gives the home.
     """
-    census, folder = seen.census, view.record.get("tasktmp", "")
-    if os.path.basename(folder) != f"fm-{view.task}":
+    census, caller = seen.census, context.caller
+    marks = context.plugins.call("fm_pane_variables", task=view.task, record=view.record)
+    if not marks:
         return []
     there = census.on_terminal(seen.where.root) if seen.where.root else []
     on_pane = [each for each in (*there, *seen.agents) if not census.is_shared(each)]
@@ -79,7 +82,7 @@ def detached_jobs(view: TaskView, seen: Observation, caller: Caller) -> list[Pro
     spared = {*callers(caller, census), *_this_command(census)}
 
     def is_marked(process: Process) -> bool:
-        return process.variable("GOTMPDIR") == f"{folder}/gotmp"
+        return all(process.variable(name) == value for name, value in marks.items())
 
     def is_loose(process: Process) -> bool:
         return (
@@ -104,13 +107,13 @@ def detached_jobs(view: TaskView, seen: Observation, caller: Caller) -> list[Pro
     ]
 
 
-def strangers_in(directory: str, view: TaskView, seen: Observation, caller: Caller) -> list[Process]:
+def strangers_in(directory: str, view: TaskView, seen: Observation, context: Context) -> list[Process]:
     census = seen.census
     on_pane = census.on_terminal(seen.where.root) if seen.where.root else []
     known = (
-        *task_processes(view, census, [*seen.agents, *on_pane, *detached_jobs(view, seen, caller)]),
+        *task_processes(view, census, [*seen.agents, *on_pane, *detached_jobs(view, seen, context)]),
         *_this_command(census),
-        *callers(caller, census),
+        *callers(context.caller, census),
     )
     accounted = {process.pid for process in known}
     return [process for process in census.working_in(directory) if process.pid not in accounted]

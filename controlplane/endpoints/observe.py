@@ -63,7 +63,7 @@ def observe(view: TaskView, snapshot: Snapshot | RuntimeUnknown | None, census: 
     accounted = {process.pid for process in census.family(agents)}
     agents += [each for each in on_pane if each.pid not in accounted and _may_be_own(each, view, census)]
     accounted |= {process.pid for process in (*census.family(agents), *tagged_processes(view, census))}
-    in_worktree = census.agents_in(view.worktree, view.record.get("harness", ""))
+    in_worktree = census.agents_in(view.worktree, view.record.harness)
     others = [each for each in (*in_worktree, *on_pane) if each.pid not in accounted]
     running = not isinstance(snapshot, Snapshot) or snapshot.running
     return Observation(where, running, census.topmost(agents), census.topmost(others), census)
@@ -90,7 +90,7 @@ def tagged_processes(view: TaskView, census: Census) -> list[Process]:
 
 def _agents_on(root: Process, view: TaskView, census: Census) -> list[Process]:
     members = census.family(each for each in census.on_terminal(root) if not census.is_shared(each))
-    return census.topmost(each for each in members if census.is_agent(each, view.record.get("harness", "")))
+    return census.topmost(each for each in members if census.is_agent(each, view.record.harness))
 
 
 def _known_agents(view: TaskView, census: Census) -> list[Process]:

@@ -82,7 +82,7 @@ def prove(view: TaskView, snapshot: Snapshot, census: Census) -> Pane:
     root = root_of(pane, census)
     readable = root is not None and any(process.cwd for process in census.on_terminal(root))
     if root and readable and not works_there(root, view.worktree, census):
-        raise Unproven(f"no process on pane {pane.id} works in {view.record['worktree']}")
+        raise Unproven(f"no process on pane {pane.id} works in {view.record.worktree}")
     named = view.backend.bind(view.task, view.address.server, pane)["window"]
     if named != view.record["window"]:
         raise Unproven(f"the proven pane is {named}, not the recorded {view.record['window']}")

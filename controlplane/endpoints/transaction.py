@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from controlplane.context import Context
-from controlplane.endpoints.membership import strangers_in
+from controlplane.effects import Effect
+from controlplane.endpoints.calls import VerbCall
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.resolve import look, resolve
 from controlplane.endpoints.view import ProvenPane, TaskView
 from controlplane.errors import ControlError, as_control_error
+from controlplane.events import Event
 from controlplane.harnesses.harness import Harness
 from controlplane.hookspecs import Backend, Capability
-from controlplane.outcome import Event
 from controlplane.paths import canonical
 from controlplane.processes.table import find_pinned
 from controlplane.store import history, locks
@@ -37,7 +38,7 @@ _SLOW_STAGES = {
 
 
 class Transaction:
-    """The `Call` that plugins see, and the rest of what verbs need. Use it in a `with` block.
+    """It holds the locks and the journal. Use it in a `with` block.
 
     In a dry run it takes no lock and writes nothing.
     """
@@ -57,8 +58,10 @@ class Transaction:
         dry_run: bool,
     ) -> None:
         self.context, self.home = context, context.home
-        self.verb, self.task, self.options = verb, task, options
+        self.verb, self.task_id = verb, task
         self.force, self.dry_run = force, dry_run
+        #: What plugins get.
+        self.call = VerbCall(self, options)
         self.healed = False
         #: False while a spawn's record exists only in the journal.
         self.published = True
@@ -75,8 +78,6 @@ class Transaction:
     def __exit__(self, *_: object) -> None:
         self.releases.close()
 
-    # What plugins may use.
-
     @property
     def config(self) -> Mapping[str, Any]:
         return self.context.config
@@ -84,30 +85,17 @@ class Transaction:
     def warn(self, message: str) -> None:
         self.context.warn(message)
 
-    def changed(self, what: str) -> None:
-        if what not in self.context.changes:
-            self.context.changed(what)
-            self.log("effect", what)
+    def changed(self, effect: Effect, *subjects: object) -> None:
+        if happened := self.context.changed(effect, *subjects):
+            self.log("effect", str(happened))
 
-    def remember(self, key: str, value: object) -> None:
-        if not self.dry_run:
-            self.journal.remember(key, value)
+    def call_hook(self, hook: str, **arguments: object) -> Any:
+        return self.context.plugins.call(hook, call=self.call, **arguments)
 
-    def recall(self, key: str) -> Any:
-        return self.journal.recall(key)
+    # Locks and the record.
 
     def hold_lock(self, path: Path, busy_message: str, *, wait: float = 0) -> None:
         self.releases.enter_context(self._locked(path, busy_message, wait))
-
-    def agent_runs(self) -> bool:
-        seen = self.observe()
-        return bool(seen.agents or seen.others)
-
-    def strangers(self, directory: Path) -> Sequence[str]:
-        found = strangers_in(canonical(directory), self.view, self.observe(), self.context.caller)
-        return [str(each) for each in found]
-
-    # Locks and the record.
 
     @contextlib.contextmanager
     def _locked(self, path: Path, busy_message: str, wait: float) -> Iterator[None]:
@@ -124,23 +112,23 @@ class Transaction:
                 held.remove(name)
 
     def meta_lock(self) -> contextlib.AbstractContextManager[None]:
-        busy = f"the record of task {self.task} stayed locked"
-        return self._locked(self.home.lock_path("meta", self.task), busy, self.context.limits.lock_wait)
+        busy = f"the record of task {self.task_id} stayed locked"
+        return self._locked(self.home.lock_path("meta", self.task_id), busy, self.context.limits.lock_wait)
 
     def hold_spawn_lock(self) -> None:
-        busy = f"another spawn is already creating task {self.task}"
-        self.hold_lock(self.home.lock_path("spawn", self.task), busy)
+        busy = f"another spawn is already creating task {self.task_id}"
+        self.hold_lock(self.home.lock_path("spawn", self.task_id), busy)
 
     def reserve_worktree(self, doing: str = "starting an agent in", wait: float = 0) -> None:
         """Keep other tasks' verbs out of this worktree: neither would see what the other is about to do."""
         if not self.dry_run:
-            busy = f"another command is {doing} {self.record['worktree']}"
+            busy = f"another command is {doing} {self.record.worktree}"
             self.releases.enter_context(locks.folder_held(self.view.worktree, busy, wait=wait))
 
     def load(self, missing: str = NO_TASK) -> None:
         """Read the record and its journal, checking nothing more."""
-        self.record = read_record(self.home, self.task, missing)
-        self.journal = Journal(self.home.journal_path(self.task), instance_of(self.record))
+        self.record = read_record(self.home, self.task_id, missing)
+        self.journal = Journal(self.home.journal_path(self.task_id), instance_of(self.record))
         self.journal.needs_room = self.needs_room
 
     def resolve(self, missing: str = NO_TASK) -> None:
@@ -151,16 +139,16 @@ class Transaction:
             if self.healed and not self.dry_run:
                 self.record.write()
                 self.adopt(Record.read(self.record.path))
-                self.changed("bound the record")
+                self.changed(Effect.RECORD_BOUND)
                 self.context.say(
-                    f"bound the legacy record of {self.task} to {self.view.target}: its label is proven"
+                    f"bound the legacy record of {self.task_id} to {self.view.target}: its label is proven"
                 )
         if self.journal.damage:
             self.warn(f"ignoring {self.journal.path}: {self.journal.damage}")
 
     def adopt(self, record: Record) -> bool:
         """Make `record` the one that this task goes by. Return whether it lacked its binding."""
-        self.view, healed = resolve(self.context, self.task, record, self.journal)
+        self.view, healed = resolve(self.context, self.task_id, record, self.journal)
         self.record = self.view.record
         return healed
 
@@ -168,10 +156,10 @@ class Transaction:
         """Change keys of the record, keeping whatever other writers have added since we read it."""
         if not self.published:
             self.adopt(self.record.changed(changes))
-            self.journal.put(draft=self.record.text)
+            self.journal.keep_unwritten_record(self.record.text)
             return
         with self.meta_lock():
-            current = read_record(self.home, self.task)
+            current = read_record(self.home, self.task_id)
             if instance_of(current) != self.journal.instance:
                 raise ControlError("identity_changed", f"{current.path} was replaced while {self.verb} ran")
             self.adopt(current.changed({"fm_instance": self.journal.instance, **changes}))
@@ -184,10 +172,10 @@ class Transaction:
         busy, wait = "task set is locked by another operation", self.context.limits.settle_wait
         with self._locked(self.home.state / ".task-set.lock", busy, wait), self.meta_lock():
             if os.path.lexists(self.record.path):
-                raise ControlError("task_exists", f"another program has just made task {self.task}")
+                raise ControlError("task_exists", f"another program has just made task {self.task_id}")
             self.record.write()
         self.published = True
-        self.journal.put(draft=None)
+        self.journal.keep_unwritten_record(None)
 
     # The runtime.
 
@@ -200,12 +188,12 @@ class Transaction:
 
     def recorded_harness(self) -> Harness | None:
         """The record's harness. An unknown one is an error, unless we launched it and so know its process."""
-        recorded = self.record.get("harness", "")
+        recorded = self.record.harness
         harness = self.context.harnesses.family(recorded)
         if harness is None and not self.view.pin("fm_agent"):
             raise ControlError(
                 "unknown_harness",
-                f"task {self.task} has harness '{recorded}', which has no verified control mechanics",
+                f"task {self.task_id} has harness '{recorded}', which has no verified control mechanics",
                 next_step="declare that harness in config/controlplane.toml",
             )
         return harness
@@ -249,12 +237,12 @@ class Transaction:
         self._stage = entries["stage"] = name
         self.journal.put(**entries)
         if name in _SLOW_STAGES:
-            self.context.listener(Event("waiting", f"{self.task}: {_SLOW_STAGES[name]}"))
+            self.context.listener(Event("waiting", f"{self.task_id}: {_SLOW_STAGES[name]}"))
 
     def note_failure(self, error: BaseException) -> ControlError:
         failure = as_control_error(error)
         failure.stage = failure.stage or self._stage
-        failure.next_step = failure.next_step or "run the same command again; it goes on from here"
+        failure.suggest("run the same command again; it goes on from here")
         if self.journal.unfinished:
             with contextlib.suppress(OSError):
                 self.journal.put(
@@ -264,4 +252,4 @@ class Transaction:
 
     def log(self, event: str, message: str) -> None:
         if not self.dry_run:
-            history.append(self.home, self.task, self.verb, event, message)
+            history.append(self.home, self.task_id, self.verb, event, message)

@@ -65,7 +65,7 @@ def _invalid(record: Record, text: str, key: str, *, way_out: str | None = None)
 
 
 def _check_common_keys(task: str, record: Record) -> None:
-    if host := record.get("remote_host"):
+    if host := record.remote_host:
         raise ControlError(
             "remote_task",
             f"task {task} is a remotely placed secondmate on {host}",

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from controlplane import next_steps
 from controlplane.errors import ControlError, RuntimeUnknown
 from controlplane.hookspecs import Address, Backend, Capability, Pane
 from controlplane.paths import canonical
@@ -57,22 +58,22 @@ class TaskView:
         return self.address.target if self.address else "none"
 
     def require(self, verb: str, *capabilities: Capability) -> None:
-        if lacking := [each.value for each in capabilities if each not in self.backend.capabilities]:
+        if lacking := [each.value for each in capabilities if not self.backend.can(each)]:
             message = (
                 f"{verb} needs a backend that can {' and '.join(lacking)}, and {self.backend.name} cannot"
             )
-            raise ControlError("unsupported", message, next_step="fm-fleet plugins")
+            raise ControlError("unsupported", message, next_step=next_steps.fleet("plugins"))
 
     def screen(self, pane: Pane | None) -> str | None:
         """The pane's text, if it can be had."""
-        if pane and Capability.READ in self.backend.capabilities:
+        if pane and self.backend.can(Capability.READ):
             with contextlib.suppress(RuntimeUnknown):
                 return self.backend.read(self.server, pane)
         return None
 
     @cached_property
     def worktree(self) -> str:
-        return canonical(self.record["worktree"])
+        return canonical(self.record.worktree)
 
     @cached_property
     def labels(self) -> list[str]:

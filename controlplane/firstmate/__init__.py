@@ -26,11 +26,11 @@ def fm_admit() -> None:
 @hookimpl
 def fm_delegate(call: Call) -> int | None:
     record = call.record
-    if call.verb != "teardown" or not (record.get("remote_host") or record.get("kind") == "secondmate"):
+    if call.verb != "teardown" or not (record.remote_host or record.kind == "secondmate"):
         return None
     from controlplane.firstmate import remote
 
-    return remote.retire(call) if record.get("remote_host") or remote.is_far_side(call) else None
+    return remote.retire(call) if record.remote_host or remote.is_far_side(call) else None
 
 
 @hookimpl
@@ -63,7 +63,7 @@ def fm_provide_worktree(call: Call) -> Path | None:
 
 @hookimpl
 def fm_choose(call: Call, choice: Choice) -> None:
-    if call.record.get("kind") == "secondmate":
+    if call.record.kind == "secondmate":
         from controlplane.firstmate import secondmate_launch
 
         secondmate_launch.choose(call, choice)
@@ -105,12 +105,18 @@ def fm_stopped(call: Call) -> None:
 def fm_wired_files(call: Call) -> Iterable[str]:
     from controlplane.firstmate.wired_files import in_worktree
 
-    return in_worktree(call.record["worktree"])
+    return in_worktree(call.record.worktree)
+
+
+@hookimpl
+def fm_pane_variables(task: str, record: Record) -> dict[str, str] | None:
+    folder = record.get("tasktmp", "")
+    return {"GOTMPDIR": f"{folder}/gotmp"} if os.path.basename(folder) == f"fm-{task}" else None
 
 
 @hookimpl
 def fm_workspace(call: Call) -> Workspace | None:
-    if call.record.get("kind") != "secondmate":
+    if call.record.kind != "secondmate":
         return None
     from controlplane.firstmate.retirement import Retirement
 
@@ -151,7 +157,7 @@ def fm_activity(home: Home, task: str, record: Record) -> Activity | None:
         return None
     from controlplane.firstmate import busy
 
-    return busy.activity(home, task, record.get("harness", ""))
+    return busy.activity(home, task, record.harness)
 
 
 def _has_busy_state(home: Home, task: str) -> bool:

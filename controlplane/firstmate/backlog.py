@@ -18,7 +18,7 @@ _THEN = "dispatch only work whose blockers are gone and date is due."
 
 def is_closed_by_teardown(call: Call) -> bool:
     home = call.home
-    if call.record.get("kind") == "secondmate" or "descendant" in call.options or _is_manual(call):
+    if call.record.kind == "secondmate" or "descendant" in call.options or _is_manual(call):
         return False
     return (home.data / "backlog.md").is_file() and (
         os.path.lexists(home.state / f"{call.task}.backlog-close")
@@ -30,7 +30,7 @@ def is_closed_by_teardown(call: Call) -> bool:
 def check(call: Call) -> None:
     """Refuse whatever only that firstmate's own teardown can settle."""
     task = call.task
-    if not call.record.get("spawn_gen"):
+    if not call.record.launch:
         if "legacy_record" not in call.options:
             cause = f"task {task} has no spawn_gen, which ties a backlog item to one launch"
             raise Refusal("legacy_record", cause, next_step=f"fm-teardown {task} --legacy-record")
@@ -73,11 +73,11 @@ def last_line(call: Call, *, closed: bool) -> str:
 
 
 def _evidence(call: Call) -> tuple[str, ...]:
-    if call.record.get("kind") == "scout":
+    if call.record.kind == "scout":
         return "--report", f"data/{call.task}/report.md"
-    if call.record.get("mode") == "local-only":
+    if call.record.mode == "local-only":
         return "--note", "local main"
-    return ("--pr", call.record["pr"]) if call.record.get("pr") else ()
+    return ("--pr", call.record["pr"]) if call.record.pr else ()
 
 
 def _command(call: Call, verb: str) -> list[str]:

@@ -40,7 +40,7 @@ def wants_wiring(call: Call) -> bool:
     """Whether anything shows that a supervisor listens for this task's agent."""
     record, home = call.record, call.home
     return (
-        record.get("kind") == "secondmate"
+        record.kind == "secondmate"
         or "tasktmp" in record
         or "busy_gen" in record
         or is_firstmate_home(home)

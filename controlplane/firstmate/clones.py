@@ -8,6 +8,7 @@ from pathlib import Path
 
 from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
+from controlplane.store.record import Record
 from controlplane.worktrees import branches, commits, dirty, landed, layout, snapshot, tree
 from controlplane.worktrees.git import Git
 
@@ -29,7 +30,7 @@ def unlanded(clone: Path, caches: Sequence[str] | None = None, exempt: Collectio
         risks += git.lines("stash", "list", "--format=stash: %gd %gs")
         risks += [f"worktree: {place}" for place in layout.registrations(common) if place.exists()]
         refs.forget(refs.default)  # it goes too, so it proves nothing
-    prover = landed.Prover(git, {})
+    prover = landed.Prover(git, Record(git.directory))
     for name, tip in tips.items():
         branch = name.removeprefix(branches.HEADS) if name != "HEAD" else None
         if tip and (missing := prover.unlanded(tip, refs, branch, lambda: common == git_dir)):

@@ -8,8 +8,8 @@ from controlplane.hookspecs import Call
 
 def check(call: Call) -> None:
     mode, kind, given = (
-        call.record.get("mode") or "no-mistakes",
-        call.record.get("kind") or "ship",
+        call.record.mode or "no-mistakes",
+        call.record.kind or "ship",
         call.options,
     )
     if kind != "ship":

@@ -7,17 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from controlplane.context import Context
-from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Done,
+)
 from controlplane.store import link_lock
 from controlplane.store.home import Home
 from controlplane.verbs.request import option
 from controlplane.verbs.teardown import Teardown
-from controlplane.worktrees.layout import physical
 
 _IN_FLIGHT = {
     "control": "a lifecycle action in flight (control lock is held)",
@@ -30,6 +29,10 @@ _IN_FLIGHT = {
 class Descendant(Teardown):
     #: The state folders of the homes above it.
     descendant: Sequence[str] = option(None, "PATH", many=True)
+
+    @property
+    def goes_with_its_home(self) -> bool:
+        return True
 
 
 def children(place: Path) -> list[str]:
@@ -47,18 +50,17 @@ def check(call: Call, place: Path) -> list[str]:
             for kind, state in _IN_FLIGHT.items():
                 require_free(call, home.lock_path(kind, child), f"descendant task {child} has {state}")
             outcome = _teardown(call, home, child, dry_run=True)
-        steps += [f"in {place}, task {child}: {step}" for step in outcome.data.get("steps", ["retire it"])]
+        steps += [f"in {place}, task {child}: {step}" for step in outcome.steps or ["retire it"]]
     return steps
 
 
 def require_free(call: Call, lock: Path, state: str) -> None:
     """Refuse in firstmate's words if somebody else holds a lock in a secondmate's home."""
-    assert isinstance(call, Transaction)
-    if physical(lock.parent) / lock.name not in call.context.locks_held and link_lock.has_live_owner(lock):
-        holder, untouched = link_lock.owner_pid(lock), call.force and not call.context.changes
+    if not call.holds_lock(lock) and link_lock.has_live_owner(lock):
+        holder, untouched = link_lock.owner_pid(lock), call.force and not call.has_changed_anything
         raise Refusal(
             "lock_busy",
-            state + "; forced teardown changed nothing" * untouched,
+            f"{state}; forced teardown changed nothing" if untouched else state,
             details=[f"{lock} is held by pid {holder}"] if holder else [],
             next_step="let that finish, then run this command again",
         )
@@ -71,20 +73,11 @@ def tear_down(call: Call, place: Path) -> None:
         call.changed(f"tore down task {child} of secondmate {call.task}")
 
 
-def _teardown(call: Call, home: Home, child: str, *, dry_run: bool) -> Outcome:
-    assert isinstance(call, Transaction)
-    parent = call.context
-    context = Context(home, parent.caller, parent.listener)
-    context.warnings, context.locks_held = parent.warnings, parent.locks_held
+def _teardown(call: Call, home: Home, child: str, *, dry_run: bool) -> Done:
     ancestors = [*call.options.get("descendant", ()), str(call.home.state.resolve())]
     if str(home.state.resolve()) in ancestors:
         raise ControlError("secondmate_unfit", f"{home.path} is the home of one of its own ancestors")
-    try:
-        outcome = Descendant(force=True, dry_run=dry_run, descendant=ancestors).run(context, child)
-    except BaseException:
-        for change in context.changes:
-            call.changed(f"for task {child}, {change}")
-        raise
+    outcome = call.run_in(home, Descendant(force=True, dry_run=dry_run, descendant=ancestors), child)
     if outcome.exit_code:
         raise ControlError(
             "script_failed", "firstmate's script did not retire it", exit_code=outcome.exit_code
@@ -100,5 +93,5 @@ def _about(call: Call, child: str) -> Iterator[None]:
         failure = as_control_error(error)
         failure.details.append(f"task {child} belongs to secondmate {call.task}")
         if failure.next_step and "FM_HOME=" not in failure.next_step:
-            failure.next_step = f"with FM_HOME={call.record['worktree']}: {failure.next_step}"
+            failure.next_step = f"with FM_HOME={call.record.worktree}: {failure.next_step}"
         raise failure from None

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from controlplane.api.table import ON_A_TASK
 from controlplane.firstmate import checkout
 from controlplane.firstmate.shim_files import COMMANDS
-from controlplane.verbs import CONTROL
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -43,7 +43,7 @@ def gaps(context: Context, root: Path) -> Iterator[str]:
             yield f"bin/{name} has steps that would be skipped: {', '.join(skipped)}"
     backends = re.search(r'(?m)^FM_BACKEND_KNOWN="([\w -]*)"', code("fm-backend.sh"))
     for kind, theirs, we_have in (
-        ("verb", accepted_by("fm_control_verb_allowed"), CONTROL.__contains__),
+        ("verb", accepted_by("fm_control_verb_allowed"), ON_A_TASK.__contains__),
         ("backend", backends[1].split() if backends else [], context.plugins.backend_names.__contains__),
         ("harness", accepted_by("fm_control_harness_supported"), context.harnesses.family),
     ):

@@ -12,6 +12,7 @@ from controlplane.firstmate import checkout, clones
 from controlplane.firstmate.secondmate_home import OPERATIONAL
 from controlplane.store import files
 from controlplane.store.home import Home
+from controlplane.store.record import Record
 from controlplane.worktrees import branches, dirty, landed, layout, pool, rescue, tree
 from controlplane.worktrees.git import Git
 
@@ -109,7 +110,7 @@ def _checkout_risks(place: Path) -> list[str]:
         tips |= {tip for name, tip in refs.tips.items() if name.startswith(branches.HEADS)}
         changes += git.lines("stash", "list")
         refs.forget(refs.default)
-    prover = landed.Prover(git, {})
+    prover = landed.Prover(git, Record(git.directory))
     lone = {each for tip in tips if tip for each in prover.unlanded(tip, refs, None, lambda: False)}
     return [
         *(f"uncommitted: {line}" for line in changes),

@@ -25,7 +25,7 @@ def plan(call: Call, launch: Launch) -> None:
     _fit_harness(call, launch)
     if temp := _go_temp(call):
         launch.environment["GOTMPDIR"] = str(temp)
-    kind = call.record.get("kind") or "ship"
+    kind = call.record.kind or "ship"
     if kind == "ship":
         _agree_on_delivery(call, launch)
     if kind == "secondmate":
@@ -42,7 +42,7 @@ def wire(call: Call, launch: Launch) -> None:
     if temp := launch.environment.get("GOTMPDIR"):
         Path(temp).parent.mkdir(mode=0o700, exist_ok=True)
         Path(temp).mkdir(exist_ok=True)
-    if call.record.get("kind") == "secondmate":
+    if call.record.kind == "secondmate":
         from controlplane.firstmate import secondmate_launch
 
         secondmate_launch.sync(call)
@@ -85,7 +85,7 @@ def _enveloped(call: Call, prompt: str) -> str:
 def _agree_on_delivery(call: Call, launch: Launch) -> None:
     # A note may quote such a line, so only the first counts.
     line = re.search(r"^Delivery contract: mode=(\S+)", launch.prompt, re.MULTILINE)
-    recorded = call.record.get("mode")
+    recorded = call.record.mode
     if line and call.verb == "spawn" and line[1] in _MODES:
         launch.fields["mode"] = line[1]
     elif line and recorded and line[1] != recorded:

@@ -19,7 +19,7 @@ def require_ours(call: Call) -> None:
     if actor == "branch" and call.verb == "teardown":
         if call.force:
             raise _refusal(f"the branch actor may not force the teardown of task {call.task}")
-        if call.record.get("kind") == "secondmate":
+        if call.record.kind == "secondmate":
             raise _refusal(f"the branch actor may not retire secondmate {call.task}")
     checkout.hold(call, state / ".fm-lease-command.lock", "the task leases stayed locked", patient=True)
     holder, pid, *_ = [*checkout.first_line(state / f".lease-{call.task}").split("\t"), ""]

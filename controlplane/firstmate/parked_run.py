@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 from controlplane import programs
-from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store.config import seconds
@@ -32,9 +31,8 @@ def abort(call: Call) -> None:
         or git.attempt("merge-base", "--is-ancestor", "HEAD", head).status
     ):
         return
-    assert isinstance(call, Transaction)
     subject = f"no-mistakes run for {call.task}"
-    call.context.say(f"teardown: {subject} is parked at a gate; aborting before the worker is removed")
+    call.say(f"teardown: {subject} is parked at a gate; aborting before the worker is removed")
     _axi(site.worktree, "abort", "--run", run["id"])
     asked = _axi(site.worktree, "status", "--run", run["id"])
     after, said = fields(asked.text), (asked.stdout + asked.stderr).decode(errors="replace").strip()

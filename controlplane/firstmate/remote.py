@@ -20,14 +20,14 @@ _OUTCOME_UNKNOWN = 255
 
 def is_far_side(call: Call) -> bool:
     """On its own host, a remote secondmate's record lies inside the home that is to go."""
-    place = call.record.get("home")
+    place = call.record.secondmate_home
     return bool(place) and call.home.state.resolve() == Path(place or "/", "state/parent-route").resolve()
 
 
 def retire(call: Call) -> int:
-    host = call.record.get("remote_host") or "this host"
+    host = call.record.remote_host or "this host"
     subject = f"task {call.task} is a remotely placed secondmate on {host}"
-    if call.record.get("kind") != "secondmate":
+    if call.record.kind != "secondmate":
         raise Refusal(
             "record_invalid",
             f"task {call.task} names a remote host but is no secondmate; preserving task state.",

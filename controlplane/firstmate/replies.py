@@ -23,7 +23,7 @@ def check_public(call: Call) -> None:
         mate = checkout.first_line(home.path / checkout.MARKER)
         owner, work_home = _parent(call, mate), f"secondmate:{mate}"
     else:
-        owner, work_home = home, f"secondmate:{task}" if call.record.get("kind") == "secondmate" else "main"
+        owner, work_home = home, f"secondmate:{task}" if call.record.kind == "secondmate" else "main"
     promises = _files_in(owner.state / "public-followup/registry") if owner else []
     if not owner or not promises or not _relay_is_on(owner):
         return
@@ -112,5 +112,5 @@ def _confirms(parent: Home, mate: str, home: Home) -> bool:
         record, listed = Record.read(parent.record_path(mate)), registry.local_homes(parent).get(mate)
     except (OSError, ControlError):
         return False
-    places = {physical(record.get("home") or "/"), listed, physical(home.path)}
-    return record.get("kind") == "secondmate" and len(places) == 1 and parent.path not in places
+    places = {physical(record.secondmate_home or "/"), listed, physical(home.path)}
+    return record.kind == "secondmate" and len(places) == 1 and parent.path not in places

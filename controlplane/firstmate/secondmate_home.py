@@ -15,7 +15,7 @@ OPERATIONAL = ("projects", "data", "state", "config")
 
 
 def recorded(call: Call) -> Path:
-    return physical(call.record.get("home") or call.record["worktree"])
+    return physical(call.record.secondmate_home or call.record.worktree)
 
 
 def fault(call: Call, *, marked: bool = True) -> str | None:
@@ -25,7 +25,7 @@ def fault(call: Call, *, marked: bool = True) -> str | None:
 
 def _faults(call: Call, place: Path, marked: bool) -> Iterator[str]:
     home, record = call.home, call.record
-    if not os.path.isabs(record.get("home") or record["worktree"]):
+    if not os.path.isabs(record.secondmate_home or record.worktree):
         yield "is not an absolute path"
     if not place.is_dir():
         yield "is not a folder"
@@ -34,8 +34,8 @@ def _faults(call: Call, place: Path, marked: bool) -> Iterator[str]:
             yield f"is {what}" if physical(other) == place else f"is an ancestor of {what}"
         if place.is_relative_to(physical(other)):
             yield f"is inside {what}"
-    if physical(record["worktree"]) != place:
-        yield f"is not the recorded worktree {record['worktree']}"
+    if physical(record.worktree) != place:
+        yield f"is not the recorded worktree {record.worktree}"
     marker = place / checkout.MARKER
     if marked or os.path.lexists(marker):
         owner = checkout.text_of(marker).strip() if marker.is_file() else ""

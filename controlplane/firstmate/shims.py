@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, Refusal
 from controlplane.firstmate import checkout, fit, registry, shim_files
-from controlplane.outcome import Outcome, dry_run
+from controlplane.results import (
+    DryRun,
+    Fields,
+    Result,
+)
 from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import BINDING, Record, instance_of
-from controlplane.verbs.request import DRY_RUN, HomeRequest, Result, option
+from controlplane.verbs.request import DRY_RUN, HomeRequest, option
 from controlplane.worktrees import pool
 from controlplane.worktrees.layout import physical
 
@@ -28,8 +33,31 @@ _BACKENDS = ("tmux", "herdr", "zellij", "cmux", "orca")
 _HARNESSES = ("claude", "codex", "opencode", "pi", "grok", "kimi", "cursor", "muse")
 
 
+class Shim(Fields):
+    path: str
+    state: str  #: `original`, `installed` or `stale`.
+
+
+class Stranded(Fields):
+    """A task that firstmate's own scripts could not finish."""
+
+    task: str
+    home: str
+    reason: str
+
+    @property
+    def line(self) -> str:
+        return f"firstmate could not finish task {self.task} of {self.home}: {self.reason}"
+
+
+class ShimStates(Result):
+    result: str
+    shims: Sequence[Shim]
+    stranded: Sequence[Stranded] | None = None
+
+
 @dataclass(frozen=True)
-class Shims(HomeRequest[Result]):
+class Shims(HomeRequest[ShimStates]):
     """Have a firstmate checkout call these commands."""
 
     action: str = option(", ".join(_ACTIONS), "action", choices=_ACTIONS, positional=True, required=True)
@@ -40,11 +68,11 @@ class Shims(HomeRequest[Result]):
     def changes(self) -> bool:
         return self.action != "status"
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> ShimStates | DryRun:
         return _run(context, self)
 
 
-def _run(context: Context, request: Shims) -> Outcome:
+def _run(context: Context, request: Shims) -> ShimStates | DryRun:
     action, homes = request.action, _family(context.home)
     checkouts = {root: home for home in reversed(homes) if (root := _checkout_of(home))}
     if _checkout_of(context.home) is None:
@@ -72,13 +100,15 @@ def _run(context: Context, request: Shims) -> Outcome:
         steps = [
             f"{action} the shim in {each}" for each in scripts if action == "install" or _is_shimmed(each)
         ]
-        return dry_run("shims", action, [*steps, *map(_describe, stranded)])
+        return DryRun.of("shims", action, [*steps, *(each.line for each in stranded)])
     for root, lines in wanted.items():
         if action == "install":
             shim_files.put_in(root, lines)
         else:
             shim_files.take_out(root)
-        context.changed(f"{'installed' if action == 'install' else 'removed'} the shims in {root}")
+        context.changed(
+            Effect.OTHER, f"{'installed' if action == 'install' else 'removed'} the shims in {root}"
+        )
     return _report(action, wanted, stranded)
 
 
@@ -101,9 +131,9 @@ def _family(home: Home) -> list[Home]:
     homes = [home]
     for each in homes:
         recorded = {
-            task: physical(record.get("home") or record.get("worktree", "/"))
+            task: physical(record.secondmate_home or record.get("worktree", "/"))
             for task, record in _records(each)
-            if record.get("kind") == "secondmate" and not record.get("remote_host")
+            if record.kind == "secondmate" and not record.remote_host
         }
         for task, place in (*registry.local_homes(each).items(), *recorded.items()):
             is_new = all(place != physical(known.path) for known in homes)
@@ -145,36 +175,25 @@ def _is_shimmed(script: Path) -> bool:
     return not script.is_symlink() and shim_files.shim_in(script) is not None
 
 
-def _report(
-    action: str, wanted: dict[Path, dict[str, str]], stranded: list[dict[str, str]] | None = None
-) -> Outcome:
+def _report(action: str, wanted: dict[Path, dict[str, str]], stranded: Sequence[Stranded] = ()) -> ShimStates:
     states = {}
     for root, lines in wanted.items():
         for script, line in ((root / "bin" / name, line) for name, line in lines.items()):
             found = shim_files.shim_in(script) if _is_shimmed(script) else None
             states[script] = "original" if found is None else "installed" if found == line else "stale"
-    shims = [{"path": str(script), "state": state} for script, state in states.items()]
-    data: dict[str, Any] = {"result": action, "shims": shims}
-    if action == "remove":
-        data["stranded"] = stranded
-    return Outcome(
-        [*(f"{state} {script}" for script, state in states.items()), *map(_describe, stranded or ())], data
-    )
+    shims = [Shim(path=str(script), state=state) for script, state in states.items()]
+    return ShimStates(result=action, shims=shims, stranded=stranded if action == "remove" else None)
 
 
-def _describe(stranded: dict[str, str]) -> str:
-    return "firstmate could not finish task {task} of {home}: {reason}".format_map(stranded)
-
-
-def _stranded(home: Home) -> Iterator[dict[str, str]]:
+def _stranded(home: Home) -> Iterator[Stranded]:
     for task, record in _records(home):
-        if not record.get("remote_host") and (reason := next(_obstacles(home, task, record), None)):
-            yield {"task": task, "home": str(home.path), "reason": reason}
+        if not record.remote_host and (reason := next(_obstacles(home, task, record), None)):
+            yield Stranded(task=task, home=str(home.path), reason=reason)
 
 
 def _obstacles(home: Home, task: str, record: Record) -> Iterator[str]:
     """Why firstmate's own scripts could not stop or tear down a task."""
-    backend, harness = record.get("backend", "tmux"), record.get("harness", "")
+    backend, harness = record.get("backend", "tmux"), record.harness
     if not all(map(record.exact, ("window", "worktree", "project"))):
         yield "its record names no single endpoint, worktree and project"
     if backend not in _BACKENDS:
@@ -183,8 +202,8 @@ def _obstacles(home: Home, task: str, record: Record) -> Iterator[str]:
         yield f"its record is unbound; run fm-control {task} rebind"
     if verb := Journal(home.journal_path(task), instance_of(record)).unfinished:
         yield f"its {verb} is unfinished"
-    worktree = physical(record["worktree"])
-    returned_to_pool = record.get("kind") != "secondmate" and backend != "orca"
+    worktree = physical(record.worktree)
+    returned_to_pool = record.kind != "secondmate" and backend != "orca"
     if returned_to_pool and worktree.is_dir() and not pool.find_slot(worktree):
         yield f"its worktree {worktree} is not from treehouse"
     if "fm_tag" in record and not harness.startswith(_HARNESSES):

@@ -38,7 +38,7 @@ def check_spawn(call: Call) -> None:
 def provide(call: Call) -> Path | None:
     if not checkout.is_firstmate_home(call.home):
         return None
-    worktree = lease(Path(call.record["project"]), f"fm-{call.task}")
+    worktree = lease(Path(call.record.project), f"fm-{call.task}")
     # A firstmate that knows no owner file would leave ours behind, to mislead the slot's next task.
     if checkout.mentions(call.home, pool.OWNER_FILE, *_LIFECYCLE):
         write_owner(worktree, call.home, call.task)
@@ -66,7 +66,7 @@ def write_owner(worktree: Path, home: Home, task: str) -> None:
 
 def hold_project_lock(call: Call) -> None:
     """A later firstmate holds this while a slot changes hands, in the topmost of the related homes."""
-    state, project = _topmost(call.home).state, layout.physical(call.record["project"])
+    state, project = _topmost(call.home).state, layout.physical(call.record.project)
     in_use = any(name.startswith(_PROJECT_LOCK) for name in checkout.names_in(state))
     if not project.is_dir() or not (in_use or checkout.mentions(call.home, _PROJECT_LOCK, *_LIFECYCLE)):
         return

@@ -31,8 +31,8 @@ def why_it_stays(call: Call, folder: Path) -> str | None:
     for claim in ownership.other_claims(call.home, call.task, ("tasktmp", "worktree", "home", "project")):
         if claim.path.is_relative_to(real):
             return f"task {claim.task} of {claim.home.path} uses it"
-    own = (call.home.state, call.home.data, Path(call.record["project"]), Path(call.record["worktree"]))
-    project = layout.repository(physical(call.record["project"]))
+    own = (call.home.state, call.home.data, Path(call.record.project), Path(call.record.worktree))
+    project = layout.repository(physical(call.record.project))
     checkouts = [*map(physical, own), *(layout.registrations(project) if project else ())]
     if layout.git_dir(real) or any(place.is_relative_to(real) for place in checkouts):
         return "it holds a checkout or a home"

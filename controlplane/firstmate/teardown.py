@@ -11,13 +11,13 @@ from controlplane.worktrees import layout, pool
 
 
 def check(call: Call) -> None:
-    kind = call.record.get("kind")
+    kind = call.record.kind
     if kind == "secondmate":
         lock = call.home.state / f".secondmate-liveness-{call.task}.lock"
         checkout.hold(
             call, lock, f"a liveness check of secondmate {call.task} is running; nothing was changed"
         )
-    elif pool.find_slot(layout.physical(call.record["worktree"])):
+    elif pool.find_slot(layout.physical(call.record.worktree)):
         from controlplane.firstmate import slots
 
         slots.hold_project_lock(call)
@@ -56,16 +56,16 @@ def clean_up(call: Call) -> None:
 
 
 def finish(call: Call) -> list[str]:
-    if call.record.get("kind") == "secondmate" or "descendant" in call.options:
+    if call.record.kind == "secondmate" or "descendant" in call.options:
         return []
     sync = checkout.script(call.home, "fm-fleet-sync.sh")
-    if sync and _is_ship(call) and call.record.get("mode") != "local-only":
+    if sync and _is_ship(call) and call.record.mode != "local-only":
         # Its pruning deletes other tasks' branches without asking whether they landed.
-        checkout.advise(call, "the fleet sync", sync, call.record["project"], env={"FM_FLEET_PRUNE": "0"})
+        checkout.advise(call, "the fleet sync", sync, call.record.project, env={"FM_FLEET_PRUNE": "0"})
     if not checkout.is_supervised(call) and not (call.home.data / "backlog.md").exists():
         return []
     return [backlog.last_line(call, closed=backlog.is_closed_by_teardown(call))]
 
 
 def _is_ship(call: Call) -> bool:
-    return call.record.get("kind") not in ("scout", "secondmate")
+    return call.record.kind not in ("scout", "secondmate")

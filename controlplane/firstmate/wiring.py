@@ -16,7 +16,7 @@ _WIRED = ("codex", "cursor", "muse", *busy.SOURCES, *POINTERS)
 
 
 def plan(call: Call, launch: Launch) -> None:
-    harness, worktree = launch.harness, call.record["worktree"]
+    harness, worktree = launch.harness, call.record.worktree
     if harness == "claude" and not wired_files.is_free(worktree, CLAUDE):
         launch.arguments += ["--settings", str(_state_file(call, "claude-settings.json"))]
     elif harness == "codex":
@@ -44,7 +44,7 @@ def plan(call: Call, launch: Launch) -> None:
 
 
 def wire(call: Call, launch: Launch) -> None:
-    harness, worktree = launch.harness, call.record["worktree"]
+    harness, worktree = launch.harness, call.record.worktree
     reporting = _arm(call, launch)
     if harness == "claude" and str(_state_file(call, "claude-settings.json")) in launch.arguments:
         files.write_private(_state_file(call, "claude-settings.json"), hook_sources.claude(reporting))
@@ -66,7 +66,7 @@ def wire(call: Call, launch: Launch) -> None:
 
 def clear(call: Call) -> None:
     """Take away the last launch's wiring, whichever harness it was for."""
-    worktree = call.record["worktree"]
+    worktree = call.record.worktree
     for path in (
         *(Path(worktree, name) for name in wired_files.in_worktree(worktree)),
         *wired_files.registered_tokens(call.home, call.task),
@@ -93,7 +93,7 @@ def _busy_script(call: Call) -> Path | None:
 
 
 def _is_deaf(call: Call, harness: str) -> bool:
-    return harness == "claude" and not wired_files.claude_runs_hooks(call.record["worktree"])
+    return harness == "claude" and not wired_files.claude_runs_hooks(call.record.worktree)
 
 
 def _arm(call: Call, launch: Launch) -> hook_sources.Reporting:
@@ -116,7 +116,7 @@ def _register_token(call: Call, harness: str) -> None:
 
 
 def _write_in_worktree(call: Call, name: str, text: str) -> None:
-    worktree = layout.physical(call.record["worktree"])
+    worktree = layout.physical(call.record.worktree)
     if os.path.lexists(worktree / name):
         raise ControlError("wiring_taken", f"{worktree / name} was written while the old agent stopped")
     if common := layout.repository(worktree):

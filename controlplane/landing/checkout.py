@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from controlplane import next_steps
 from controlplane.errors import ControlError
 from controlplane.landing import stacks
+from controlplane.store.record import Record
 from controlplane.worktrees import base, branches, dirty, hidden, layout, merges, prepared
 from controlplane.worktrees.git import Git, nul_joined
 
@@ -25,13 +27,15 @@ class Checkout:
     wired: Collection[str] = ()
 
     @classmethod
-    def of(cls, record: Mapping[str, str], wired: Collection[str] = ()) -> Checkout:
-        root = layout.physical(record["worktree"])
+    def of(cls, record: Record, wired: Collection[str] = ()) -> Checkout:
+        root = layout.physical(record.worktree)
         if (git_dir := layout.git_dir(root)) is None:
             raise ControlError(
-                "worktree_unusable", f"{root} is missing, or no git worktree", next_step="fm-fleet doctor"
+                "worktree_unusable",
+                f"{root} is missing, or no git worktree",
+                next_step=next_steps.fleet("doctor"),
             )
-        return cls(root, git_dir, layout.common_dir(git_dir), layout.physical(record["project"]), wired)
+        return cls(root, git_dir, layout.common_dir(git_dir), layout.physical(record.project), wired)
 
     @cached_property
     def git(self) -> Git:
@@ -53,11 +57,11 @@ class Checkout:
     def refs(self) -> branches.Refs:
         return branches.Refs(self.git, self.common)
 
-    def fork_point(self, record: Mapping[str, str]) -> str:
+    def fork_point(self, record: Record) -> str:
         """The last commit of HEAD that is not the task's own work."""
         refs = self.refs()
-        tips = base.tips(self.git, refs, record.get(base.KEY))
-        tips = tips or [*base.tips(self.git, refs, refs.default), *filter(None, [record.get("fm_base")])]
+        tips = base.tips(self.git, refs, record.base_branch)
+        tips = tips or [*base.tips(self.git, refs, refs.default), *filter(None, [record.start_commit])]
         noted = [
             *record.get(stacks.INHERITED, "").split(),
             record.get(stacks.PARENT_ENDED, "").partition(":")[0],

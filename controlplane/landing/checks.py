@@ -67,7 +67,7 @@ def run(command: str, home: Home, record: Record, on_line: Callable[[str], None]
                 log,
                 timeout=limit,
                 env={**project_file.environment(task, record), _MARK: mark},
-                cwd=record["worktree"],
+                cwd=record.worktree,
                 stdin=watching,
                 meanwhile=show_new_lines,
             )

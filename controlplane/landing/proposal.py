@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from controlplane.landing.stacks import INHERITED
+from controlplane.store.record import Record
 from controlplane.worktrees import commits, content, landed, merges
 from controlplane.worktrees.git import Git
 
@@ -27,7 +28,7 @@ class Proposal(NamedTuple):
         return [self.tip, *(f"^{commit}" for commit in (self.start, *self.inherited))]
 
 
-def propose(git: Git, record: Mapping[str, str], start: str, tip: str) -> Proposal:
+def propose(git: Git, record: Record, start: str, tip: str) -> Proposal:
     inherited = inherited_commits(git, record, start, tip)
     if not inherited and commits.is_ancestor(git, start, tip):
         return Proposal(start, tip, (), merges.tree_of(git, tip))
@@ -54,7 +55,7 @@ def _not_yet_joined(git: Git, inherited: Sequence[str], start: str, tip: str) ->
     return [commit for commit in inherited if not (fork and content.is_inside(git, fork, commit))]
 
 
-def inherited_commits(git: Git, record: Mapping[str, str], start: str, tip: str) -> list[str]:
+def inherited_commits(git: Git, record: Record, start: str, tip: str) -> list[str]:
     """From what the record says of the task's earlier landings, and of its parent's."""
     noted = record.get(INHERITED, "").split()
     if (landing := landed.last_landing(record)) and commits.is_ancestor(git, landing.commit, start):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from controlplane import next_steps
 from controlplane.errors import ControlError, Refusal
 from controlplane.landing.bases import Base
 from controlplane.landing.checkout import Checkout
@@ -36,7 +37,7 @@ def refusal(task: str, base: Base, done: Finished) -> Refusal:
         "push_refused",
         f"{base.name} could not be pushed, so it stays where it was here too",
         details=said,
-        next_step=f"fm-control {task} land --pr"
+        next_step=next_steps.control(task, "land", "--pr")
         if is_protected
         else "run this command again, or add --no-push",
     )

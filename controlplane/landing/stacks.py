@@ -26,12 +26,12 @@ class Parent(NamedTuple):
     ended: bool  #: Its task, or the branch itself, is gone.
 
 
-def parent_task(records: Sequence[Record], record: Mapping[str, str]) -> Record | None:
+def parent_task(records: Sequence[Record], record: Record) -> Record | None:
     """The task whose own branch is this task's base."""
     return next((each for each in records if _is_stacked_on(record, each)), None)
 
 
-def bases_below(records: Sequence[Record], record: Mapping[str, str], its_base: str) -> list[str]:
+def bases_below(records: Sequence[Record], record: Record, its_base: str) -> list[str]:
     """The task's base, the base of that branch's task, and so on down."""
     found, below = [its_base], record
     while (parent := parent_task(records, below)) and (name := parent.get(base.KEY)) and name not in found:
@@ -40,7 +40,7 @@ def bases_below(records: Sequence[Record], record: Mapping[str, str], its_base: 
     return found
 
 
-def children(home: Home, record: Mapping[str, str]) -> Iterator[Record]:
+def children(home: Home, record: Record) -> Iterator[Record]:
     return (each for each in readable_records(home) if _is_stacked_on(each, record))
 
 
@@ -51,10 +51,8 @@ def _is_stacked_on(child: Mapping[str, str], parent: Mapping[str, str]) -> bool:
     return len(repositories) == 1
 
 
-def parent_of(
-    records: Sequence[Record], record: Mapping[str, str], git: Git, refs: branches.Refs
-) -> Parent | None:
-    name = record.get(base.KEY)
+def parent_of(records: Sequence[Record], record: Record, git: Git, refs: branches.Refs) -> Parent | None:
+    name = record.base_branch
     if ended := record.get(PARENT_ENDED):
         last_tip, _, its_base = ended.partition(":")
         return Parent(last_tip, its_base or refs.default or "", ended=True)
@@ -85,14 +83,14 @@ def has_landed(git: Git, refs: branches.Refs, parent: Parent) -> bool:
     )
 
 
-def following(record: Mapping[str, str], inherited: str, new_base: str | None) -> dict[str, str | None]:
+def following(record: Record, inherited: str, new_base: str | None) -> dict[str, str | None]:
     """The changes to a child's record, once the commits up to `inherited` are no longer its parent's."""
     known = dict.fromkeys([*record.get(INHERITED, "").split(), inherited])
     moved = {base.KEY: new_base, PARENT_ENDED: None} if new_base else {}
     return {INHERITED: " ".join(known), **moved}
 
 
-def hand_down(home: Home, record: Mapping[str, str], old_tip: str, new_base: str | None = None) -> list[str]:
+def hand_down(home: Home, record: Record, old_tip: str, new_base: str | None = None) -> list[str]:
     """Tell a task's children that it has landed in `new_base`, or else was rewritten. Return their ids."""
     told = []
     for child in children(home, record):
@@ -102,11 +100,11 @@ def hand_down(home: Home, record: Mapping[str, str], old_tip: str, new_base: str
     return told
 
 
-def note_end(home: Home, record: Mapping[str, str]) -> list[str]:
+def note_end(home: Home, record: Record) -> list[str]:
     """Tell a task's children that it is about to be torn down. Return their ids."""
     told = []
     for child in children(home, record):
-        if tip := Git(layout.physical(record["project"])).commit(branches.HEADS + record["fm_branch"]):
+        if tip := Git(layout.physical(record.project)).commit(branches.HEADS + record["fm_branch"]):
             _amend(home, child, {PARENT_ENDED: f"{tip}:{record.get(base.KEY, '')}"})
             told.append(child.path.stem)
     return told

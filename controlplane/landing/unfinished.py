@@ -84,7 +84,7 @@ def settle_after(call: Call) -> None:
         settle(Path(place))
     call.remember(_PLACES, None)
     if scratch := call.recall(_SCRATCH):
-        _remove_scratch(Path(scratch), layout.physical(call.record["project"]))
+        _remove_scratch(Path(scratch), layout.physical(call.record.project))
         call.remember(_SCRATCH, None)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from controlplane.outcome import Outcome
-from controlplane.verbs.request import HomeRequest, Result, option
+from controlplane.results import (
+    Result,
+)
+from controlplane.verbs.request import HomeRequest, option
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -20,11 +22,11 @@ class Serve(HomeRequest[Result]):
     streams = True
     allow_changes: bool = option("also offer the verbs that start, steer, land and remove tasks")
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Result:
         return self.across(context, ())
 
-    def across(self, context: Context, hosts: Sequence[str]) -> Outcome:
+    def across(self, context: Context, hosts: Sequence[str]) -> Result:
         from controlplane.mcp.server import serve
 
         serve(hosts, allow_changes=self.allow_changes)
-        return Outcome([], {})
+        return Result()

@@ -17,9 +17,12 @@ from mcp.server.stdio import stdio_server
 from controlplane import __version__
 from controlplane.api.fleet import Fleet
 from controlplane.errors import ControlError, as_control_error
+from controlplane.events import Event
 from controlplane.mcp.paging import capped, paged
 from controlplane.mcp.tools import Tool, offered
-from controlplane.outcome import SCHEMA, Event
+from controlplane.results import (
+    SCHEMA,
+)
 
 _CALLS_AT_ONCE = 64
 #: Seconds between signs of life, since a client may give up on a call that is silent.
@@ -88,7 +91,8 @@ def _call(
     try:
         # A client that leaves kills its servers soon after, perhaps between the two halves of a relaunch.
         fleet = Fleet(host=hosts, on_event=listen)._carrying_through()
-        data = _plain(vars(tool.call(fleet, arguments)))
+        result = tool.call(fleet, arguments)
+        data = _plain({"ok": result.ok, "warnings": result.warnings, **result.as_json()})
         if tool.paged_field:
             data = paged(data, tool.paged_field, int(arguments.get("offset", 0)))
         return _reply(data)
@@ -104,9 +108,9 @@ def _failure(error: ControlError) -> types.CallToolResult:
 
 def _plain(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A result as the command's JSON."""
-    data = {"schema": SCHEMA, **{name.removesuffix("_"): value for name, value in fields.items()}}
+    data = {"schema": SCHEMA, **fields}
     # A file's name may hold bytes that the protocol's UTF-8 cannot.
-    text = json.dumps(data, default=vars, ensure_ascii=False).encode(errors="replace").decode()
+    text = json.dumps(data, ensure_ascii=False).encode(errors="replace").decode()
     return dict(json.loads(text))
 
 

@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator
 
 from controlplane.api.fleet import Fleet
-from controlplane.cli.fleet import COMMANDS
+from controlplane.api.table import VERBS, Verb
 from controlplane.errors import misuse
-from controlplane.verbs import CONTROL, load
-from controlplane.verbs.request import Option, Request, Result, TaskRequest
-
-_LOOKING = ("status", "peek", "diff", "wait", "log", "path", "doctor", "rescued", "plugins")
-_CHANGING = (
-    *("spawn", "send", "interrupt", "sleep", "exit", "relaunch"),
-    *("update", "land", "teardown", "restore", "recover"),
+from controlplane.results import (
+    Result,
 )
+from controlplane.verbs.request import Option, Request, TaskRequest
+
 _WITHHELD = {
     *("force", "legacy_record"),  # they overrule a refusal
     *("unattended", "trust", "agent_args", "env"),  # they can answer or silence an agent's questions
@@ -33,39 +30,37 @@ _ON_ALL: Mapping[str, Callable[[Fleet], Callable[..., Result]]] = {
     "status": lambda fleet: fleet.status,
     "wait": lambda fleet: fleet.select(all=True).wait,
 }
-#: The field of each result that is given in pages.
-_PAGED = {
-    "status": "tasks",
-    "peek": "screen",
-    "diff": "diff",
-    "log": "events",
-    "doctor": "findings",
-    "rescued": "rescues",
-}
 _OFFSET = Option("where to go on in a long result: its next_offset", "N", convert=int)
-#: They stop or remove nothing.
-_ADDITIVE = ("spawn", "send", "update", "restore", "recover")
 #: Some clients give up on a call after ten minutes, with an error that says less than ours.
 _USUAL_TIMEOUT = 300
-_PLACES = {name: place for name, (place, _) in (COMMANDS | CONTROL).items()} | {"spawn": "verbs.spawn:Spawn"}
 
 
 class Tool(NamedTuple):
-    name: str
-    kind: type[Request[Any]]
-    changes: bool
+    verb: Verb
+
+    @property
+    def name(self) -> str:
+        return self.verb.name
+
+    @property
+    def kind(self) -> type[Request[Any]]:
+        return self.verb.request
+
+    @property
+    def changes(self) -> bool:
+        return self.verb.mcp != "looks"
 
     @property
     def is_destructive(self) -> bool:
-        return self.changes and self.name not in _ADDITIVE
+        return self.verb.mcp == "changes"
 
     @property
     def paged_field(self) -> str | None:
-        return _PAGED.get(self.name)
+        return self.verb.paged
 
     @property
     def description(self) -> str:
-        every = " With no task, it is for all of them." * (self.name in _ON_ALL)
+        every = " With no task, it is for all of them." if self.name in _ON_ALL else ""
         limit = (
             f" The timeout is {_USUAL_TIMEOUT} s unless given."
             if "timeout" in dict(self.kind.options())
@@ -75,8 +70,8 @@ class Tool(NamedTuple):
 
     @property
     def schema(self) -> dict[str, Any]:
-        hidden = {*_WITHHELD, *_ALWAYS, *["dry_run"] * (not self.changes)}
-        kinds = [self.kind, load(COMMANDS[self.name][0])] if self.name in _ON_ALL else [self.kind]
+        hidden = {*_WITHHELD, *_ALWAYS, "tasks", "all", *(() if self.changes else ["dry_run"])}
+        kinds = [self.kind, self.verb.fleet_request] if self.name in _ON_ALL else [self.kind]
         options = {name: about for kind in kinds for name, about in kind.options() if about.help}
         if issubclass(self.kind, TaskRequest):
             options = {"task": Option("the task's id", "task", required=self.name not in _ON_ALL), **options}
@@ -110,8 +105,8 @@ class Tool(NamedTuple):
 
 
 def offered(*, allow_changes: bool) -> dict[str, Tool]:
-    names = _LOOKING + _CHANGING * allow_changes
-    return {name: Tool(name, load(_PLACES[name]), name in _CHANGING) for name in names}
+    tools = {name: Tool(verb) for name, verb in VERBS.items() if verb.mcp}
+    return {name: tool for name, tool in tools.items() if allow_changes or not tool.changes}
 
 
 def _property(about: Option) -> dict[str, Any]:

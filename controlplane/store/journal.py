@@ -49,7 +49,7 @@ class Run(TypedDict, total=False):
 class Leftovers(TypedDict, total=False):
     """What the next verb has to finish or clean up."""
 
-    draft: str | None  #: The record of a spawn that has not written it yet.
+    draft: str | None  #: `Journal.unwritten_record`, under its stored name.
     creating: Mapping[str, Any] | None  #: A pane's server and label, and the panes that had it `before`.
     launching: Mapping[str, str] | None
     typing: Typing | None
@@ -123,6 +123,14 @@ class Journal:
     def unfinished(self) -> str | None:
         """The verb that began and did not end."""
         return self.state["verb"]
+
+    @property
+    def unwritten_record(self) -> str | None:
+        """The text of the record of a spawn that has not written it yet."""
+        return self.state["draft"]
+
+    def keep_unwritten_record(self, text: str | None) -> None:
+        self.put(draft=text)
 
     def recall(self, key: str) -> Any:
         return self._entries.get(f"+{key}")

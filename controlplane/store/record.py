@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import final
 
+from controlplane import next_steps
 from controlplane.errors import ControlError, preserving
 from controlplane.paths import canonical, inside
 from controlplane.store import files
@@ -24,11 +25,59 @@ _PATH_KEYS = ("worktree", "project", "home")
 _Line = tuple[int, str | None, str]
 
 
+class _Key:
+    """A key that a record may lack."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+
+    def __get__(self, record: Record, _: type) -> str | None:
+        return record.get(self._key)
+
+
 @final
 class Record(Mapping[str, str]):
     """An immutable record. As a mapping it gives the last value of a repeated key, as firstmate does."""
 
     __slots__ = ("_keys", "_lines", "_values", "path")
+
+    #: How its work is delivered, such as `direct-PR`.
+    mode = _Key("mode")
+    #: `ship`, `scout` or `secondmate`.
+    kind = _Key("kind")
+    #: Its pull request's URL.
+    pr = _Key("pr")
+    #: The branch that was made for it.
+    own_branch = _Key("fm_branch")
+    #: The commit that it started from.
+    start_commit = _Key("fm_base")
+    #: The branch that it lands in.
+    base_branch = _Key("fm_base_branch")
+    #: What tells its last launch from the others.
+    launch = _Key("spawn_gen")
+    #: Set for a secondmate on another host.
+    remote_host = _Key("remote_host")
+    #: Its endpoint, as its backend spells it.
+    window = _Key("window")
+    #: Its small number, for ports and the like.
+    index = _Key("fm_index")
+    #: A secondmate's own home.
+    secondmate_home = _Key("home")
+    model = _Key("model")
+    effort = _Key("effort")
+
+    @property
+    def worktree(self) -> str:
+        """Every valid record has one, as it has a project."""
+        return self["worktree"]
+
+    @property
+    def project(self) -> str:
+        return self["project"]
+
+    @property
+    def harness(self) -> str:
+        return self.get("harness", "")
 
     def __init__(self, path: Path, text: str = "") -> None:
         self.path = path
@@ -139,16 +188,20 @@ def read_record(home: Home, task: str, missing: str = NO_TASK) -> Record:
         known, bare = home.tasks(), task.removeprefix("fm-")
         hint = f"; pass the exact task id '{bare}'" if bare in known else suggestion(task, known)
         message = missing.format(task=task, state=home.state, path=path) + hint
-        raise ControlError("no_task", message, next_step="fm-fleet status", stage="validate") from None
+        raise ControlError(
+            "no_task", message, next_step=next_steps.fleet("status"), stage="validate"
+        ) from None
     except files.BadFile as error:
         regular = path.is_file() and not path.is_symlink()
         fault = "malformed endpoint metadata" if regular else f"no regular endpoint metadata at {path}"
         text = f"task {task} has {fault}"
-        raise preserving("record_invalid", text, error.message, next_step="fm-fleet doctor") from None
+        raise preserving(
+            "record_invalid", text, error.message, next_step=next_steps.fleet("doctor")
+        ) from None
     except OSError as error:
         cause = f"cannot read {path}: {error.strerror} (errno {error.errno})"
         raise ControlError(
-            "record_unreadable", cause, next_step="fm-fleet doctor", stage="validate"
+            "record_unreadable", cause, next_step=next_steps.fleet("doctor"), stage="validate"
         ) from None
 
 

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from controlplane.endpoints.validate import UNNAMED_BACKEND, Verdict, validate
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, as_control_error
+from controlplane.results import (
+    Unseen,
+)
 from controlplane.store.files import BadFile
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record, instance_of
@@ -33,6 +36,9 @@ class Diagnostic(NamedTuple):
     @classmethod
     def of(cls, code: str, task: str | None, path: Path, error: OSError) -> Diagnostic:
         return cls(code, task, f"{path}: {error.strerror} (errno {error.errno})", str(path), error.errno)
+
+    def as_unseen(self) -> Unseen:
+        return Unseen(**self._asdict())
 
 
 class Entry:

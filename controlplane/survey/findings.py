@@ -26,7 +26,7 @@ from controlplane.survey import rebuild
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.rows import intent_of
 from controlplane.survey.survey import Survey
-from controlplane.worktrees import base, layout, moves
+from controlplane.worktrees import layout, moves
 
 #: The fix of each finding that `--fix` can repair.
 AUTOMATIC = "fm-fleet doctor --fix"
@@ -159,16 +159,14 @@ def _about_record(survey: Survey, entry: Entry, view: TaskView) -> Iterator[Find
         yield Finding(f"{move.what}_moved", task, str(move), AUTOMATIC, str(move.new))
     elif (named_dir := layout.named_git_dir(Path(view.worktree))) and not os.path.lexists(named_dir):
         message = (
-            f"its project {record['project']} is gone, or no longer knows the worktree; if it has moved, "
+            f"its project {record.project} is gone, or no longer knows the worktree; if it has moved, "
             f"run {AUTOMATIC} there, and otherwise keep the files as a rescue"
         )
-        yield Finding(
-            "project_missing", task, message, f"fm-teardown {named(task)} --force", record["project"]
-        )
+        yield Finding("project_missing", task, message, f"fm-teardown {named(task)} --force", record.project)
     elif not os.path.isdir(view.worktree):
-        message = f"its worktree {record['worktree']} is missing"
-        yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record["worktree"])
-    elif record.get(base.KEY) not in (None, "main", "master"):
+        message = f"its worktree {record.worktree} is missing"
+        yield Finding("worktree_missing", task, message, f"fm-teardown {named(task)}", record.worktree)
+    elif record.base_branch not in (None, "main", "master"):
         yield from _about_stack(survey, record)
 
 
@@ -228,7 +226,7 @@ def _about_endpoint(survey: Survey, entry: Entry, view: TaskView, seen: Observat
 
 
 def _about_agents(view: TaskView, seen: Observation) -> Iterator[Finding]:
-    task, worktree = view.task, view.record["worktree"]
+    task, worktree = view.task, view.record.worktree
     everyone = [*seen.agents, *seen.others]
     for agent in everyone:
         if agent.cwd and not inside(agent.cwd, view.worktree) and os.path.isdir(view.worktree):

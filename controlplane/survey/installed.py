@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from controlplane.entry_points import EntryPoint
 from controlplane.errors import as_control_error
+from controlplane.hookspecs import Capability
+from controlplane.results import (
+    Fields,
+)
 
 if TYPE_CHECKING:
     from controlplane.context import Context
 
 
-def describe_plugins(context: Context) -> list[dict[str, Any]]:
+class Plugin(Fields):
+    name: str
+    kind: str
+    package: str | None
+    version: str | None
+    enabled: bool
+    capabilities: Sequence[str]
+    runtime: str | None
+    error: str | None
+
+
+def describe_plugins(context: Context) -> list[Plugin]:
     registry = context.plugins
     return [
         *(_describe(context, entry, "backend") for entry in registry.backend_entries),
@@ -19,27 +35,25 @@ def describe_plugins(context: Context) -> list[dict[str, Any]]:
     ]
 
 
-def _describe(context: Context, entry: EntryPoint, kind: str) -> dict[str, Any]:
-    registry = context.plugins
-    facts: dict[str, Any] = {
-        "name": entry.name,
-        "kind": kind,
-        "package": entry.dist.name if entry.dist else None,
-        "version": entry.dist.version if entry.dist else None,
-        "enabled": entry.name not in registry.disabled,
-        "capabilities": [],
-        "runtime": None,
-        "error": None,
-    }
+def _describe(context: Context, entry: EntryPoint, kind: str) -> Plugin:
+    registry, package = context.plugins, entry.dist
+    plugin = Plugin(
+        name=entry.name,
+        kind=kind,
+        package=package.name if package else None,
+        version=package.version if package else None,
+        enabled=entry.name not in registry.disabled,
+        capabilities=(),
+        runtime=None,
+        error=None,
+    )
     try:
-        if facts["enabled"] and kind == "backend":
+        if plugin.enabled and kind == "backend":
             backend = context.backend(entry.name)
-            facts["capabilities"] = sorted(capability.value for capability in backend.capabilities)
-            facts["runtime"] = backend.runtime_version()
-        elif entry.name in registry.broken_plugins and kind == "plugin":
+            plugin = plugin.but(capabilities=sorted(each.value for each in Capability if backend.can(each)))
+            return plugin.but(runtime=backend.runtime_version())
+        if entry.name in registry.broken_plugins and kind == "plugin":
             raise registry.broken_plugins[entry.name]
-        elif facts["enabled"]:
-            facts["capabilities"] = registry.hooks_of(entry.name)
+        return plugin.but(capabilities=registry.hooks_of(entry.name)) if plugin.enabled else plugin
     except Exception as error:
-        facts["error"] = as_control_error(error).message
-    return facts
+        return plugin.but(error=as_control_error(error).message)

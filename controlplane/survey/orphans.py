@@ -144,7 +144,7 @@ def _may_be_anothers(server: Server, home: Home, task: str, pane: Pane) -> bool:
 def _orphan_endpoint(server: Server, task: str, pane: Pane) -> Finding:
     backend = server.backend
     message = f"{backend.name} pane {pane.id} is labelled {pane.label}, and no such task is on record"
-    attachable = Capability.ATTACH in backend.capabilities
+    attachable = backend.can(Capability.ATTACH)
     fix = shlex.join(backend.attach_command(server.name, pane)) if attachable else "fm-fleet doctor"
     return Finding("orphan_endpoint", task, f"{message}; look at it, and close it yourself", fix)
 
@@ -162,7 +162,7 @@ def _names(owner: Record | dict[str, str], home: Home) -> bool:
 
 def _worktrees(survey: Survey, known: set[str], claims: dict[Path, list[str]]) -> Iterator[Finding]:
     home, config = survey.context.home, survey.context.config
-    projects = {entry.record["project"] for entry in survey.entries if entry.view}
+    projects = {entry.record.project for entry in survey.entries if entry.view}
     folders = {provision.place_for(home, config, "_", Path(each)).parent for each in (os.devnull, *projects)}
     repositories = filter(None, (layout.repository(Path(project)) for project in projects))
     places = {place for common in repositories for place in layout.registrations(common)}
@@ -207,9 +207,9 @@ def _locks(home: Home, names: list[str]) -> Iterator[Finding]:
 
 def _plugins(survey: Survey) -> Iterator[Finding]:
     for plugin in describe_plugins(survey.context):
-        if plugin["error"]:
-            message = f"{plugin['error']}; repair it, or list '{plugin['name']}' under disabled_plugins"
-            fix = shlex.join(["pip", "install", "--upgrade", plugin["package"] or plugin["name"]])
+        if plugin.error:
+            message = f"{plugin.error}; repair it, or list '{plugin.name}' under disabled_plugins"
+            fix = shlex.join(["pip", "install", "--upgrade", plugin.package or plugin.name])
             yield Finding("plugin_broken", None, message, fix)
     path = survey.context.home.config / FILE_NAME
     for fault in survey.context.faults:

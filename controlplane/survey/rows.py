@@ -7,70 +7,124 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from controlplane.agents import activity, leftovers
+from controlplane.agents.activity import State
 from controlplane.processes.table import Process, read_process
+from controlplane.results import (
+    Fields,
+    Report,
+    Unseen,
+    name_of,
+)
 from controlplane.store import history
 from controlplane.store.record import instance_of
 from controlplane.survey.activity import readings
-from controlplane.survey.attention import NEEDS_YOU, ranked, since_when
+from controlplane.survey.attention import NEEDS_YOU, ORDER, since_when
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
 from controlplane.survey.survey import Survey, in_parallel
 from controlplane.worktrees.branches import current_branch
 
-Row = dict[str, Any]
 _GIT_AT_ONCE = 4
 
 
-def report(survey: Survey, *, unlanded: bool = False) -> dict[str, Any]:
-    states, diagnostics, rows = readings(survey), survey.diagnostics, []
+class LastFailure(Fields):
+    code: str
+    stage: str
+    message: str
+
+
+class WorkerEnd(Fields):
+    """How the last verb that ran in a detached worker ended."""
+
+    verb: str
+    ok: bool
+    message: str
+    at: int
+
+
+class Unlanded(Fields):
+    uncommitted: int
+    commits: int
+
+
+class TaskRow(Fields):
+    task: str
+    instance: str | None  #: What tells it from an earlier or later task with the same id.
+    backend: str | None
+    harness: str | None
+    record: Literal["valid", "unbound", "invalid", "unreadable", "remote"]
+    endpoint: Literal["present", "gone", "foreign", "unknown"]
+    agent: Literal["alive", "stopped", "unknown"]
+    activity: Literal["working", "idle", "blocked", "unknown"]
+    state: State
+    attention: int  #: The state's place in that order.
+    since: float | None  #: When the state began, if anything shows that.
+    resets_at: float | None  #: When a usage limit ends, if that is known.
+    background: bool  #: Whether its turn is over, and a job that it began still runs.
+    intent: str | None
+    pid: int | None
+    age: int | None
+    memory: int | None
+    target: str | None
+    worktree: str | None
+    project: str | None
+    branch: str | None
+    base: str | None
+    pr: str | None
+    reason: str | None
+    other_agents: Sequence[int]
+    busy: bool
+    unfinished: str | None
+    failure: LastFailure | None
+    leftovers: Sequence[str]
+    worker: WorkerEnd | None
+    diagnostic: Unseen | None
+    unlanded: Unlanded | None = None
+    host: str | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.task, self.host)
+
+
+class FleetStatus(Report):
+    tasks: Sequence[TaskRow]
+
+    merged: ClassVar[Sequence[str]] = ("tasks",)
+
+
+def report(survey: Survey, *, unlanded: bool = False) -> FleetStatus:
+    states, diagnostics = readings(survey), survey.diagnostics
     logged = history.latest_states(survey.context.home)
-    for entry in survey.entries:
-        row, agents = _row(survey, entry), survey.agents_of(entry)
-        reading = states[entry.task]
-        if agents:
-            row |= {"activity": reading.activity or "unknown", **_vitals(survey, agents)}
-            if lost := _lost(entry.task, agents[0]):
-                diagnostics.append(lost)
-                row |= {"agent": "unknown", "activity": "unknown", "pid": None, "memory": None}
-                row["diagnostic"] = row["diagnostic"] or lost._asdict()
-                reading = activity.Reading("busy" if reading.state == "busy" else "unknown")
-        since = since_when(reading, next(iter(agents), None), logged.get(entry.task, {}))
-        row |= ranked(reading.state, since)
-        rows.append(row | {"resets_at": reading.resets_at, "background": reading.background})
+    rows = [
+        _row(survey, entry, states[entry.task], logged.get(entry.task, {}), diagnostics)
+        for entry in survey.entries
+    ]
     if unlanded:
         risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
-        rows = [{**row, "unlanded": risk} for row, risk in zip(rows, risks.values(), strict=True)]
+        rows = [row.but(unlanded=risk) for row, risk in zip(rows, risks.values(), strict=True)]
         diagnostics += [
             Diagnostic("unlanded_unknown", entry.task, "git cannot tell what work has not landed")
             for entry, risk in risks.items()
             if entry.view and risk is None
         ]
-    return {
-        "complete": not diagnostics,
-        "tasks": rows,
-        "diagnostics": [diagnostic._asdict() for diagnostic in diagnostics],
-    }
+    return FleetStatus(
+        complete=not diagnostics, tasks=rows, diagnostics=[each.as_unseen() for each in diagnostics]
+    )
 
 
-def only_waiting(data: Mapping[str, Any]) -> dict[str, Any]:
+def only_waiting(status: FleetStatus) -> FleetStatus:
     """An agent whose activity is unknown may be waiting too, so the list is then not complete."""
-    diagnostics = data["diagnostics"] + [
-        Diagnostic("activity_unknown", row["task"], "nothing shows whether the agent is waiting")._asdict()
-        for row in data["tasks"]
-        if row["activity"] == "unknown"
-        and row["state"] != "stalled"
-        and (row["agent"] == "alive" or row["other_agents"])
+    unknown = [
+        Diagnostic("activity_unknown", row.task, "nothing shows whether the agent is waiting").as_unseen()
+        for row in status.tasks
+        if row.activity == "unknown" and row.state != "stalled" and (row.agent == "alive" or row.other_agents)
     ]
-    rows = [
-        row for row in data["tasks"] if row["activity"] in ("idle", "blocked") or row["state"] in NEEDS_YOU
-    ]
-    return {"complete": not diagnostics, "tasks": rows, "diagnostics": diagnostics}
-
-
-def has_died(row: Mapping[str, Any]) -> bool:
-    return (row.get("agent"), row.get("intent")) == ("stopped", "running") and not row.get("busy")
+    rows = [row for row in status.tasks if row.activity in ("idle", "blocked") or row.state in NEEDS_YOU]
+    diagnostics = [*status.diagnostics, *unknown]
+    return FleetStatus(complete=not diagnostics, tasks=rows, diagnostics=diagnostics)
 
 
 def intent_of(entry: Entry) -> str:
@@ -80,52 +134,67 @@ def intent_of(entry: Entry) -> str:
     return str((entry.journal and entry.journal.state["intent"]) or "running")
 
 
-def _row(survey: Survey, entry: Entry) -> Row:
-    seen, journal = survey.seen.get(entry.task), entry.journal
-    diagnostic = survey.diagnostic_of(entry)
-    address = entry.view.address if entry.view else None
-    return {
-        "task": entry.task,
-        "instance": instance_of(entry.record) if entry.view else None,
-        "backend": entry.backend_name,
-        "harness": entry.record.get("harness"),
-        "record": entry.state,
-        "endpoint": seen.endpoint if seen else "unknown",
-        "agent": survey.agent_state(entry),
-        "pid": None,
-        "activity": "unknown",
-        "age": _seconds_since(entry.listed_as.st_mtime) if entry.listed_as else None,
-        "memory": None,
-        "intent": intent_of(entry) if journal else None,
-        "target": address.target if address else None,
-        "worktree": entry.record.get("worktree"),
-        "project": entry.record.get("project"),
-        "branch": None if entry.state == "remote" else current_branch(entry.record),
-        "base": entry.record.get("fm_base_branch"),
-        "pr": entry.record.get("pr"),
-        "reason": (seen.where.why or None) if seen else _placement(entry),
-        "other_agents": [process.pid for process in seen.others] if seen else [],
-        "busy": bool(journal and journal.unfinished and survey.is_busy(entry.task)),
-        "unfinished": journal.unfinished if journal else None,
-        "failure": journal.state["failure"] if journal else None,
-        "leftovers": leftovers.describe(journal) if journal else [],
-        "worker": journal.state["worker"] if journal else None,
-        "diagnostic": diagnostic._asdict() if diagnostic else None,
-    }
+def _row(
+    survey: Survey,
+    entry: Entry,
+    reading: activity.Reading,
+    logged: Mapping[str, Any],
+    diagnostics: list[Diagnostic],
+) -> TaskRow:
+    """An agent that ends while it is being read adds to `diagnostics`."""
+    seen, journal, record = survey.seen.get(entry.task), entry.journal, entry.record
+    diagnostic, agent_state = survey.diagnostic_of(entry), survey.agent_state(entry)
+    agents = survey.agents_of(entry)
+    agent, memory = next(iter(agents), None), _memory(survey, agents) if agents else None
+    began = agent.started_at if agent else entry.listed_as and entry.listed_as.st_mtime
+    if agent and (lost := _lost(entry.task, agent)):
+        diagnostics.append(lost)
+        diagnostic, agent_state, agent, memory = diagnostic or lost, "unknown", None, None
+        reading = activity.Reading("busy" if reading.state == "busy" else "unknown")
+    address, since = entry.view.address if entry.view else None, since_when(reading, agent, logged)
+    failure, worker = (journal.state["failure"], journal.state["worker"]) if journal else (None, None)
+    return TaskRow(
+        task=entry.task,
+        instance=instance_of(record) if entry.view else None,
+        backend=entry.backend_name,
+        harness=record.get("harness"),
+        record=entry.state,
+        endpoint=seen.endpoint if seen else "unknown",
+        agent=agent_state,
+        activity=(reading.activity if agent else None) or "unknown",
+        state=reading.state,
+        attention=ORDER.index(reading.state),
+        since=round(since, 3) if since else None,
+        resets_at=reading.resets_at,
+        background=reading.background,
+        intent=intent_of(entry) if journal else None,
+        pid=agent.pid if agent else None,
+        age=_seconds_since(began) if began else None,
+        memory=memory,
+        target=address.target if address else None,
+        worktree=record.get("worktree"),
+        project=record.get("project"),
+        branch=None if entry.state == "remote" else current_branch(record),
+        base=record.base_branch,
+        pr=record.pr,
+        reason=(seen.where.why or None) if seen else _placement(entry),
+        other_agents=[process.pid for process in seen.others] if seen else [],
+        busy=bool(journal and journal.unfinished and survey.is_busy(entry.task)),
+        unfinished=journal.unfinished if journal else None,
+        failure=LastFailure.from_json(failure) if failure else None,
+        leftovers=leftovers.describe(journal) if journal else [],
+        worker=WorkerEnd.from_json(worker) if worker else None,
+        diagnostic=diagnostic.as_unseen() if diagnostic else None,
+    )
 
 
 def _placement(entry: Entry) -> str | None:
     return f"it runs on {entry.record['remote_host']}" if entry.state == "remote" else None
 
 
-def _vitals(survey: Survey, agents: Sequence[Process]) -> Row:
+def _memory(survey: Survey, agents: Sequence[Process]) -> int | None:
     sizes = [process.detail("memory_info") for process in survey.census.family(agents)]
-    started = agents[0].started_at
-    return {
-        "pid": agents[0].pid,
-        "age": _seconds_since(started) if started else None,
-        "memory": sum(size.rss for size in sizes if size) or None,
-    }
+    return sum(size.rss for size in sizes if size) or None
 
 
 def _seconds_since(moment: float) -> int:
@@ -142,8 +211,8 @@ def _lost(task: str, agent: Process) -> Diagnostic | None:
     return Diagnostic("process_vanished", task, f"{agent} ended during the scan", path, errno.ESRCH)
 
 
-def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
-    from controlplane.survey.call import ReadingCall
+def _unlanded(survey: Survey, entry: Entry) -> Unlanded | None:
+    from controlplane.endpoints.calls import ReadingCall
     from controlplane.worktrees import layout, moves
     from controlplane.worktrees.landed import at_risk
 
@@ -155,4 +224,4 @@ def _unlanded(survey: Survey, entry: Entry) -> dict[str, int] | None:
     if not os.path.isdir(worktree) and moves.find(survey.context.home, entry.task, entry.record):
         return None
     risk = at_risk(entry.record, ReadingCall(survey.context, entry.view).wired_files())
-    return None if risk is None else risk._asdict()
+    return None if risk is None else Unlanded(uncommitted=risk.uncommitted, commits=risk.commits)

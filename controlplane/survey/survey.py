@@ -6,8 +6,9 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
+from controlplane import next_steps
 from controlplane.endpoints.observe import Observation, observe
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, RuntimeUnknown, as_control_error
@@ -87,7 +88,7 @@ class Survey:
             return []
         return self.census.topmost(filter(self.census.harness_of, self.tagged.get(entry.task, ())))
 
-    def agent_state(self, entry: Entry) -> str:
+    def agent_state(self, entry: Entry) -> Literal["alive", "stopped", "unknown"]:
         if seen := self.seen.get(entry.task):
             return seen.agent
         return "alive" if self.agents_of(entry) else "unknown"
@@ -167,7 +168,7 @@ def tasks_in(home: Home, project: str) -> list[str]:
     ):
         hint = suggestion(project, map(os.path.basename, places))
         raise ControlError(
-            "no_project", f"no project is called '{project}'{hint}", next_step="fm-fleet status"
+            "no_project", f"no project is called '{project}'{hint}", next_step=next_steps.fleet("status")
         )
     wanted = named[0] if named else canonical(project)
     wanted = wanted if wanted in places else str(Project.find(home, project).primary)

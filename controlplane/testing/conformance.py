@@ -96,7 +96,7 @@ class Conformance:
         assert _status(sandbox, "a10") == ("valid", "present", "alive")
 
     def test_the_screen_is_saved(self, sandbox: Sandbox, backend_class: type[Backend], agent: Agent) -> None:
-        if Capability.READ not in backend_class.capabilities:
+        if not backend_class.can(Capability.READ):
             pytest.skip("it cannot read a screen")
         sandbox.eventually(lambda: "stand-in agent ready" in sandbox.ok("fm-control", "a1", "peek").stdout)
         sandbox.ok("fm-control", "a1", "exit")
@@ -106,7 +106,7 @@ class Conformance:
     def test_a_paste_arrives_whole_and_presses_no_key(
         self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], neighbour: Agent, lines: int
     ) -> None:
-        if Capability.PASTE not in backend_class.capabilities:
+        if not backend_class.can(Capability.PASTE):
             pytest.skip("it cannot paste")
         sandbox.behave(screen=f"{_ASK_FOR_BRACKETS}asked")
         agent = sandbox.spawn("a1", "--backend", runtime.backend)
@@ -124,7 +124,7 @@ class Conformance:
     def test_a_paste_to_a_closed_pane_goes_nowhere(
         self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], agent: Agent, neighbour: Agent
     ) -> None:
-        if Capability.PASTE not in backend_class.capabilities:
+        if not backend_class.can(Capability.PASTE):
             pytest.skip("it cannot paste")
         with _directly(sandbox, backend_class) as (backend, server, pane):
             _close(runtime, agent)
@@ -135,7 +135,7 @@ class Conformance:
     def test_history_reaches_beyond_the_screen(
         self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend], neighbour: Agent
     ) -> None:
-        if Capability.HISTORY not in backend_class.capabilities:
+        if not backend_class.can(Capability.HISTORY):
             pytest.skip("it has no scrollback")
         shown = [f"line {number}" for number in range(110)]
         sandbox.behave(screen="\r\n".join(f"\x1b[31m{line}\x1b[0m" for line in shown))

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class Subject(NamedTuple):
         """None for a task that has no worktree on this machine."""
         if "remote_host" in record or not record.get("worktree", "").startswith("/"):
             return None
-        harness = catalog.family(record.get("harness", ""))
+        harness = catalog.family(record.harness)
         ids = sorted(filter(None, {record.get(conversation.ID), *conversations}))
         current = conversations[-1] if conversations else None
         form = harness.history if harness and harness.history in KNOWN else ""
@@ -117,7 +117,7 @@ def _moving(variable: Variable) -> dict[str, str]:
     return {name: value for name in VARIABLES if isinstance(value := variable(name), str) and value}
 
 
-def _given_variables(record: Mapping[str, str]) -> dict[str, str]:
+def _given_variables(record: Record) -> dict[str, str]:
     with contextlib.suppress(ValueError, AttributeError):
         return _moving(json.loads(record.get("fm_env", "{}")).get)
     return {}

@@ -52,7 +52,7 @@ def update(subject: Subject, *, save: bool) -> Ledger:
 
 def with_new_transcripts(subject: Subject, ledger: Ledger) -> Ledger:
     """Search each store that is new or has changed."""
-    worktree = canonical(subject.record["worktree"])
+    worktree = canonical(subject.record.worktree)
     tracked = {_name(each.transcript): each for each in ledger.tracked}
     sources = []
     for source in (*ledger.sources, *subject.sources_missing_from(ledger)):

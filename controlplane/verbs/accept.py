@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING
 
 from controlplane.context import Context
 from controlplane.errors import ControlError, Refusal
-from controlplane.outcome import Event, Outcome, dry_run
+from controlplane.events import Event
+from controlplane.results import (
+    Done,
+    DryRun,
+)
 from controlplane.store.config import project_settings
-from controlplane.verbs.request import DRY_RUN, Done, HomeRequest, Pathlike, option
+from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
 from controlplane.worktrees import layout, project_file
 from controlplane.worktrees.project_file import ProjectFile
 from controlplane.worktrees.provision import Project
@@ -23,6 +27,10 @@ if TYPE_CHECKING:
 class Accepted(Done):
     path: str
     commands: Sequence[str]
+
+    @property
+    def is_a_report(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Accept(HomeRequest[Accepted]):
     def changes(self) -> bool:
         return True
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Accepted | DryRun:
         context.plugins.call("fm_admit", verb="accept")
         file = ProjectFile.read(Project.find(context.home, self.given().get("project")).primary)
         if not file.commands:
@@ -47,30 +55,29 @@ class Accept(HomeRequest[Accepted]):
                 "no_commands", f"{file.path} has no command to accept", next_step="write it first"
             )
         if self.dry_run:
-            return dry_run("accept", str(file.path), [f"accept {line}" for line in file.commands])
+            return DryRun.of("accept", str(file.path), [f"accept {line}" for line in file.commands])
         context.home.make()
         file.accept(context.home)
-        lines = [f"accepted {file.path}", *(f"  {line}" for line in file.commands)]
-        return Outcome(lines, {"result": "accepted", "path": str(file.path), "commands": file.commands})
+        return Accepted(result="accepted", task=str(file.path), path=str(file.path), commands=file.commands)
 
 
-def project_command(task: Transaction, key: str, *, needed: bool = True) -> str | None:
+def project_command(txn: Transaction, key: str, *, needed: bool = True) -> str | None:
     """Return the project's command for this step, which is empty if it has none.
 
     If it has not been accepted, a person at a terminal is asked. Without a yes it refuses, unless the command
     is not `needed`.
     """
-    project = layout.physical(task.record["project"])
-    own: str | None = project_settings(task.home, task.config, project).get(key)
+    project = layout.physical(txn.record.project)
+    own: str | None = project_settings(txn.home, txn.config, project).get(key)
     if own is not None:
         return own
     file = ProjectFile.read(project)
-    if not (command := str(file.settings.get(key, ""))) or file.is_accepted(task.home):
+    if not (command := str(file.settings.get(key, ""))) or file.is_accepted(txn.home):
         return command
-    if not task.dry_run and task.context.caller.agrees(
+    if not txn.dry_run and txn.context.caller.agrees(
         file.commands, f"Let these commands of {file.path} run?"
     ):
-        file.accept(task.home)
+        file.accept(txn.home)
         return command
     if not needed:
         return None
@@ -82,8 +89,8 @@ def project_command(task: Transaction, key: str, *, needed: bool = True) -> str 
     )
 
 
-def run_project_command(task: Transaction, key: str, command: str | None) -> None:
+def run_project_command(txn: Transaction, key: str, command: str | None) -> None:
     if command:
-        task.context.listener(Event("waiting", f"running the {key} command: {command}"))
-        project_file.run(key, command, task.task, task.record)
-        task.context.listener(Event("waiting", ""))
+        txn.context.listener(Event("waiting", f"running the {key} command: {command}"))
+        project_file.run(key, command, txn.task_id, txn.record)
+        txn.context.listener(Event("waiting", ""))

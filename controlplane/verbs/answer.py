@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
+from controlplane import next_steps
 from controlplane.agents.activity import harness_of
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal, misuse
 from controlplane.harnesses.harness import ANSWER_KEYS, is_answer_key
-from controlplane.outcome import Outcome, success_line
+from controlplane.results import (
+    Done,
+    Instead,
+)
 from controlplane.store import looks
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.premise import Premise
-from controlplane.verbs.request import Done, option
+from controlplane.verbs.request import option
 from controlplane.verbs.send import open_console
 
 _LINES_SHOWN = 25
@@ -25,10 +30,20 @@ _KEYS = f"single characters, and {', '.join(ANSWER_KEYS)}"
 class Answered(Done):
     """`result` is `question`, `answered`, or `pressed` if a question still shows."""
 
-    question: str | None
-    answers: Sequence[str] | None  #: Which of `yes` and `no` it takes.
-    choices: Sequence[str] | None  #: Those of a numbered menu. The first is number 1.
-    keys: str | None
+    question: str | None = None
+    answers: Sequence[str] | None = None  #: Which of `yes` and `no` it takes.
+    choices: Sequence[str] | None = None  #: Those of a numbered menu. The first is number 1.
+    keys: str | None = None
+
+    on_line: ClassVar[Sequence[str]] = ("keys",)
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.control(self.task, "wait" if self.result == "answered" else "answer")
+
+    @property
+    def is_a_report(self) -> bool:
+        return self.result == "question"
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,7 @@ class Answer(Change[Answered]):
     def changes(self) -> bool:
         return bool(self.reply or self.keys)
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Answered | Instead:
         if self.changes:
             return super().run(context, task, premise)
         view = read_view(context, task)
@@ -70,35 +85,36 @@ class Answer(Change[Answered]):
         context.say(
             f"answer with: fm-control {task} answer {' | '.join([*answers, *numbers, '--keys KEY...'])}"
         )
-        facts = {"question": "\n".join(lines), "answers": answers, "choices": choices}
-        return Outcome(lines, {"result": "question", "task": task, **facts})
+        return Answered(
+            result="question", task=task, question="\n".join(lines), answers=answers, choices=choices
+        )
 
-    def check(self, task: Transaction) -> Plan:
-        console = open_console(task, task.observe(), "nothing was pressed")
+    def check(self, txn: Transaction) -> Plan[Answered]:
+        console = open_console(txn, txn.observe(), "nothing was pressed")
         if console.harness.activity(console.screen()) != "blocked":
-            raise _no_question(task.task)
+            raise _no_question(txn.task_id)
         number = int(self.reply) if self.reply and self.reply.isdecimal() else None
         if number:
             keys = console.keys_to_choose(number)
         else:
             keys = console.keys_for(self.reply) if self.reply else self.keys
-        if set(b"".join(ANSWER_KEYS.get(key, b"") for key in keys)) & set(task.backend.unsendable):
+        if set(b"".join(ANSWER_KEYS.get(key, b"") for key in keys)) & set(txn.backend.unsendable):
             raise ControlError(
                 "unsupported",
-                f"{task.backend.name} cannot press {' '.join(keys)}",
-                next_step=f"fm-control {task.task} attach",
+                f"{txn.backend.name} cannot press {' '.join(keys)}",
+                next_step=next_steps.control(txn.task_id, "attach"),
             )
 
-        def apply() -> Outcome:
-            looks.mark(task.home, task.task, idle=False)
+        def apply() -> Answered:
+            looks.mark(txn.home, txn.task_id, idle=False)
             pressed, gone = console.choose(number) if number else (keys, console.answer(keys))
             if gone:
-                return success_line("answered", task.task, {"keys": ",".join(pressed)})
-            task.context.say(f"a question shows now; read it with fm-control {task.task} answer")
+                return Answered(result="answered", task=txn.task_id, keys=",".join(pressed))
+            txn.context.say(f"a question shows now; read it with fm-control {txn.task_id} answer")
             question = "\n".join(_question(console.screen()))
-            return success_line("pressed", task.task, {"keys": ",".join(pressed)}, question=question)
+            return Answered(result="pressed", task=txn.task_id, keys=",".join(pressed), question=question)
 
-        return Plan(lambda: [f"press {' '.join(keys)} at {console.agent} in {task.view.target}"], apply)
+        return Plan(lambda: [f"press {' '.join(keys)} at {console.agent} in {txn.view.target}"], apply)
 
 
 def _question(screen: str) -> list[str]:
@@ -109,5 +125,5 @@ def _no_question(task: str) -> Refusal:
     return Refusal(
         "no_question",
         f"task {task} shows no question that is recognised",
-        next_step=f"fm-control {task} peek",
+        next_step=next_steps.control(task, "peek"),
     )

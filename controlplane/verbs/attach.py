@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,32 +10,39 @@ from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Result,
+)
 from controlplane.verbs.premise import Premise
-from controlplane.verbs.request import Result, TaskRequest, option
+from controlplane.verbs.request import TaskRequest, option
 from controlplane.verbs.waking import pinned, wake
 
 
 class Attachment(Result):
     task: str
     command: Sequence[str]
+    dry_run: bool = False
+
+    @property
+    def hands_over_to(self) -> Sequence[str]:
+        return () if self.dry_run else self.command
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attach(TaskRequest[Attachment]):
     """Take a person to the task's pane. With no terminal to hand over, give the command that does."""
 
-    interactive = True
+    name, interactive = "attach", True
     dry_run: bool = option("print the command and do not run it")
 
     @property
     def changes(self) -> bool:
         return not self.dry_run  # it may wake the agent
 
-    def run(self, context: Context, task: str) -> Outcome:
+    def run(self, context: Context, task: str) -> Attachment:
         return self.run_as_picked(context, task, pinned(context, task, None))
 
-    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Attachment:
         if not self.dry_run:
             wake(context, task, premise, dry=False)
         view = read_view(context, task)
@@ -50,5 +56,4 @@ class Attach(TaskRequest[Attachment]):
         command = list(view.backend.attach_command(view.server, seen.where.pane))
         if not self.dry_run:
             mark_seen(context, view, seen, view.screen(seen.where.pane))
-        then = () if self.dry_run else command
-        return Outcome([shlex.join(command)], {"task": task, "command": command}, then=then)
+        return Attachment(task=task, command=command, dry_run=self.dry_run)

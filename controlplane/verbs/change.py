@@ -9,12 +9,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, Refusal, as_control_error
-from controlplane.outcome import Outcome, dry_run
+from controlplane.results import (
+    Delegated,
+    Done,
+    DryRun,
+    Instead,
+)
 from controlplane.store.record import NO_TASK
-from controlplane.verbs.request import DRY_RUN, Option, R, TaskRequest
+from controlplane.verbs.request import DRY_RUN, Option, TaskRequest
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -24,25 +30,20 @@ if TYPE_CHECKING:
     from controlplane.worktrees.moves import Move
 
 
-class Plan(NamedTuple):
+D = TypeVar("D", bound=Done, covariant=True)
+
+
+class Plan(NamedTuple, Generic[D]):
     """What a checked verb is going to do: a dry run lists its `steps`, and any other calls `apply`."""
 
     steps: Callable[[], Sequence[str]]
-    apply: Callable[[], Outcome]
+    apply: Callable[[], D]
 
 
 @dataclass(frozen=True)
-class Change(TaskRequest[R]):
+class Change(TaskRequest[D]):
     """A verb that changes a task. It declares what it is, and implements `check`."""
 
-    name: ClassVar[str]  #: What plugins and the journal call it.
-    makes_task: ClassVar[bool] = False
-    needs_agent: ClassVar[bool] = False
-    wakes_agent: ClassVar[bool] = False
-    starts_agent: ClassVar[bool] = False
-    stops_agent: ClassVar[bool] = False
-    #: It takes the pane and the worktree away, and holds the meta lock to its end.
-    removes_task: ClassVar[bool] = False
     #: It stops or repairs, which has to work whatever setting or plugin is broken.
     is_a_way_out: ClassVar[bool] = False
     #: firstmate's words, where this verb has its own.
@@ -60,54 +61,55 @@ class Change(TaskRequest[R]):
         """Stopping an agent, talking to it and removing a task all work on a full disk."""
         return not (self.is_a_way_out or self.needs_agent or self.removes_task)
 
-    def open(self, task: Transaction) -> Plan | None:
+    def open(self, txn: Transaction) -> Plan[D] | None:
         """Give the task its valid record, and finish an earlier command's cleanup.
 
         Return a plan only if no record is left for the gates to judge.
         """
         from controlplane.agents import leftovers
 
-        task.resolve(self.when_missing)
-        leftovers.retry(task, must_succeed=self.starts_agent)
-        if not task.dry_run:
-            _settle_worktree(task)
+        txn.resolve(self.when_missing)
+        leftovers.retry(txn, must_succeed=self.starts_agent)
+        if not txn.dry_run:
+            _settle_worktree(txn)
         return None
 
-    def check(self, task: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[D]:
         """Refuse whatever can be refused, changing nothing."""
         raise NotImplementedError
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> D | Instead:
         """`premise` is what was true of the task when it was picked, perhaps minutes ago."""
         self.admit(context)
-        call = self._transaction(context, task)
-        call.attempt = premise.attempt if premise else None
+        txn = self._transaction(context, task)
+        txn.attempt = premise.attempt if premise else None
         if not self.makes_task:
             context.home.require()
             if premise:  # a plugin may take the verb over before the lock
                 premise.require_same_task(context.home, task)
-            if _loads(call):
-                if (status := self.call_hook(context, "fm_delegate", call=call)) is not None:
-                    return Outcome([], {"result": "delegated", "task": task}, status)
+            if _loads(txn):
+                if (status := self.call_hook(context, "fm_delegate", call=txn.call)) is not None:
+                    return Delegated(result="delegated", task=task, status=status)
                 context.caller.is_stopped_too |= not self.dry_run and self.stops_caller(context, task)
         if context.caller.is_stopped_too and not context.caller.in_worker:
             from controlplane.verbs.worker import run_detached
 
-            return run_detached(context, self, task, premise)
+            result: D | Instead = run_detached(context, self, task, premise)
+            return result
         try:
-            with call:
-                self._lock(call)
-                outcome = self.proceed(call, premise)
+            with txn:
+                self._lock(txn)
+                outcome = self.proceed(txn, premise)
         except BaseException as error:
             failure = as_control_error(error)
-            self._note_end(call, "failed", f"{failure.prefix}: {failure.message}")
+            self._note_end(txn, "failed", f"{failure.prefix}: {failure.message}")
             raise
         finally:
             context.release()
-        self._note_end(call, outcome.data["result"], " ".join(outcome.lines[:1]))
+        self._note_end(txn, outcome.result, " ".join(outcome.lines[:1]))
         return outcome
 
-    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> D | Instead:
         return self.run(context, task, premise)
 
     def admit(self, context: Context) -> None:
@@ -121,32 +123,33 @@ class Change(TaskRequest[R]):
             return context.plugins.call_past_crashes(hook, **arguments)
         return context.plugins.call(hook, **arguments)
 
-    def done_before(self, txn: Transaction) -> Outcome:
+    def done_before(self, txn: Transaction) -> D:
         """What a rerun makes of a task that its command was through with."""
-        from controlplane.verbs.premise import stale
+        from controlplane.verbs.premise import Stale
 
-        raise stale(txn.task, "this command had done it before it was cut short")
+        raise Stale(txn.task_id, "this command had done it before it was cut short")
 
-    def proceed(self, task: Transaction, premise: Premise | None = None) -> Outcome:
+    def proceed(self, txn: Transaction, premise: Premise | None = None) -> D | Instead:
         """From the record to the result. The locks are held."""
         from controlplane.agents import leftovers
 
         if premise:
-            premise.require_same_task(task.home, task.task)
-        plan, earlier = self.open(task), []
+            premise.require_same_task(txn.home, txn.task_id)
+        plan, earlier = self.open(txn), []
         if plan is None:
-            if task.was_served:
-                return self.done_before(task)
+            if txn.was_served:
+                return self.done_before(txn)
             if premise:
-                premise.require(task)
-            self.call_hook(task.context, "fm_check", call=task)
-            plan = self.check(task)
+                premise.require(txn)
+            self.call_hook(txn.context, "fm_check", call=txn.call)
+            plan = self.check(txn)
             if premise and self.stops_agent and not self.dry_run:
-                premise.require(task)  # the checks may have waited for a person, a command or a remote
-            earlier = [f"bind the record to {task.view.target}, whose label is proven"] * task.healed
-            earlier += [f"clean up {each}" for each in leftovers.describe(task.journal)]
+                premise.require(txn)  # the checks may have waited for a person, a command or a remote
+            if txn.healed:
+                earlier.append(f"bind the record to {txn.view.target}, whose label is proven")
+            earlier += [f"clean up {each}" for each in leftovers.describe(txn.journal)]
         if self.dry_run:
-            return dry_run(self.name, task.task, [*earlier, *plan.steps()])
+            return DryRun.of(self.name, txn.task_id, [*earlier, *plan.steps()])
         return plan.apply()
 
     def stops_caller(self, context: Context, task: str) -> bool:
@@ -157,10 +160,10 @@ class Change(TaskRequest[R]):
             on_a_pane = self.removes_task and process.tty is not None
             return on_a_pane or bool(context.harnesses.matcher.match(process))
 
-        call = self._transaction(context, task)
-        if not self.stops_agent or not _loads(call):
+        txn = self._transaction(context, task)
+        if not self.stops_agent or not _loads(txn):
             return False
-        return belongs_to_task(context.caller, context.home, call.record, call.journal, suspect)
+        return belongs_to_task(context.caller, context.home, txn.record, txn.journal, suspect)
 
     def _transaction(self, context: Context, task: str) -> Transaction:
         from controlplane.endpoints.transaction import Transaction
@@ -171,78 +174,78 @@ class Change(TaskRequest[R]):
         txn.needs_room = self.needs_room
         return txn
 
-    def _lock(self, task: Transaction) -> None:
+    def _lock(self, txn: Transaction) -> None:
         if self.makes_task and not self.dry_run:
-            task.home.make()
-        take_control(task, self.when_busy)
+            txn.home.make()
+        take_control(txn, self.when_busy)
         if self.starts_agent:
-            task.hold_spawn_lock()
+            txn.hold_spawn_lock()
         if self.removes_task:
-            task.releases.enter_context(task.meta_lock())
+            txn.releases.enter_context(txn.meta_lock())
 
-    def _note_end(self, call: Transaction, event: str, message: str) -> None:
-        if call.context.changes:
-            call.log(event, message)
-        if call.context.caller.is_stopped_too:
+    def _note_end(self, txn: Transaction, event: str, message: str) -> None:
+        if txn.context.effects:
+            txn.log(event, message)
+        if txn.context.caller.is_stopped_too:
             # Nobody may be left to hear it.
-            with suppress(ControlError, OSError), self._transaction(call.context, call.task) as report:
+            with suppress(ControlError, OSError), self._transaction(txn.context, txn.task_id) as report:
                 take_control(report)
                 report.load()
                 ended: dict[str, Any] = {"verb": self.name, "ok": event != "failed", "message": message}
                 report.journal.put(worker={**ended, "at": int(time.time())})
 
 
-def take_control(task: Transaction, when_busy: str = Change.when_busy) -> None:
+def take_control(txn: Transaction, when_busy: str = Change.when_busy) -> None:
     """Take the control lock, and see to it that no program of an earlier holder still runs."""
     from controlplane import programs
     from controlplane.agents import leftovers
 
-    task.hold_lock(task.home.lock_path("control", task.task), when_busy.format(task=task.task))
-    if not task.dry_run:
-        if (ledger := task.home.ledger_path(task.task)).is_symlink():
-            leftovers.end_orphaned_program(task)
-        task.releases.enter_context(programs.noted_in(ledger))
+    txn.hold_lock(txn.home.lock_path("control", txn.task_id), when_busy.format(task=txn.task_id))
+    if not txn.dry_run:
+        if (ledger := txn.home.ledger_path(txn.task_id)).is_symlink():
+            leftovers.end_orphaned_program(txn)
+        txn.releases.enter_context(programs.noted_in(ledger))
 
 
-def require_stopped(task: Transaction, next_step: str) -> None:
-    if agents := task.observe().agents:
-        message = f"the agent of task {task.task} is running: {agents[0]}"
+def require_stopped(txn: Transaction, next_step: str) -> None:
+    if agents := txn.observe().agents:
+        message = f"the agent of task {txn.task_id} is running: {agents[0]}"
         raise Refusal("agent_alive", message, next_step=next_step, stage="observe")
 
 
-def _loads(task: Transaction) -> bool:
-    """If not, the verb says what is wrong, under the lock."""
+def _loads(txn: Transaction) -> bool:
+    """Return whether the record can be read. The verb reports any error later, under the lock."""
     with suppress(ControlError, OSError):
-        task.load()
+        txn.load()
         return True
     return False
 
 
-def put_worktree_back(task: Transaction) -> None:
+def put_worktree_back(txn: Transaction) -> None:
     """A removal may have been killed with the worktree set aside, and git not yet told."""
-    if task.recall("worktree.aside"):
+    if txn.call.recall("worktree.aside"):
         from controlplane.worktrees import aside
 
-        if aside.put_back(task):
-            task.journal.put(releasing=None)
+        if aside.put_back(txn.call):
+            txn.journal.put(releasing=None)
 
 
-def _settle_worktree(task: Transaction) -> None:
-    if task.recall("landing.places") or task.recall("landing.scratch"):
+def _settle_worktree(txn: Transaction) -> None:
+    if txn.call.recall("landing.places") or txn.call.recall("landing.scratch"):
         from controlplane.landing import unfinished
 
-        unfinished.settle_after(task)
-    put_worktree_back(task)
-    if task.view.tag and not task.view.tag.names(task.home.state, task.task):
+        unfinished.settle_after(txn.call)
+    put_worktree_back(txn)
+    if txn.view.tag and not txn.view.tag.names(txn.home.state, txn.task_id):
         from controlplane.worktrees import moves
 
         # What went with the record is followed unasked. A project found elsewhere may be a backup.
-        if (move := moves.find(task.home, task.task, task.record)) and move.what == "home":
-            follow(task, move)
+        if (move := moves.find(txn.home, txn.task_id, txn.record)) and move.what == "home":
+            follow(txn, move)
 
 
-def follow(task: Transaction, move: Move) -> None:
-    move.repair(task.home, task.task)
-    task.rewrite(move.fields)
-    task.changed(f"followed its {move.what} to {move.new}")
-    task.context.say(f"task {task.task}: {move}; its record and git's links now say so")
+def follow(txn: Transaction, move: Move) -> None:
+    move.repair(txn.home, txn.task_id)
+    txn.rewrite(move.fields)
+    txn.changed(Effect.MOVE_FOLLOWED, move.what, move.new)
+    txn.context.say(f"task {txn.task_id}: {move}; its record and git's links now say so")

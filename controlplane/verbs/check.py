@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+from controlplane import next_steps
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
+from controlplane.events import Event
 from controlplane.landing import checks
 from controlplane.landing.obstacles import Mendable
-from controlplane.outcome import Event, Outcome, success_line
+from controlplane.results import (
+    Done,
+)
 from controlplane.verbs.accept import project_command
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.work import checkout_for, scan
-from controlplane.verbs.request import Done
 
 
 class Passed(Done):
     tree: str
     log: str
+
+    on_line: ClassVar[Sequence[str]] = ("tree",)
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.control(self.task, "land")
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class Check(Change[Passed]):
 
     name = "check"
 
-    def check(self, txn: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[Passed]:
         checkout = checkout_for(txn)
         if not (command := project_command(txn, "check")):
             step = f"fm-fleet init {shlex.quote(str(checkout.project))}, or set check in its .fm.toml"
@@ -38,15 +48,15 @@ class Check(Change[Passed]):
             with checkout.git.with_scratch_objects(checkout.common) as git:
                 return checkout.tree_as_it_stands(git, scan(txn, checkout).concealed)
 
-        def apply() -> Outcome:
-            tree, log = tree_now(), checks.log_path(txn.home, txn.task)
+        def apply() -> Passed:
+            tree, log = tree_now(), checks.log_path(txn.home, txn.task_id)
             try:
                 run_check(txn, command, tree, lambda: tree_now() == tree, txn.context.say)
             except Mendable as failed:
                 failed.details = [f"its output is in {log}"]
-                failed.next_step = f"fm-control {txn.task} land --hand-back gives that to the agent"
+                failed.next_step = f"fm-control {txn.task_id} land --hand-back gives that to the agent"
                 raise
-            return success_line("passed", txn.task, {"tree": tree}, log=str(log))
+            return Passed(result="passed", task=txn.task_id, tree=tree, log=str(log))
 
         return Plan(lambda: [f"run {command}"], apply)
 
@@ -59,7 +69,7 @@ def run_check(
     on_line: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Raise `Mendable` if it fails. The result is kept only if the files were `tree` from start to end."""
-    txn.context.listener(Event("waiting", f"{txn.task}: running the check: {command}"))
+    txn.context.listener(Event("waiting", f"{txn.task_id}: running the check: {command}"))
     try:
         checks.run(command, txn.home, txn.record, on_line)
     except Mendable:

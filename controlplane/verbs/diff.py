@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 from controlplane.context import Context
+from controlplane.endpoints.calls import ReadingCall
 from controlplane.endpoints.resolve import read_view
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError
 from controlplane.landing.checkout import Checkout
-from controlplane.outcome import Outcome
-from controlplane.survey.call import ReadingCall
-from controlplane.verbs.request import Result, TaskRequest, option
+from controlplane.results import (
+    Result,
+)
+from controlplane.verbs.request import TaskRequest, option
+from controlplane.worktrees import moves
 from controlplane.worktrees.git import Git, plain_environment
 
 
@@ -27,7 +30,7 @@ class Difference(Result):
 class Diff(TaskRequest[Difference]):
     """All of the task's work since it left its base: commits, and staged, unstaged and untracked files."""
 
-    verbatim = True
+    name, verbatim = "diff", True
 
     paths: Sequence[str] = option(
         "after --: only these paths, from the top of its worktree", "PATH", positional=True, many=True
@@ -37,8 +40,8 @@ class Diff(TaskRequest[Difference]):
     name_only: bool = option("only the files' names", excludes=["stat"])
     against: str | None = option("compare it with this task's files as they stand, not with its base", "TASK")
 
-    def run(self, context: Context, task: str) -> Outcome:
-        view = read_view(context, task, proven=False)
+    def run(self, context: Context, task: str) -> Difference:
+        view = _view_of(context, task)
         checkout = _checkout_of(context, view)
         with checkout.with_new_files_listed() as git:
             old = (
@@ -56,16 +59,21 @@ class Diff(TaskRequest[Difference]):
             text = (
                 b"" if status is not None else git.run("diff", "--no-color", "--no-ext-diff", *words).stdout
             )
-        return Outcome([], {"task": task, "base": old, "diff": text.decode(errors="replace")})
+        return Difference(task=task, base=old, diff=text.decode(errors="replace"))
 
     def _other_tree(self, context: Context, checkout: Checkout, git: Git) -> str:
         assert self.against
-        other = _checkout_of(context, read_view(context, self.against, proven=False))
+        other = _checkout_of(context, _view_of(context, self.against))
         if other.common != checkout.common:
             message = f"task {self.against} is in another repository: {other.project}"
             raise ControlError("bad_base", message, next_step="name a task of the same project")
         scratch = git.environment["GIT_OBJECT_DIRECTORY"]
         return other.tree_as_it_stands(other.git.using(GIT_OBJECT_DIRECTORY=scratch))
+
+
+def _view_of(context: Context, task: str) -> TaskView:
+    view = read_view(context, task, proven=False)
+    return replace(view, record=moves.as_moved(context.home, task, view.record))
 
 
 def _checkout_of(context: Context, view: TaskView) -> Checkout:

@@ -7,12 +7,17 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Unproven, as_control_error
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Done,
+    Fields,
+    Report,
+)
 from controlplane.store import files, locks
 from controlplane.store.journal import Journal
 from controlplane.store.record import Record, instance_of
@@ -22,10 +27,9 @@ from controlplane.survey.orphans import about_home
 from controlplane.survey.survey import Server, Survey
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.premise import Premise
-from controlplane.verbs.rebind import Rebind
-from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, option
+from controlplane.verbs.rebind import Bound, Rebind
+from controlplane.verbs.request import DRY_RUN, HomeRequest, option
 from controlplane.verbs.spawn import defaults as spawn_defaults
-from controlplane.verbs.status import Report
 
 _PLANS = {
     "stale_lock": "remove the lock",
@@ -41,11 +45,18 @@ class Fault(Fields):
     message: str
     fix: str | None
     path: str | None
+    host: str | None = None
 
 
 class Diagnosis(Report):
     findings: Sequence[Fault]
     fixed: Sequence[Fault]
+
+    merged: ClassVar[Sequence[str]] = ("findings", "fixed")
+
+    @property
+    def exit_code(self) -> int:
+        return int(bool(self.findings or self.diagnostics))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +70,7 @@ class Doctor(HomeRequest[Diagnosis]):
     def changes(self) -> bool:
         return self.fix
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Diagnosis:
         findings, survey = examine(context)
         fixable = [finding for finding in findings if finding.fix == AUTOMATIC and self.fix]
         # Locks come first: every other repair would take them over unreported.
@@ -76,14 +87,9 @@ class Doctor(HomeRequest[Diagnosis]):
             ]
             if fixable:
                 findings, survey = examine(context)
-        diagnostics = [diagnostic._asdict() for diagnostic in survey.diagnostics]
-        data = {
-            "complete": not diagnostics,
-            "findings": [finding._asdict() for finding in findings],
-            "fixed": fixed,
-            "diagnostics": diagnostics,
-        }
-        return Outcome([], data, int(bool(findings or diagnostics)))
+        unseen = [each.as_unseen() for each in survey.diagnostics]
+        faults = [Fault(**finding._asdict()) for finding in findings]
+        return Diagnosis(complete=not unseen, findings=faults, fixed=fixed, diagnostics=unseen)
 
 
 def examine(context: Context) -> tuple[list[Finding], Survey]:
@@ -100,8 +106,8 @@ def _usual_server(context: Context) -> list[Server]:
     return []
 
 
-def _fixed(finding: Finding, message: str) -> dict[str, Any]:
-    return {"code": finding.code, "task": finding.task, "message": message, "path": finding.path}
+def _fixed(finding: Finding, message: str) -> Fault:
+    return Fault(code=finding.code, task=finding.task, message=message, fix=None, path=finding.path)
 
 
 def _try_repair(context: Context, survey: Survey, finding: Finding) -> str | None:
@@ -121,37 +127,44 @@ def _repair(context: Context, survey: Survey, finding: Finding) -> str:
             return f"removed the lock {finding.path}"
     assert finding.task
     if finding.code == "record_invalid":
-        return _Rebuild().run(context, finding.task).lines[0]
+        rebuilt = _Rebuild().run(context, finding.task)
+        assert isinstance(rebuilt, _Rebuilt)
+        return f"rebuilt the record from its live agent; the damaged bytes are in {rebuilt.damaged}"
     examined = next(entry.record for entry in survey.entries if entry.task == finding.task)
-    endpoint = (
-        Rebind().run(context, finding.task, Premise(instance=instance_of(examined))).data.get("endpoint")
-    )
-    return f"followed it to {finding.path}" if "moved" in finding.code else f"bound the record to {endpoint}"
+    bound = Rebind().run(context, finding.task, Premise(instance=instance_of(examined)))
+    if "moved" in finding.code or not isinstance(bound, Bound):
+        return f"followed it to {finding.path}"
+    return f"bound the record to {bound.endpoint}"
+
+
+class _Rebuilt(Done):
+    damaged: str  #: Where the damaged bytes are kept.
+
+    on_line: ClassVar[Sequence[str]] = ("damaged",)
 
 
 @dataclass(frozen=True)
-class _Rebuild(Change[Done]):
+class _Rebuild(Change[_Rebuilt]):
     """Write a damaged record anew from its live agent, and keep the damaged bytes."""
 
     name, is_a_way_out = "rebind", True
 
-    def open(self, task: Transaction) -> None:
-        task.releases.enter_context(task.meta_lock())
-        survey = Survey(task.context)
-        entry = next((each for each in survey.entries if each.task == task.task and each.damaged), None)
+    def open(self, txn: Transaction) -> None:
+        txn.releases.enter_context(txn.meta_lock())
+        survey = Survey(txn.context)
+        entry = next((each for each in survey.entries if each.task == txn.task_id and each.damaged), None)
         if entry is None:
             raise Unproven("it is no longer damaged")
         record = rebuild.propose(survey, entry)
-        task.journal = Journal(task.home.journal_path(task.task), instance_of(record))
-        task.adopt(record)
+        txn.journal = Journal(txn.home.journal_path(txn.task_id), instance_of(record))
+        txn.adopt(record)
 
-    def check(self, task: Transaction) -> Plan:
-        def apply() -> Outcome:
-            kept = files.private_folder(task.home.data / task.task) / f"damaged-record.{time.time_ns()}"
-            files.write_private(kept, files.read_bytes(task.record.path))
-            task.record.write()
-            task.changed(f"rebuilt the record of {task.task}")
-            line = f"rebuilt the record from its live agent; the damaged bytes are in {kept}"
-            return Outcome([line], {"result": "rebuilt"})
+    def check(self, txn: Transaction) -> Plan[_Rebuilt]:
+        def apply() -> _Rebuilt:
+            kept = files.private_folder(txn.home.data / txn.task_id) / f"damaged-record.{time.time_ns()}"
+            files.write_private(kept, files.read_bytes(txn.record.path))
+            txn.record.write()
+            txn.changed(Effect.RECORD_REBUILT, txn.task_id)
+            return _Rebuilt(result="rebuilt", task=txn.task_id, damaged=str(kept))
 
         return Plan(list, apply)

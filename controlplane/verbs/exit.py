@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+from controlplane import next_steps
 from controlplane.agents.daemon import require_no_daemon_turn
 from controlplane.agents.stop import describe_stop, lingering_script, stop_processes
 from controlplane.endpoints.membership import require_no_other_agent
@@ -11,9 +14,11 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
-from controlplane.outcome import Outcome, success_line
+from controlplane.results import (
+    Done,
+)
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import Done, option
+from controlplane.verbs.request import option
 
 FORCE = "kill an agent that ignores SIGTERM"
 
@@ -24,6 +29,12 @@ class Exited(Done):
     endpoint: str
     worktree: str
 
+    on_line: ClassVar[Sequence[str]] = ("harness", "backend", "endpoint", "worktree")
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.control(self.task, "relaunch", "--resume")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Exit(Change[Exited]):
@@ -32,50 +43,51 @@ class Exit(Change[Exited]):
     name, stops_agent, is_a_way_out = "exit", True, True
     force: bool = option(FORCE)
 
-    def check(self, task: Transaction) -> Plan:
-        task.recorded_harness()
-        seen = task.observe()
+    def check(self, txn: Transaction) -> Plan[Exited]:
+        txn.recorded_harness()
+        seen = txn.observe()
         if not seen.agents:
             if seen.census.gaps or not seen.where.pinned:
-                require_no_other_agent(task.view, seen)
-            if task.journal.unfinished != self.name:
-                require_known(task, seen)
-        return Plan(lambda: describe_stop(task, seen), lambda: _stop(task, seen))
+                require_no_other_agent(txn.view, seen)
+            if txn.journal.unfinished != self.name:
+                require_known(txn, seen)
+        return Plan(lambda: describe_stop(txn, seen), lambda: _stop(txn, seen))
 
 
-def _stop(task: Transaction, seen: Observation) -> Outcome:
-    task.journal.may_go_unsaved = True  # this agent may be what fills the disk
-    if describe_stop(task, seen) or task.journal.unfinished not in (None, "teardown"):
-        with task.journalled(seen, intent="stopped"):
-            after = stop_processes(task, seen, may_kill=task.force, outliving="warn")
-            task.context.plugins.call_past_crashes("fm_stopped", call=task)
+def _stop(txn: Transaction, seen: Observation) -> Exited:
+    txn.journal.may_go_unsaved = True  # this agent may be what fills the disk
+    if describe_stop(txn, seen) or txn.journal.unfinished not in (None, "teardown"):
+        with txn.journalled(seen, intent="stopped"):
+            after = stop_processes(txn, seen, may_kill=txn.force, outliving="warn")
+            txn.context.plugins.call_past_crashes("fm_stopped", call=txn.call)
     else:
         after = seen
-        task.journal.put(intent="stopped")
-        task.context.plugins.call_past_crashes("fm_stopped", call=task)
-    if task.journal.is_unsaved:
-        task.warn(
-            f"the disk is full, so task {task.task} will show as died until this is run again with room"
+        txn.journal.put(intent="stopped")
+        txn.context.plugins.call_past_crashes("fm_stopped", call=txn.call)
+    if txn.journal.is_unsaved:
+        txn.warn(
+            f"the disk is full, so task {txn.task_id} will show as died until this is run again with room"
         )
     try:
-        require_no_daemon_turn(task)
+        require_no_daemon_turn(txn)
     except Refusal as turn:
-        if not task.force:
+        if not txn.force:
             raise
-        task.warn(f"{turn.message}; {turn.next_step}")
+        txn.warn(f"{turn.message}; {turn.next_step}")
     if script := lingering_script(seen):
-        task.warn(f"{script}, which had started the agent, still runs and may start it again")
+        txn.warn(f"{script}, which had started the agent, still runs and may start it again")
     for other in after.others:
-        task.warn(f"another agent, {other}, works in {other.cwd}; it is not this task's and was left alone")
+        txn.warn(f"another agent, {other}, works in {other.cwd}; it is not this task's and was left alone")
 
     result = "stopped" if seen.agents else "already-stopped"
     if not seen.agents and seen.where.state in ("gone", "foreign"):
         result = "endpoint-gone"
-    harness = task.recorded_harness()
-    facts = {
-        "harness": harness.name if harness else task.record.get("harness", ""),
-        "backend": task.backend.name,
-        "endpoint": task.view.target,
-        "worktree": task.record["worktree"],
-    }
-    return success_line(result, task.task, facts)
+    harness = txn.recorded_harness()
+    return Exited(
+        result=result,
+        task=txn.task_id,
+        harness=harness.name if harness else txn.record.harness,
+        backend=txn.backend.name,
+        endpoint=txn.view.target,
+        worktree=txn.record.worktree,
+    )

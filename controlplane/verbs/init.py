@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, Refusal
-from controlplane.outcome import Outcome, dry_run
+from controlplane.results import (
+    Done,
+    DryRun,
+)
 from controlplane.store import config, files
 from controlplane.text import decode
-from controlplane.verbs.request import DRY_RUN, Done, HomeRequest, Pathlike, option
+from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
 from controlplane.verbs.spawn.defaults import configured_harness, installed_harnesses
 from controlplane.worktrees import layout, toolchains
 from controlplane.worktrees.project_file import NAME, ProjectFile
@@ -23,12 +27,17 @@ from controlplane.worktrees.provision import Project
 
 
 class Initialised(Done):
+    project: str
     path: str
     #: The agent programs that are installed, and the one that a spawn in this project starts.
     harnesses: Sequence[str]
     harness: str | None
     commands: Sequence[str]
     written: Sequence[str]
+
+    @property
+    def is_a_report(self) -> bool:
+        return True
 
 
 class _Addition(NamedTuple):
@@ -79,7 +88,7 @@ class Init(HomeRequest[Initialised]):
     def changes(self) -> bool:
         return True
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Initialised | DryRun:
         context.require_sound()
         context.plugins.call("fm_admit", verb="init")
         project = Project.find(context.home, self.given().get("project"))
@@ -100,7 +109,7 @@ class Init(HomeRequest[Initialised]):
         if accepting:
             steps += [f"accept {line}" for line in file.commands]
         if self.dry_run:
-            return dry_run("init", str(project.primary), steps)
+            return DryRun.of("init", str(project.primary), steps)
         if steps and not self.yes:
             _require_consent(context, steps)
         _write(context, additions)
@@ -108,13 +117,17 @@ class Init(HomeRequest[Initialised]):
             context.home.make()
             file.accept(context.home)
 
-        written = [str(each.path) for each in additions]
-        result = "initialised" if steps else "unchanged"
-        lines = [f"{result} {project.primary}", *(f"  {step}" for step in steps if self.yes)]
-        if str(file.path) in written:
-            lines.append(f"Commit {file.path} to share it.")
-        facts = {"path": str(file.path), "commands": file.commands, "written": written}
-        return Outcome(lines, {"result": result, "harnesses": installed, "harness": harness, **facts})
+        return Initialised(
+            result="initialised" if steps else "unchanged",
+            task=str(project.primary),
+            project=str(project.primary),
+            steps=steps,
+            path=str(file.path),
+            harnesses=installed,
+            harness=harness,
+            commands=file.commands,
+            written=[str(each.path) for each in additions],
+        )
 
     def _choose_harness(
         self, context: Context, project: Project, installed: Sequence[str]
@@ -186,4 +199,4 @@ def _write(context: Context, additions: Sequence[_Addition]) -> None:
         if addition.path.is_relative_to(context.home.config):
             context.home.make()
         addition.write()
-        context.changed(f"wrote {addition.path}")
+        context.changed(Effect.FILE_WRITTEN, addition.path)

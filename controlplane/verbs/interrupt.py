@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+from controlplane import next_steps
 from controlplane.agents import reporting
 from controlplane.agents.activity import harness_of
 from controlplane.agents.keys import can_press, listening_agent, press_interrupt
@@ -11,10 +14,11 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses.harness import Harness
-from controlplane.outcome import Outcome, success_line
 from controlplane.processes.table import Process
+from controlplane.results import (
+    Done,
+)
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import Done
 
 
 class Interrupted(Done):
@@ -23,6 +27,12 @@ class Interrupted(Done):
     verified: str
     cancel: str
 
+    on_line: ClassVar[Sequence[str]] = ("harness", "backend", "verified", "cancel")
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.control(self.task, "send", "TEXT")
+
 
 @dataclass(frozen=True)
 class Interrupt(Change[Interrupted]):
@@ -30,43 +40,44 @@ class Interrupt(Change[Interrupted]):
 
     name, is_a_way_out = "interrupt", True
 
-    def check(self, task: Transaction) -> Plan:
-        task.recorded_harness()
-        seen = task.observe()
-        agent = listening_agent(task, seen, "nothing to interrupt")
-        harness = harness_of(task.context, task.view, seen._replace(agents=[agent]))
-        if harness is None or not harness.interrupt or not can_press(task, b"".join(harness.interrupt_keys)):
+    def check(self, txn: Transaction) -> Plan[Interrupted]:
+        txn.recorded_harness()
+        seen = txn.observe()
+        agent = listening_agent(txn, seen, "nothing to interrupt")
+        harness = harness_of(txn.context, txn.view, seen._replace(agents=[agent]))
+        if harness is None or not harness.interrupt or not can_press(txn, b"".join(harness.interrupt_keys)):
             raise ControlError(
                 "unsupported",
-                f"{task.backend.name} cannot deliver the interrupt key of {task.record.get('harness')}",
-                next_step=f"fm-control {task.task} exit",
+                f"{txn.backend.name} cannot deliver the interrupt key of {txn.record.get('harness')}",
+                next_step=next_steps.control(txn.task_id, "exit"),
             )
-        screen = (task.view.screen(seen.where.pane) or "") if harness.dialogs or harness.working else ""
+        screen = (txn.view.screen(seen.where.pane) or "") if harness.dialogs or harness.working else ""
         if dialog := harness.dialog_on(screen):
             raise ControlError(
                 "agent_blocked",
-                f"task {task.task} is blocked on a prompt: {dialog}; an interrupt key would answer it",
-                next_step=f"fm-control {task.task} attach",
+                f"task {txn.task_id} is blocked on a prompt: {dialog}; an interrupt key would answer it",
+                next_step=next_steps.control(txn.task_id, "attach"),
             )
-        step = f"send {', '.join(harness.interrupt)} to {agent} in {task.view.target}"
-        return Plan(lambda: [step], lambda: _press(task, seen, agent, harness, screen))
+        step = f"send {', '.join(harness.interrupt)} to {agent} in {txn.view.target}"
+        return Plan(lambda: [step], lambda: _press(txn, seen, agent, harness, screen))
 
 
-def _press(task: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str) -> Outcome:
-    cancelled = press_interrupt(task, seen, agent, harness, screen)
+def _press(txn: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str) -> Interrupted:
+    cancelled = press_interrupt(txn, seen, agent, harness, screen)
     if agent.again() is None:
         raise ControlError(
             "agent_died",
-            f"task {task.task}'s agent is 'dead' after its interrupt key",
-            next_step=f"fm-control {task.task} relaunch",
+            f"task {txn.task_id}'s agent is 'dead' after its interrupt key",
+            next_step=next_steps.control(txn.task_id, "relaunch"),
             stage="confirm",
         )
     if cancelled:  # which not every agent has a hook for
-        reporting.signal(task, "interrupted")
-    facts = {
-        "harness": harness.name,
-        "backend": task.backend.name,
-        "verified": "agent-alive",
-        "cancel": "confirmed" if cancelled else "unconfirmed",
-    }
-    return success_line("interrupt-delivered", task.task, facts)
+        reporting.signal(txn, "interrupted")
+    return Interrupted(
+        result="interrupt-delivered",
+        task=txn.task_id,
+        harness=harness.name,
+        backend=txn.backend.name,
+        verified="agent-alive",
+        cancel="confirmed" if cancelled else "unconfirmed",
+    )

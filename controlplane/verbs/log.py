@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from controlplane.context import Context
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Fields,
+    Result,
+)
 from controlplane.store.record import read_record
 from controlplane.survey.past import whole_history
-from controlplane.verbs.request import Fields, Result, TaskRequest
+from controlplane.verbs.request import TaskRequest
 
 
 class Happening(Fields):
@@ -21,7 +23,7 @@ class Happening(Fields):
     at: float
     verb: str
     message: str
-    host: str | None
+    host: str | None = None
 
 
 class History(Result):
@@ -33,14 +35,11 @@ class History(Result):
 class Log(TaskRequest[History]):
     """What has been done to the task, and its turns, oldest first. It is kept after a teardown."""
 
-    def run(self, context: Context, task: str) -> Outcome:
+    name = "log"
+
+    def run(self, context: Context, task: str) -> History:
         context.home.require()
         if not (events := whole_history(context.home, task)):
             read_record(context.home, task)
             context.say(f"nothing has been logged for task {task}")
-        lines = [
-            f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(each['at']))}  {each['verb']:<9}  "
-            f"{'  ' * (each['event'] == 'effect')}{each['message']}"
-            for each in events
-        ]
-        return Outcome(lines, {"task": task, "events": events})
+        return History(task=task, events=[Happening.from_json(each) for each in events])

@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from controlplane import next_steps
 from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Result,
+)
 from controlplane.store.record import read_record
-from controlplane.verbs.request import Result, TaskRequest
+from controlplane.verbs.request import TaskRequest
 
 
 class Located(Result):
@@ -21,10 +24,12 @@ class Located(Result):
 class Path(TaskRequest[Located]):
     """The folder of the task's worktree. It asks no runtime."""
 
-    def run(self, context: Context, task: str) -> Outcome:
+    name = "path"
+
+    def run(self, context: Context, task: str) -> Located:
         context.home.require()
         record = read_record(context.home, task)
-        if host := record.get("remote_host"):
+        if host := record.remote_host:
             raise ControlError("remote_task", f"task {task} is on {host}", next_step="run this on that host")
         if not os.path.isdir(record.get("worktree", "")):
             from controlplane.worktrees import moves
@@ -32,5 +37,5 @@ class Path(TaskRequest[Located]):
             record = moves.as_moved(context.home, task, record)
         if not os.path.isabs(path := record.exact("worktree") or "") or not os.path.isdir(path):
             message = f"the worktree of task {task} is missing: {path or 'its record names no single one'}"
-            raise ControlError("worktree_missing", message, next_step="fm-fleet doctor")
-        return Outcome([path], {"task": task, "path": path})
+            raise ControlError("worktree_missing", message, next_step=next_steps.fleet("doctor"))
+        return Located(task=task, path=path)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import dataclass
 
+from controlplane import next_steps
 from controlplane.agents.activity import mark_seen
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError, misuse
 from controlplane.hookspecs import Capability
-from controlplane.outcome import Outcome
 from controlplane.programs import REPLY_LIMIT
+from controlplane.results import (
+    Result,
+)
 from controlplane.store import files
 from controlplane.text import duration
-from controlplane.verbs.request import Result, TaskRequest, option
+from controlplane.verbs.request import TaskRequest, option
 
 
 class Screen(Result):
@@ -28,6 +30,8 @@ class Screen(Result):
 class Peek(TaskRequest[Screen]):
     """The task's screen, or the one saved when its agent stopped."""
 
+    name = "peek"
+
     lines: int | None = option("the last N lines, reaching into the scrollback", "N", convert=int)
     unseen: bool = option("do not count this as having looked at the task")
     colour: bool = option("in the JSON, keep its colours where the runtime has them")
@@ -37,7 +41,7 @@ class Peek(TaskRequest[Screen]):
         if self.lines is not None and self.lines < 1:
             raise misuse("--lines must be 1 or more")
 
-    def run(self, context: Context, task: str) -> Outcome:
+    def run(self, context: Context, task: str) -> Screen:
         path = context.home.screen_path(task)
         screen, why = None, "its screen cannot be read"
         try:
@@ -47,7 +51,7 @@ class Peek(TaskRequest[Screen]):
             if not self.unseen:
                 mark_seen(context, view, seen, screen)
             count = self.lines or (self.colour and screen and screen.rstrip().count("\n") + 1)
-            if count and where.pane and Capability.HISTORY in view.backend.capabilities:
+            if count and where.pane and view.backend.can(Capability.HISTORY):
                 screen = view.backend.history(view.server, where.pane, count, colour=self.colour)
         except ControlError as error:
             if not path.exists():
@@ -57,12 +61,9 @@ class Peek(TaskRequest[Screen]):
         if screen is None:
             if not path.exists():
                 message = f"task {task} has no screen to show: {why}"
-                raise ControlError("no_screen", message, next_step=f"fm-control {task} status")
+                raise ControlError("no_screen", message, next_step=next_steps.control(task, "status"))
             ago = duration(max(int(time.time() - path.stat().st_mtime), 0))
             context.say(f"showing {path}, saved {ago} ago when an agent stopped: {why}")
             screen, source = files.read_text(path, limit=REPLY_LIMIT), "saved"
         shown = screen.rstrip().split("\n")[-(self.lines or 0) :]
-        return Outcome(
-            [re.sub("\x1b\\[[0-9;:]*m", "", line) for line in shown] if self.colour else shown,
-            {"task": task, "source": source, "screen": "\n".join(shown) if self.lines else screen},
-        )
+        return Screen(task=task, source=source, screen="\n".join(shown) if self.lines else screen)

@@ -51,16 +51,16 @@ class Premise:
     def require_same_task(self, home: Home, task: str) -> None:
         """Refuse if the task has gone, or another has its id."""
         if self.instance and (now := current_instance(home, task)) != self.instance:
-            raise stale(task, "another task has its id now" if now else "it has been removed meanwhile")
+            raise Stale(task, "another task has its id now" if now else "it has been removed meanwhile")
 
     def require(self, txn: Transaction) -> None:
         """Refuse unless every condition holds. The transaction has resolved its record."""
         # Git and the remotes are slow to answer, so the agent is looked at after them.
         if change := self._change_on_file(txn) or self._change_in_the_pane(txn):
-            raise stale(txn.task, change)
+            raise Stale(txn.task_id, change)
 
     def _change_on_file(self, txn: Transaction) -> str | None:
-        recorded = txn.record.get("harness", "")
+        recorded = txn.record.harness
         family = txn.context.harnesses.family(recorded)
         if self.backend and self.backend != txn.backend.name:
             return f"it is no longer on {self.backend}"
@@ -72,7 +72,7 @@ class Premise:
             return f"it is now meant to be {intent}"
         # A teardown that has begun to remove the worktree has judged its work already.
         if self.landed and not txn.journal.state["releasing"]:
-            from controlplane.survey.call import ReadingCall
+            from controlplane.endpoints.calls import ReadingCall
             from controlplane.worktrees.landed import has_landed
 
             if not has_landed(txn.record, ReadingCall(txn.context, txn.view).wired_files()):
@@ -92,7 +92,7 @@ class Premise:
             return "its pane is no longer known to be gone"
         doing = activity_now(txn.context, txn.view, seen)
         tag = txn.context.caller.tag
-        is_the_caller = tag and tag.names(txn.home.state, txn.task)
+        is_the_caller = tag and tag.names(txn.home.state, txn.task_id)
         if self.no_turn and doing in ("working", "blocked") and not is_the_caller:
             return "its agent has begun a turn meanwhile"
         if self.idle_for is not None:
@@ -122,10 +122,14 @@ def from_text(text: str | None) -> dict[str, Premise]:
         raise misuse(f"the conditions that came with this command cannot be checked: {error}") from None
 
 
-def stale(task: str, change: str) -> Refusal:
-    return Refusal(
-        STALE,
-        f"task {task} is no longer as it was when it was picked: {change}",
-        next_step=f"fm-control {task} status, and then choose again",
-        stage="observe",
-    )
+class Stale(Refusal):
+    """A premise no longer holds. `change` says how."""
+
+    def __init__(self, task: str, change: str) -> None:
+        self.change = change
+        super().__init__(
+            STALE,
+            f"task {task} is no longer as it was when it was picked: {change}",
+            next_step=f"fm-control {task} status, and then choose again",
+            stage="observe",
+        )

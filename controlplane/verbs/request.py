@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
     NamedTuple,
-    NoReturn,
+    Self,
     TypeVar,
     get_args,
-    get_type_hints,
 )
 
 from controlplane.errors import misuse
+from controlplane.results import (
+    Instead,
+    Result,
+)
 
 if TYPE_CHECKING:
     from controlplane.context import Context
-    from controlplane.outcome import Outcome
     from controlplane.verbs.premise import Premise
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra", "default")
@@ -62,42 +64,6 @@ def option(help: str | None, metavar: str | None = None, *, default: Any = None,
     return field(default=usual, metadata={"option": about})
 
 
-class Fields:
-    """A frozen object with the fields of some JSON. One that is declared and missing is None."""
-
-    def __init__(self, data: Mapping[str, Any]) -> None:
-        hints = get_type_hints(type(self))
-        given = {"from_" if key == "from" else key: value for key, value in data.items()}
-        vars(self).update(dict.fromkeys(hints), **{k: _frozen(v, hints.get(k)) for k, v in given.items()})
-
-    def __setattr__(self, name: str, _: object = None) -> NoReturn:
-        raise AttributeError(f"{type(self).__name__} is frozen")
-
-    __delattr__ = __setattr__
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
-
-
-def _frozen(value: Any, hint: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(_frozen(item, hint) for item in value)
-    if not isinstance(value, dict):
-        return value
-    kinds = [each for each in (hint, *get_args(hint)) if isinstance(each, type) and issubclass(each, Fields)]
-    return (kinds[0] if kinds else Fields)(value)
-
-
-class Result(Fields):
-    """What `--json` prints. `ok` is False where the command exits 1 with a report, as doctor does."""
-
-    ok: bool
-    warnings: Sequence[str]
-
-
 R = TypeVar("R", bound=Result, covariant=True)
 
 
@@ -105,10 +71,20 @@ R = TypeVar("R", bound=Result, covariant=True)
 class Request(Generic[R]):
     """It checks its own values, so the commands and the API refuse alike."""
 
+    #: It goes on until it is stopped, so what its listener raises ends it, even though it changes things.
+    runs_on: ClassVar[bool] = False
+
     @property
     def changes(self) -> bool:
         """Whether it may change something, so that `Fleet` runs it in a worker."""
         return False
+
+    @property
+    def is_dry(self) -> bool:
+        return "dry_run" in self.given()
+
+    def as_dry_run(self) -> Self:
+        return replace(self, dry_run=True)  # type: ignore[call-arg]
 
     @property
     def may_take_long(self) -> bool:
@@ -142,7 +118,7 @@ class Request(Generic[R]):
         values = {name: getattr(self, name) for name, _ in self.options()}
         return {k: v for k, v in values.items() if v is not None and v is not False and v not in ((), [])}
 
-    def words(self) -> tuple[list[str], list[str], str]:
+    def words(self, *, as_options: bool = False) -> tuple[list[str], list[str], str]:
         """The same request on a command line: its options, its arguments, and its standard input."""
         given, options, text = self.given(), [], ""
         arguments: list[str] = []
@@ -153,7 +129,7 @@ class Request(Generic[R]):
             if about.from_file:
                 options.append(f"{about.from_file[0]}=-")
                 text = given[name]
-            elif about.positional:
+            elif about.positional and not as_options:
                 arguments += values
             else:
                 options += [about.flag(name) + (f"={each}" if about.metavar else "") for each in values]
@@ -201,15 +177,30 @@ def _require_storable(name: str | None, text: str, *, limit: int) -> None:
 class TaskRequest(Request[R]):
     """A verb on one task."""
 
-    #: On another host it needs a terminal there.
+    name: ClassVar[str]  #: What plugins, the journal and the history call it.
+    makes_task: ClassVar[bool] = False
+    needs_agent: ClassVar[bool] = False
+    wakes_agent: ClassVar[bool] = False
+    starts_agent: ClassVar[bool] = False
+    stops_agent: ClassVar[bool] = False
+    #: It takes the pane and the worktree away, and holds the meta lock to its end.
+    removes_task: ClassVar[bool] = False
+    #: It needs a person's terminal.
     interactive: ClassVar[bool] = False
     #: What it prints is a document, which has to arrive byte for byte.
     verbatim: ClassVar[bool] = False
 
-    def run(self, context: Context, task: str) -> Outcome:
+    def run(self, context: Context, task: str) -> R | Instead:
         raise NotImplementedError
 
-    def run_as_picked(self, context: Context, task: str, premise: Premise) -> Outcome:
+    def admit(self, context: Context) -> None:
+        """Refuse a caller that may not do this to any task."""
+
+    def stops_caller(self, context: Context, task: str) -> bool:
+        """Whether running it may end the caller."""
+        return False
+
+    def run_as_picked(self, context: Context, task: str, premise: Premise) -> R | Instead:
         """As `run`, unless the premise no longer holds. A verb that only looks asks for the same task."""
         premise.require_same_task(context.home, task)
         return self.run(context, task)
@@ -221,18 +212,12 @@ class HomeRequest(Request[R]):
 
     #: Its events are all of its output, which under `--json` is one object for each.
     streams: ClassVar[bool] = False
+    #: It hands each change to a worker, so `Fleet` need not put it in one.
+    has_own_workers: ClassVar[bool] = False
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> R | Instead:
         raise NotImplementedError
 
-    def across(self, context: Context, hosts: Sequence[str]) -> Outcome | None:
+    def across(self, context: Context, hosts: Sequence[str]) -> Result | None:
         """For one that runs here and asks those hosts. Any other is run on each of them."""
         return None
-
-
-class Done(Result):
-    """`result` is the result line's first word. A dry run has `dry-run` there, and only `steps` beside it."""
-
-    result: str
-    task: str
-    steps: Sequence[str] | None

@@ -4,45 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, misuse
-from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.results import (
+    DryRun,
+    Instead,
+    Result,
+)
 from controlplane.store.record import read_record
-from controlplane.text import parse_duration, size
+from controlplane.text import parse_duration
 from controlplane.verbs.change import take_control
-from controlplane.verbs.request import DRY_RUN, Done, Fields, HomeRequest, Pathlike, option
-from controlplane.verbs.spawn import Spawn
+from controlplane.verbs.request import DRY_RUN, HomeRequest, Pathlike, option
+from controlplane.verbs.spawn import Spawn, Spawned
 from controlplane.worktrees import rescue, upkeep
-from controlplane.worktrees.restore import latest_whole, restored_earlier
+from controlplane.worktrees.rescue import Kept
+from controlplane.worktrees.restore import Restored, as_it_stands, latest_whole, restored_earlier
 from controlplane.worktrees.restore import restore as restore_rescue
 
 
-class Kept(Fields):
-    task: str
-    name: str
-    folder: str
-    created: str | None
-    project: str | None
-    refs: Sequence[str]
-    uncommitted: int
-    private_files: int
-    size: int
-    set_aside: Sequence[str]
-    expires: str | None
-    problem: str | None
-
-
-class Rescues(Done):
+class Rescues(Result):
     rescues: Sequence[Kept]
+    result: str | None = None  #: `pruned`, or `dry-run` with its `steps`.
+    steps: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,12 +50,11 @@ class Rescued(HomeRequest[Rescues]):
     def changes(self) -> bool:
         return self.prune is not None or self.prune_older_than is not None
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Rescues | DryRun:
         home = context.home
         home.require()
         if not self.changes:
-            found = rescue.list_rescues(home)
-            return Outcome([*map(_line, found)] or ["no rescues"], {"rescues": found})
+            return Rescues(rescues=rescue.list_rescues(home))
         chosen = (
             rescue.select(home, self.prune)
             if self.prune
@@ -75,24 +65,10 @@ class Rescued(HomeRequest[Rescues]):
             with _holding(context, "prune", task, self.dry_run):
                 pruned += rescue.prune(list(own), self.dry_run)
         if self.dry_run:
-            steps = [f"delete {thing}" for each in pruned for thing in (*each["refs"], each["folder"])]
-            return dry_run("prune", self.prune or "by age", steps)
+            steps = [f"delete {thing}" for each in pruned for thing in (*each.refs, each.folder)]
+            return DryRun.of("prune", self.prune or "by age", steps)
         upkeep.tidy(home)
-        lines = [f"pruned {each['name']}" for each in pruned] or ["no rescue is that old"]
-        return Outcome(lines, {"result": "pruned", "rescues": pruned})
-
-
-class Restored(Done):
-    rescue: str
-    worktree: str
-    project: str
-    head: str | None
-    branch: str | None
-    new_branches: Sequence[str]
-    refs: Sequence[str]
-    other_rescues: Sequence[str]
-    pid: int | None
-    resumed: bool | None
+        return Rescues(result="pruned", rescues=pruned)
 
 
 @dataclass(frozen=True)
@@ -109,38 +85,39 @@ class Restore(HomeRequest[Restored]):
     def changes(self) -> bool:
         return True
 
-    def run(self, context: Context) -> Outcome:
+    def run(self, context: Context) -> Restored | Instead:
         context.home.require()
         home, to = context.home, Path(self.to) if self.to else None
         chosen = latest_whole(rescue.select(home, self.task))
         if self.relaunch and os.path.lexists(home.record_path(chosen.task)):
             # Only a spawn that was cut short goes on; it says itself if the task is another one.
-            return _revive(context, chosen, read_record(home, chosen.task)["worktree"], self.dry_run)
+            revived = _revive(context, chosen, read_record(home, chosen.task)["worktree"], self.dry_run)
+            if not isinstance(revived, Spawned):
+                return revived
+            return as_it_stands(home, chosen, Path(revived.worktree)).but(spawned=revived, pid=revived.pid)
         with _holding(context, "restore", chosen.task, self.dry_run):
             earlier = restored_earlier(home, chosen, to) if self.relaunch else None
             done = earlier or restore_rescue(home, context.config, chosen, to, self.dry_run)
-        task, worktree = done.pop("task"), done["worktree"]
+        task, worktree = done.task, done.worktree
         if self.dry_run:
-            steps = [f"make the branch {name}" for name in done["new_branches"]]
+            steps = [f"make the branch {name}" for name in done.new_branches]
             if not earlier:
-                steps.append(f"make the worktree {worktree} from {done['rescue']}")
+                steps.append(f"make the worktree {worktree} from {done.rescue}")
             if self.relaunch:
                 steps.append(f"start its agent in {worktree}")
-            return dry_run("restore", task, steps)
-        if done["other_rescues"]:
+            return DryRun.of("restore", task, steps)
+        if done.other_rescues:
             context.say(
-                f"other rescues of this task, each restored by its name: {' '.join(done['other_rescues'])}"
+                f"other rescues of this task, each restored by its name: {' '.join(done.other_rescues)}"
             )
-        for ref in (name for name in done["refs"] if name.rpartition("/")[2].startswith("commit-")):
+        for ref in (name for name in done.refs if name.rpartition("/")[2].startswith("commit-")):
             context.say(f"commits that were on no branch are at {ref}")
-        if done["head"] and not self.relaunch:
+        if done.head and not self.relaunch:
             context.say(
                 f"to put an agent to work there: {shlex.join(['fm-spawn', task, '--worktree', worktree])}"
             )
-        facts = {"rescue": done.pop("rescue"), "worktree": done.pop("worktree")}
-        restored = success_line("restored", task, facts, **done)
         if not self.relaunch:
-            return restored
+            return done
         try:
             spawned = _revive(context, chosen, worktree, False)
         except ControlError as error:
@@ -149,19 +126,22 @@ class Restore(HomeRequest[Restored]):
         finally:
             # Not sooner: a spawn that undoes itself takes back the changes that were noted up to then.
             if not earlier:
-                context.changed(f"restored the files to {worktree}")
-                for name in done["new_branches"]:
-                    context.changed(f"made the branch {name}")
-        return Outcome([*restored.lines, *spawned.lines], {**spawned.data, **restored.data})
+                context.changed(Effect.FILES_RESTORED, worktree)
+                for name in done.new_branches:
+                    context.changed(Effect.BRANCH_MADE, name)
+        return done.but(spawned=spawned, pid=spawned.pid) if isinstance(spawned, Spawned) else spawned
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Revival(Spawn):
-    #: The keys of the task's last record that come back, as JSON.
-    revived: str = option(None, "JSON")
+    keys: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def revived(self) -> Mapping[str, str | None]:
+        return self.keys
 
 
-def _revive(context: Context, chosen: rescue.Rescue, worktree: str, dry: bool) -> Outcome:
+def _revive(context: Context, chosen: rescue.Rescue, worktree: str, dry: bool) -> Spawned | Instead:
     manifest = chosen.read()
     if not (record := manifest.get("record", {})):
         context.warn(f"rescue {chosen.name} does not say how its task was started, so the defaults are used")
@@ -171,9 +151,7 @@ def _revive(context: Context, chosen: rescue.Rescue, worktree: str, dry: bool) -
         harness=record.get("harness"),
         backend=manifest.get("backend"),
         # What the task did not have, it does not get from today's defaults either.
-        revived=json.dumps(
-            {**dict.fromkeys(("fm_env", "fm_args", "fm_trust", "fm_model") if record else ()), **record}
-        ),
+        keys={**dict.fromkeys(("fm_env", "fm_args", "fm_trust", "fm_model") if record else ()), **record},
         dry_run=dry,
     )
     return revival.run(context, chosen.task)
@@ -193,13 +171,3 @@ def _age(text: str) -> float:
         if text[-1:].isalpha():
             return parse_duration(text)
     raise misuse(f"--prune-older-than must be an age with its unit, such as 30d or 12h, not '{text}'")
-
-
-def _line(found: Mapping[str, Any]) -> str:
-    if found["problem"]:
-        return f"{found['name']} unusable: {found['problem']}"
-    counts = f"refs={len(found['refs'])} uncommitted={found['uncommitted']} private={found['private_files']}"
-    counts += f" size={size(found['size'])}"
-    if found["set_aside"]:
-        counts += f" set_aside={len(found['set_aside'])} until={found['expires']}"
-    return f"{found['name']} created={found['created']} {counts} project={found['project']}"

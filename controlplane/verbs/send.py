@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
+from controlplane import next_steps
 from controlplane.agents.activity import harness_of, reading
 from controlplane.agents.console import Console, DialogShown, plain, whole_screen
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal, misuse
 from controlplane.harnesses.harness import shows
 from controlplane.hookspecs import Capability
-from controlplane.outcome import Outcome, dry_run, success_line
+from controlplane.results import (
+    Done,
+    DryRun,
+    Instead,
+)
 from controlplane.store import looks
 from controlplane.store.journal import State, Typing
 from controlplane.text import parse_duration
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.premise import Premise
-from controlplane.verbs.request import Done, option
+from controlplane.verbs.request import option
 from controlplane.verbs.waking import pinned, wake
 from controlplane.waiting import wait_for
 
 _LIMIT = 512 * 1024
-_SENT = "sent the message"
 # A queued message begins its turn within this long of the last one's end.
 _BETWEEN_TURNS = 1.5
 
@@ -38,7 +44,15 @@ class Sent(Done):
     harness: str
     woke: bool
     began: bool  #: Whether a turn was seen to run.
-    state: str | None
+    state: str | None = None
+
+    on_line: ClassVar[Sequence[str]] = ("harness", "state")
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        from controlplane.verbs.wait import after_reaching
+
+        return after_reaching(self.task, self.state) if self.state else next_steps.control(self.task, "wait")
 
 
 @dataclass(frozen=True)
@@ -63,7 +77,7 @@ class Send(Change[Sent]):
         if self.timeout is not None and not self.wait:
             raise misuse("--timeout goes with --wait")
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Sent | Instead:
         premise, attempt = pinned(context, task, premise), None
         if not (premise.attempt or self.dry_run):
             attempt = context.attempt([self.name, task, self.message])
@@ -71,42 +85,49 @@ class Send(Change[Sent]):
         try:
             return self._send(context, task, premise)
         except KeyboardInterrupt:
-            if _SENT in context.changes:
+            if Effect.MESSAGE_SENT in context.effects:
                 raise KeyboardInterrupt(f"the message has arrived; fm-control {task} wait") from None
             raise
         finally:
-            if attempt and _SENT in context.changes:
+            if attempt and Effect.MESSAGE_SENT in context.effects:
                 attempt.is_unfinished = False
 
-    def done_before(self, txn: Transaction) -> Outcome:
+    def done_before(self, txn: Transaction) -> Sent:
         txn.context.say("the message had arrived before this command was cut short; it is not sent twice")
-        txn.context.changed(_SENT)
-        return success_line("already-sent", txn.task, {"harness": txn.record.get("harness", "")}, began=False)
+        txn.context.changed(Effect.MESSAGE_SENT)
+        return Sent(
+            result="already-sent",
+            task=txn.task_id,
+            harness=txn.record.harness,
+            woke=False,
+            began=False,
+        )
 
-    def _send(self, context: Context, task: str, premise: Premise) -> Outcome:
+    def _send(self, context: Context, task: str, premise: Premise) -> Sent | Instead:
         woke = wake(context, task, premise, dry=self.dry_run)
         if woke and self.dry_run:
-            return dry_run(self.name, task, [*woke.data["steps"], "send the message"])
+            return DryRun.of(self.name, task, [*(woke.steps or ()), "send the message"])
         if woke:  # which has ended what a filter saw of its agent
             premise = Premise(instance=premise.instance, attempt=premise.attempt)
-        outcome = super().run(context, task, premise)
-        data = {**outcome.data, "woke": bool(woke)}
-        if not self.wait or self.dry_run or "harness" not in data:
-            return outcome._replace(data=data)
+        sent = super().run(context, task, premise)
+        if not isinstance(sent, Sent):
+            return sent
+        if not self.wait:
+            return sent.but(woke=bool(woke))
         from controlplane.verbs.wait import Wait
 
-        hold = 0 if data["result"] == "sent" and data["began"] else _BETWEEN_TURNS
+        hold = 0 if sent.result == "sent" and sent.began else _BETWEEN_TURNS
         state = Wait(timeout=self.timeout).on_all(context, [task], each=True, hold=hold)[task]
-        return Outcome([f"{outcome.lines[0]} state={state}"], {**data, "state": state})
+        return sent.but(woke=bool(woke), state=state)
 
-    def check(self, task: Transaction) -> Plan:
-        seen = task.observe()
-        console, text = open_console(task, seen, "nothing was sent"), plain(self.message)
+    def check(self, txn: Transaction) -> Plan[Sent]:
+        seen = txn.observe()
+        console, text = open_console(txn, seen, "nothing was sent"), plain(self.message)
         for sign in filter(text.lstrip().startswith, console.harness.shell_signs):
             cause = f"{console.harness.name} would run a message that begins with '{sign}' in a shell"
             raise Refusal("shell_command", cause, next_step="begin the message with something else")
         begun = Typing(launch=console.agent.pin, text=hashlib.sha256(text.encode()).hexdigest())
-        earlier = task.journal.state["sending"] or {}
+        earlier = txn.journal.state["sending"] or {}
         if earlier.get("by_line") and earlier.get("launch") == begun["launch"]:
             _require_open_box(console, seen, own_draft=True, entered=False)
             return Plan(
@@ -120,63 +141,64 @@ class Send(Change[Sent]):
         console.require_deliverable(text)
 
         def note(step: Typing) -> None:
-            task.journal.put(sending={**step, "text": begun["text"]})
+            txn.journal.put(sending={**step, "text": begun["text"]})
 
-        def apply() -> Outcome:
+        def apply() -> Sent:
             try:
                 pending: Typing = {**(earlier if is_rerun else begun), "text": text}
                 console.deliver(pending, note, first=_has_just_started(console) and not queued)
             except (DialogShown, ControlError) as error:
-                raise _cut_short(task, error) from None
-            task.journal.put(**(State(sending=None) | task.receipt(console.agent.pin)))
-            task.context.changes[:] = [
-                each for each in task.context.changes if not each.startswith("began to")
-            ]
-            task.changed(_SENT)
-            looks.mark(task.home, task.task, idle=False)
-            facts = {"harness": console.harness.name}
-            return success_line(
-                "queued" if queued else "sent", task.task, facts, began=queued or _begins(console)
+                raise _cut_short(txn, error) from None
+            txn.journal.put(**(State(sending=None) | txn.receipt(console.agent.pin)))
+            txn.context.effects.forget(Effect.TYPING_BEGUN)
+            txn.changed(Effect.MESSAGE_SENT)
+            looks.mark(txn.home, txn.task_id, idle=False)
+            return Sent(
+                result="queued" if queued else "sent",
+                task=txn.task_id,
+                harness=console.harness.name,
+                woke=False,
+                began=queued or _begins(console),
             )
 
         verb = "queue" if queued else "send"
         return Plan(
-            lambda: [f"{verb} {len(text.encode())} bytes to {console.agent} in {task.view.target}"], apply
+            lambda: [f"{verb} {len(text.encode())} bytes to {console.agent} in {txn.view.target}"], apply
         )
 
 
-def open_console(task: Transaction, seen: Observation, otherwise: str) -> Console:
-    task.recorded_harness()
-    agent = listening_agent(task, seen, otherwise)
-    task.require(Capability.SEND, Capability.READ)
-    harness, pane = harness_of(task.context, task.view, seen._replace(agents=[agent])), seen.where.pane
+def open_console(txn: Transaction, seen: Observation, otherwise: str) -> Console:
+    txn.recorded_harness()
+    agent = listening_agent(txn, seen, otherwise)
+    txn.require(Capability.SEND, Capability.READ)
+    harness, pane = harness_of(txn.context, txn.view, seen._replace(agents=[agent])), seen.where.pane
     if harness is None or pane is None:
         raise ControlError("unknown_harness", f"no harness is declared for {agent}", next_step="declare it")
-    task.backend.check_input(task.view.server, pane)
-    return Console(task, harness, pane, agent)
+    txn.backend.check_input(txn.view.server, pane)
+    return Console(txn, harness, pane, agent)
 
 
 def _has_just_started(console: Console) -> bool:
     """Whether this command woke the agent, whose box is then waited for."""
-    task = console.task
-    return "started an agent" in task.context.changes and bool(console.harness.ready) and not task.force
+    txn = console.txn
+    return Effect.AGENT_STARTED in txn.context.effects and bool(console.harness.ready) and not txn.force
 
 
 def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, entered: bool) -> bool:
     """Return whether a turn is running, which the message then waits behind."""
-    task, harness = console.task, console.harness
+    txn, harness = console.txn, console.harness
 
     def refuse(code: str, cause: str, step: str) -> Refusal:
         return Refusal(
-            code, f"the agent of task {task.task} {cause}", next_step=f"fm-control {task.task} {step}"
+            code, f"the agent of task {txn.task_id} {cause}", next_step=f"fm-control {txn.task_id} {step}"
         )
 
     if _has_just_started(console):
-        screen = whole_screen(harness, console.screen, task.context.limits.launch_wait)
+        screen = whole_screen(harness, console.screen, txn.context.limits.launch_wait)
     else:
         screen = whole_screen(harness, console.screen)
     known = harness.activity(screen) or harness.is_ready(screen)
-    found = reading(task.context, task.view, seen, screen)
+    found = reading(txn.context, txn.view, seen, screen)
     doing = "idle" if found.background else found.activity  # a background job holds no message up
     if entered:
         return False
@@ -188,7 +210,7 @@ def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, e
         raise refuse(
             "agent_working", f"is in the middle of a turn, and {harness.name} queues nothing", "wait"
         )
-    if not (known or task.force or own_draft):
+    if not (known or txn.force or own_draft):
         raise refuse(
             "screen_unknown", "shows a screen that is not recognised", "peek; if it is safe, add --force"
         )
@@ -197,7 +219,7 @@ def _require_open_box(console: Console, seen: Observation, *, own_draft: bool, e
 
 def _begins(console: Console) -> bool:
     """See the turn begin, so that a wait which follows does not take the last one's end for its own."""
-    task, harness, idleness, began = console.task, console.harness, Idleness(console.agent), False
+    task, harness, idleness, began = console.txn, console.harness, Idleness(console.agent), False
 
     def settled() -> bool:
         nonlocal began
@@ -208,26 +230,26 @@ def _begins(console: Console) -> bool:
     return began
 
 
-def _cut_short(task: Transaction, error: Exception) -> ControlError:
+def _cut_short(txn: Transaction, error: Exception) -> ControlError:
     cause = error.message if isinstance(error, ControlError) else f"a dialog came up: {error}"
-    step = f"fm-control {task.task} peek; the same command goes on from here, and sends nothing twice"
-    if (task.journal.state["sending"] or {}).get("by_line"):
+    step = f"fm-control {txn.task_id} peek; the same command goes on from here, and sends nothing twice"
+    if (txn.journal.state["sending"] or {}).get("by_line"):
         step = "run the same command again, to end the paste that is still open"
     return ControlError("message_undelivered", cause, next_step=step, stage="send")
 
 
 def _reveal_part(console: Console) -> NoReturn:
     """Make a draft of what a send that was cut short had typed, so that no message is glued to it."""
-    task = console.task
+    txn = console.txn
     try:
         console.end_paste()
     except ControlError as error:
-        raise _cut_short(task, error) from None
-    task.changed("ended an open paste")
-    task.journal.put(sending=None)
+        raise _cut_short(txn, error) from None
+    txn.changed(Effect.PASTE_ENDED)
+    txn.journal.put(sending=None)
     raise ControlError(
         "message_undelivered",
         "nothing was sent: the agent's box may hold a part of an earlier message that was cut short",
-        next_step=f"fm-control {task.task} attach, and clear its box; then send again",
+        next_step=f"fm-control {txn.task_id} attach, and clear its box; then send again",
         stage="send",
     )

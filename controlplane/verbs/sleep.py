@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from controlplane.agents import reporting
 from controlplane.agents.activity import harness_of, reading
@@ -12,14 +14,17 @@ from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
 from controlplane.harnesses.conversation import NothingToResume
 from controlplane.harnesses.harness import shows
-from controlplane.outcome import Outcome, success_line
+from controlplane.results import (
+    Done,
+)
 from controlplane.store import looks
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import Done
 
 
 class Asleep(Done):
     harness: str
+
+    on_line: ClassVar[Sequence[str]] = ("harness",)
 
 
 @dataclass(frozen=True)
@@ -28,29 +33,31 @@ class Sleep(Change[Asleep]):
 
     name, needs_agent, stops_agent, is_a_way_out = "sleep", True, True, True
 
-    def check(self, task: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[Asleep]:
         from controlplane.agents.plan import resumable_conversation
         from controlplane.agents.stop import describe_stop, stop_processes
 
         def refuse(code: str, cause: str, step: str) -> Refusal:
             return Refusal(
-                code, f"task {task.task} cannot sleep: {cause}", next_step=f"fm-control {task.task} {step}"
+                code,
+                f"task {txn.task_id} cannot sleep: {cause}",
+                next_step=f"fm-control {txn.task_id} {step}",
             )
 
-        seen, facts = task.observe(), {"harness": task.record.get("harness", "")}
-        require_known(task, seen)
-        began = task.journal.state["intent"] == "asleep"
-        if began and not seen.agents and task.journal.unfinished != self.name:
-            return Plan(list, lambda: success_line("already-asleep", task.task, facts))
+        seen, recorded = txn.observe(), txn.record.harness
+        require_known(txn, seen)
+        began = txn.journal.state["intent"] == "asleep"
+        if began and not seen.agents and txn.journal.unfinished != self.name:
+            return Plan(list, lambda: Asleep(result="already-asleep", task=txn.task_id, harness=recorded))
         if not (seen.agents or began):
             raise refuse("no_agent", "it has no running agent", "relaunch --resume")
         found = None
-        if seen.agents and not (began and task.journal.unfinished == self.name):
-            harness, pane = harness_of(task.context, task.view, seen), seen.where.pane
-            screen = whole_screen(harness, lambda: task.view.screen(pane) or "") if harness else ""
+        if seen.agents and not (began and txn.journal.unfinished == self.name):
+            harness, pane = harness_of(txn.context, txn.view, seen), seen.where.pane
+            screen = whole_screen(harness, lambda: txn.view.screen(pane) or "") if harness else ""
             if harness and shows(harness.draft, screen):
                 raise refuse("draft_in_box", "the draft in its box would be lost", "attach")
-            found = reading(task.context, task.view, seen, screen)
+            found = reading(txn.context, txn.view, seen, screen)
             if found.background:
                 raise refuse("agent_working", "a job of its own still runs in the background", "wait")
             if (doing := found.activity) != "idle" or not harness:
@@ -60,19 +67,19 @@ class Sleep(Change[Asleep]):
                     "answer" if doing == "blocked" else "wait",
                 )
             try:
-                if task.view.pin("fm_agent") != seen.agents[0].pin:
+                if txn.view.pin("fm_agent") != seen.agents[0].pin:
                     raise NothingToResume("another program started its agent")
-                resumable_conversation(task, harness, seen.agents)
+                resumable_conversation(txn, harness, seen.agents)
             except NothingToResume as cause:
                 raise refuse("not_resumable", f"it could not be woken, since {cause}", "exit") from None
 
-        def apply() -> Outcome:
-            with task.journalled(seen, intent="asleep"):
-                reporting.signal(task, "stopping")
+        def apply() -> Asleep:
+            with txn.journalled(seen, intent="asleep"):
+                reporting.signal(txn, "stopping")
                 if found:
-                    looks.mark(task.home, task.task, idle=not found.unread)
-                stop_processes(task, seen, may_kill=False)
-                task.context.plugins.call_past_crashes("fm_stopped", call=task)
-            return success_line("asleep", task.task, facts)
+                    looks.mark(txn.home, txn.task_id, idle=not found.unread)
+                stop_processes(txn, seen, may_kill=False)
+                txn.context.plugins.call_past_crashes("fm_stopped", call=txn.call)
+            return Asleep(result="asleep", task=txn.task_id, harness=recorded)
 
-        return Plan(lambda: describe_stop(task, seen), apply)
+        return Plan(lambda: describe_stop(txn, seen), apply)

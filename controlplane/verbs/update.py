@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.landing import candidates, footing, moving, policy, stacks, unfinished
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.obstacles import conflict
 from controlplane.landing.proposal import propose
-from controlplane.outcome import Outcome, success_line
+from controlplane.results import (
+    Done,
+    Instead,
+)
 from controlplane.store.record import readable_records
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.hand_back import HAND_BACK, handing_back
 from controlplane.verbs.land.work import Work
 from controlplane.verbs.premise import Premise, current_instance
-from controlplane.verbs.request import Done, option
+from controlplane.verbs.request import option
 from controlplane.worktrees import base, commits, layout, merges
 
 
@@ -27,6 +32,8 @@ class Updated(Done):
 
     base: str
     commit: str
+
+    on_line: ClassVar[Sequence[str]] = ("base", "commit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +45,18 @@ class Update(Change[Updated]):
     onto: str | None = option("make this branch or task its base, and move its own commits there", "REF|TASK")
     hand_back: bool = option(HAND_BACK)
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Updated | Instead:
         premise = premise or Premise(instance=current_instance(context.home, task))
         with handing_back(context, self, task, premise):
             return super().run(context, task, premise)
 
-    def check(self, txn: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[Updated]:
         work = Work(txn, may_commit=False)
         checkout = work.checkout
         if not work.branch:
-            raise ControlError("bad_base", f"task {txn.task} cannot be updated: its worktree is on no branch")
+            raise ControlError(
+                "bad_base", f"task {txn.task_id} cannot be updated: its worktree is on no branch"
+            )
         named = _branch_named(txn, checkout, self.onto) if self.onto else None
         warn = None if txn.dry_run else txn.warn
         target, changes, record = footing.fetch_and_find(txn.home, txn.record, checkout, named, warn)
@@ -71,17 +80,17 @@ class Update(Change[Updated]):
             moving.require_clear_way(checkout.root, merges.changed_files(git, tip, proposal.tree))
             count = len(commits.beyond(git, [start.commit], [tip]))
 
-        def apply() -> Outcome:
+        def apply() -> Updated:
             if changes:
                 txn.rewrite(changes)
-                txn.changed(f"made {target.name} the task's base")
+                txn.changed(Effect.BASE_CHANGED, target.name)
             if not is_up_to_date:
                 real = target.newest(work.git, candidates.merger(checkout, target))
                 joined = proposal._replace(start=real.commit)
-                with unfinished.watched(txn, [checkout.root]):
+                with unfinished.watched(txn.call, [checkout.root]):
                     work.join(joined, start.name, must_replay=bool(self.onto))
             result = "up-to-date" if is_up_to_date and not changes else "updated"
-            return success_line(result, txn.task, {"base": start.name, "commit": work.head})
+            return Updated(result=result, task=txn.task_id, base=start.name, commit=work.head)
 
         def steps() -> list[str]:
             found = [f"make {target.name} its base"] if changes else []
@@ -103,10 +112,7 @@ def _branch_named(txn: Transaction, checkout: Checkout, name: str) -> str:
     if remote in checkout.git.remotes and rest:
         return rest
     for record in readable_records(txn.home):
-        if (
-            record.path.stem == name
-            and layout.repository(layout.physical(record["project"])) == checkout.common
-        ):
+        if record.path.stem == name and layout.repository(layout.physical(record.project)) == checkout.common:
             return Checkout.of(record).branch or name
     return name
 
@@ -114,7 +120,7 @@ def _branch_named(txn: Transaction, checkout: Checkout, name: str) -> str:
 def _require_no_circle(txn: Transaction, branch: str, onto: str) -> None:
     moved = txn.record.changed({base.KEY: onto, stacks.PARENT_ENDED: None})
     if branch in stacks.bases_below(list(readable_records(txn.home)), moved, onto):
-        message = f"{onto} is itself stacked on task {txn.task}"
+        message = f"{onto} is itself stacked on task {txn.task_id}"
         raise ControlError("bad_base", message, next_step="move that task first, with update --onto")
 
 
@@ -122,7 +128,7 @@ def update_idle(context: Context, children: Iterable[str]) -> None:
     """Have the children of a task that has landed follow it. One that cannot does so at its next update."""
     for child in children:
         try:
-            base_name = Update().run(context, child).data.get("base")
-            context.say(f"task {child} was stacked on it, and has followed to {base_name}")
+            if isinstance(updated := Update().run(context, child), Updated):
+                context.say(f"task {child} was stacked on it, and now stands on {updated.base}")
         except ControlError as error:
             context.say(f"task {child} was stacked on it, and follows at its next update: {error.message}")

@@ -8,21 +8,34 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from controlplane import next_steps
 from controlplane.agents.activity import harness_of
 from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.outcome import Event, Outcome, success_line
+from controlplane.events import Event
+from controlplane.results import (
+    Done,
+)
 from controlplane.store.record import read_record
 from controlplane.survey.rows import intent_of
 from controlplane.survey.watch import Watch
 from controlplane.text import parse_duration
-from controlplane.verbs.request import Done, TaskRequest, option
+from controlplane.verbs.request import TaskRequest, option
 
 NEEDS_YOU = ("idle", "blocked", "failed", "limited", "stalled", "stopped")
 
 
 class Reached(Done):
     """`result` is the state."""
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return after_reaching(self.task, self.result)
+
+
+def after_reaching(task: str, state: str) -> next_steps.Command:
+    words = {"idle": ["diff"], "blocked": ["answer"], "stopped": ["relaunch", "--resume"]}
+    return next_steps.control(task, *words.get(state, ["peek"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +54,8 @@ class Wait(TaskRequest[Reached]):
     def may_take_long(self) -> bool:
         return True
 
-    def run(self, context: Context, task: str) -> Outcome:
-        return success_line(self.on_all(context, [task], each=True)[task], task, {})
+    def run(self, context: Context, task: str) -> Reached:
+        return Reached(result=self.on_all(context, [task], each=True)[task], task=task)
 
     def on_all(
         self, context: Context, tasks: Collection[str], *, each: bool, hold: float = 0

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from controlplane.context import Context
 from controlplane.errors import ControlError
-from controlplane.outcome import Outcome
+from controlplane.results import (
+    Done,
+)
 from controlplane.store.journal import Journal
 from controlplane.verbs.premise import STALE, Premise, current_instance
 
@@ -17,7 +19,7 @@ def pinned(context: Context, task: str, premise: Premise | None) -> Premise:
     return replace(premise, instance=premise.instance or current_instance(context.home, task))
 
 
-def wake(context: Context, task: str, premise: Premise, *, dry: bool) -> Outcome | None:
+def wake(context: Context, task: str, premise: Premise, *, dry: bool) -> Done | None:
     """Relaunch the task with its conversation and no prompt, if it is asleep."""
     if not _is_asleep(context, task, premise):
         return None

@@ -1,6 +1,6 @@
 """A worker runs requests for `Fleet`, for a bulk verb, or for a caller that the verb would stop.
 
-Jobs go to its standard input and events come back on its standard output, one JSON object a line. It is
+Jobs go to its standard input and events come back on its standard output, pickled. It is
 nobody's child and has no terminal, and it ends when its input does. It ends its verb first only for a caller
 that the verb stops, or that may leave.
 """
@@ -8,34 +8,56 @@ that the verb stops, or that may leave.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from importlib import import_module
-from pathlib import Path
-from typing import IO, Any, Self
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple, Self
 
 from controlplane.context import Context
-from controlplane.errors import ControlError, Refusal, as_control_error, print_traceback
-from controlplane.outcome import Event, Outcome
+from controlplane.effects import Effect, Effects, Happened
+from controlplane.errors import ControlError, as_control_error, print_traceback
+from controlplane.events import Event
 from controlplane.processes.caller import Caller
 from controlplane.processes.table import Process, find_pinned, own_lineage
 from controlplane.processes.tag import Tag
 from controlplane.programs import REPLY_LIMIT
+from controlplane.results import (
+    Result,
+)
 from controlplane.store.home import Home
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, Request, TaskRequest
 
-_ERROR_FIELDS = ("code", "message", "details", "next_step", "exit_code", "stage")
 _PATH = "FM_WORKER_PATH"
 _START = f"""import os, sys; sys.path[:] = os.environ.pop("{_PATH}").split(os.pathsep)
 import {__name__}; {__name__}.serve()"""
+
+
+class _Job(NamedTuple):
+    request: Request[Any]
+    task: str | None
+    premise: Premise | None
+    home: Home
+    pins: Sequence[str]
+    tag: Tag | None
+    warned: list[str]
+    effects: Effects
+    may_leave: bool
+
+
+class _Started(NamedTuple):
+    pin: str
+
+
+class _Ended(NamedTuple):
+    ending: Result | ControlError
+    effects: Effects
 
 
 class Worker:
@@ -64,38 +86,42 @@ class Worker:
 
     def run(
         self, context: Context, request: Request[Any], task: str | None = None, premise: Premise | None = None
-    ) -> Outcome:
+    ) -> Any:
         """As `request.run(context, ...)`: events, effects, the outcome and an error all arrive here."""
         assert self._starter.stdin
-        job = {
-            "request": [type(request).__module__, type(request).__name__, request.given()],
-            "task": task,
-            "premise": premise and premise.as_json(),
-            "home": list(map(str, context.home)),
-            "caller": [self._caller.pins, self._caller.tag],
-            "warned": context.warnings,
-            "may_leave": self._caller.may_leave,
-        }
-        with contextlib.suppress(BrokenPipeError):
-            self._starter.stdin.write(f"{json.dumps(job)}\n".encode())
-            self._starter.stdin.flush()
+        caller = self._caller
+        job = _Job(
+            request,
+            task,
+            premise,
+            context.home,
+            caller.pins,
+            caller.tag,
+            context.warnings,
+            context.effects,
+            caller.may_leave,
+        )
+        _write(self._starter.stdin, job)
         return self.wait(context)
 
-    def wait(self, context: Context) -> Outcome:
+    def wait(self, context: Context) -> Any:
         """Go on with a `run` that Ctrl+C has cut short."""
-        for reply in self._replies():
-            if "pin" in reply:
-                self._process = find_pinned(reply["pin"])
-            elif "event" in reply:
-                event = Event(*reply["event"])
-                tell = {"warning": context.warn, "effect": context.changed}.get(event.kind)
-                tell(event.message) if tell else context.listener(event)
+        assert self._starter.stdout
+        for reply in _read(self._starter.stdout):
+            if isinstance(reply, _Started):
+                self._process = find_pinned(reply.pin)
+            elif isinstance(reply, Happened):
+                context.changed(reply.effect, *reply.subjects)
+            elif isinstance(reply, Event) and reply.kind == "warning":
+                context.warn(reply.message)
+            elif isinstance(reply, Event):
+                context.listener(reply)
             else:
                 self._repeat_printed(context)
-                context.changes[:] = reply["changes"]
-                if "outcome" in reply:
-                    return Outcome(*reply["outcome"])
-                raise (Refusal if reply["refusal"] else ControlError)(**reply["error"])
+                context.effects = reply.effects
+                if isinstance(reply.ending, ControlError):
+                    raise reply.ending
+                return reply.ending
         self._repeat_printed(context)
         raise ControlError(
             "outcome_unknown", "its worker ended without a result", next_step="run the same command again"
@@ -106,10 +132,6 @@ class Worker:
         if self._process:
             self._process.signal(signal.SIGINT)
         return self._process is not None
-
-    def _replies(self) -> Iterator[dict[str, Any]]:
-        assert self._starter.stdout
-        return (json.loads(line) for line in self._starter.stdout if line.endswith(b"\n"))
 
     def _repeat_printed(self, context: Context) -> None:
         """What a plugin has printed."""
@@ -128,7 +150,7 @@ def _scratch_file() -> IO[bytes]:
 
 def run_detached(
     context: Context, request: Request[Any], task: str | None = None, premise: Premise | None = None
-) -> Outcome:
+) -> Any:
     """Run one request in a worker, and pass its result on for as long as this process is left alive."""
     with Worker(context.caller) as worker:
         try:
@@ -141,7 +163,7 @@ def run_detached(
                 or any(map(context.harnesses.matcher.match, lineage))
                 or not worker.interrupt()
             ):
-                context.changes.append("handed the verb to a detached worker")
+                context.effects.add(Effect.HANDED_TO_WORKER)
                 raise
             return worker.wait(context)
 
@@ -160,19 +182,19 @@ def serve() -> None:
     """The worker's own side. This process is its alone."""
     if os.fork():
         os._exit(0)
-    jobs, replies = open(os.dup(0), "rb"), open(os.dup(1), "w")  # noqa: SIM115
+    jobs, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(
             number, lambda *_: None
         )  # the caller's SIG_IGN would pass on to the servers that we start
-    caller, waiting = _Absent(), queue.SimpleQueue[dict[str, Any] | None]()
+    caller, waiting = _Absent(), queue.SimpleQueue[_Job | None]()
 
     def listen() -> None:
         may_leave = False
-        for job in (json.loads(line) for line in jobs if line.endswith(b"\n")):
-            may_leave = job["may_leave"]
+        for job in _read(jobs):
+            may_leave = job.may_leave
             waiting.put(job)
         if not (caller.is_stopped_too or may_leave):
             with caller.departure:
@@ -180,7 +202,7 @@ def serve() -> None:
         waiting.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
-    _reply(replies, pin=own_lineage()[0].pin)
+    _write(replies, _Started(own_lineage()[0].pin))
     while job := waiting.get():
         with contextlib.suppress(OSError, TypeError):
             os.chdir(caller.directory)  # type: ignore[arg-type]
@@ -188,48 +210,57 @@ def serve() -> None:
     os._exit(0)
 
 
-def _work(job: dict[str, Any], caller: _Absent, replies: IO[str]) -> None:
-    module, name, options = job["request"]
-    caller.pins, tag = job["caller"]
-    caller.tag, caller.is_stopped_too = tag and Tag(*tag), False
+def _work(job: _Job, caller: _Absent, replies: IO[bytes]) -> None:
+    caller.pins, caller.tag, caller.is_stopped_too = job.pins, job.tag, False
 
     def tell(event: Event) -> None:
-        _reply(replies, event=event)
+        # An effect goes as the kind that it is, so that the caller knows of it even if this process dies.
+        latest = [each for each in context.effects if event.effect and str(each) == event.message]
+        _write(replies, latest[0] if latest else event)
 
-    context = Context(Home(*map(Path, job["home"])), caller, tell)
-    context.warnings = job["warned"]
+    context = Context(job.home, caller, tell)
+    context.warnings, context.effects = job.warned, job.effects
+    ending: Result | ControlError
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        ending: dict[str, Any] = {
-            "outcome": _run(getattr(import_module(module), name)(**options), context, job)
-        }
+        ending = _run(job, context)
     except BaseException as error:
         print_traceback()
-        failure = as_control_error(error)
-        ending = {
-            "error": {name: getattr(failure, name) for name in _ERROR_FIELDS},
-            "refusal": isinstance(failure, Refusal),
-        }
+        ending = as_control_error(error)
     signal.signal(signal.SIGINT, lambda *_: None)
     context.release()
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     with caller.departure:  # a caller that leaves on this reply must not end the process halfway
-        if _reply(replies, changes=context.changes, **ending) or job["may_leave"]:
+        if _write(replies, _Ended(ending, context.effects)) or job.may_leave:
             context.reported()
 
 
-def _run(request: HomeRequest[Any] | TaskRequest[Any], context: Context, job: dict[str, Any]) -> Outcome:
+def _run(job: _Job, context: Context) -> Result:
+    request, result = job.request, None
     if isinstance(request, HomeRequest):
-        return request.run(context)
-    if job["premise"]:
-        return request.run_as_picked(context, job["task"], Premise(**job["premise"]))
-    return request.run(context, job["task"])
+        result = request.run(context)
+    elif isinstance(request, TaskRequest) and job.task:
+        result = (
+            request.run_as_picked(context, job.task, job.premise)
+            if job.premise
+            else request.run(context, job.task)
+        )
+    assert isinstance(result, Result)
+    return result
 
 
-def _reply(replies: IO[str], **reply: object) -> bool:
-    """Return False if the caller has gone."""
+def _write(pipe: IO[bytes], message: object) -> bool:
+    """Return False if the other side has gone. Both sides are this same code, so pickles are safe."""
     with contextlib.suppress(OSError):
-        print(json.dumps(reply, default=str), file=replies, flush=True)
+        pipe.write(pickle.dumps(message))
+        pipe.flush()
         return True
     return False
+
+
+def _read(pipe: IO[bytes]) -> Iterator[Any]:
+    """Until the other side ends, perhaps in the middle of a message."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            yield pickle.load(pipe)

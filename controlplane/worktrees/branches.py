@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from controlplane.errors import ControlError
+from controlplane.store.record import Record
 from controlplane.worktrees import layout
 from controlplane.worktrees.git import Git
 
@@ -28,9 +28,9 @@ def branch_for(task: str, prefix: str = PREFIX) -> str:
     return prefix + ref_name(task)
 
 
-def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> str | None:
+def own_branch(task: str, record: Record, git_dir: Path | None) -> str | None:
     """The branch that was made for the task, which is the only one that teardown may delete."""
-    if recorded := record.get("fm_branch"):
+    if recorded := record.own_branch:
         # A record alone cannot name a person's.
         is_ours = is_task_branch(recorded) or recorded == (git_dir and made_in(git_dir))
         return recorded if is_ours and not _made_again(recorded, record, git_dir) else None
@@ -44,11 +44,11 @@ def own_branch(task: str, record: Mapping[str, str], git_dir: Path | None) -> st
     return named if f"checkout: moving from {named} to " in moves else None
 
 
-def _made_again(branch: str, record: Mapping[str, str], git_dir: Path | None) -> bool:
+def _made_again(branch: str, record: Record, git_dir: Path | None) -> bool:
     """Whether somebody has made a new branch of that name elsewhere. Ours start from a commit id."""
     if (git_dir and branch_at(git_dir) == branch) or not branch.startswith(PREFIX):
         return False
-    if not (common := layout.repository(Path(record["project"]))):
+    if not (common := layout.repository(Path(record.project))):
         return False
     log = Git.inside(common).attempt("log", "--walk-reflogs", "--format=%gs", HEADS + branch, "--").text
     return bool(re.search(r"(?m)^branch: Created from (?![0-9a-f]{40,}$).*\s*\Z", log))
@@ -150,10 +150,10 @@ def _uses(git_dir: Path, branch: str) -> bool:
     return branch in (branch_at(git_dir), *names) or HEADS + branch in moved_by_a_rebase
 
 
-def current_branch(record: Mapping[str, str]) -> str | None:
+def current_branch(record: Record) -> str | None:
     """What a task's worktree has checked out now."""
     worktree = record.get("worktree", "")
     directory = layout.unresolved_git_dir(worktree) if worktree.startswith("/") else None
     with contextlib.suppress(ControlError):  # a reftable takes git to read, and a look needs none
-        return branch_at(directory) if directory else record.get("fm_branch")
+        return branch_at(directory) if directory else record.own_branch
     return None

@@ -30,7 +30,7 @@ class Landing(NamedTuple):
         return ":".join(self)
 
 
-def last_landing(record: Mapping[str, str]) -> Landing | None:
+def last_landing(record: Record) -> Landing | None:
     """It is noted before the branch moves, so it counts only while the branch holds that commit."""
     noted = re.fullmatch("([0-9a-f]+):([0-9a-f]+):(.+)", record.get(LANDED, ""))
     return Landing(*noted.groups()) if noted else None
@@ -39,7 +39,7 @@ def last_landing(record: Mapping[str, str]) -> Landing | None:
 class Prover:
     """Proves commits of one task landed. It remembers its answers, and writes nothing in the project."""
 
-    def __init__(self, git: Git, record: Mapping[str, str], *, online: bool = True) -> None:
+    def __init__(self, git: Git, record: Record, *, online: bool = True) -> None:
         self.git = git
         self.record = record
         self.online = online
@@ -54,7 +54,7 @@ class Prover:
     def by_ancestry_only(self) -> bool:
         """`local-only` asks for a true merge, unless it only says that the project has no remote."""
         implied = "fm_base" in self.record and not self.git.remotes
-        return self.record.get("mode") == "local-only" and not implied
+        return self.record.mode == "local-only" and not implied
 
     def unlanded(
         self, tip: str, refs: branches.Refs, branch: str | None, authored: Callable[[], bool]
@@ -63,7 +63,7 @@ class Prover:
         landed_as, by_land = self._landed_by_us(refs)
         self.targets = list(filter(None, [*map(refs.branch, self._target_names(refs)), landed_as]))
         self.merged += filter(None, [by_land])
-        held = [*self.targets, by_land, self.record.get("fm_base")]
+        held = [*self.targets, by_land, self.record.start_commit]
         holders = [commit for commit in held if commit and re.fullmatch("[0-9a-f]+", commit)]
         if tip in self._proven or tip in holders:
             return []
@@ -85,10 +85,10 @@ class Prover:
             return [tip for tip in tried if any(content.is_inside(git, target, tip) for target in targets)]
 
     def _target_names(self, refs: branches.Refs) -> list[str | None]:
-        own = self.record.get(base.KEY)
+        own = self.record.base_branch
         return [
             refs.default,
-            *([own] if own not in (None, refs.default, self.record.get("fm_branch")) else []),
+            *([own] if own not in (None, refs.default, self.record.own_branch) else []),
         ]
 
     def _landed_by_us(self, refs: branches.Refs) -> tuple[str | None, str | None]:
@@ -195,7 +195,7 @@ class Prover:
 
     def _merged_pull_request(self, git: Git, branch: str | None) -> str | None:
         """The head of the task's pull request, if that is merged and the commit can be had."""
-        merged = forge.merged_pull_request(self.git, self.record.get("pr"), branch, self.problems.append)
+        merged = forge.merged_pull_request(self.git, self.record.pr, branch, self.problems.append)
         if merged and merged.remote and not git.commit(merged.head):
             self._over_network(git, merged.remote, *_FETCH, "--", merged.remote, merged.source)
         return git.commit(merged.head) if merged else None
@@ -207,10 +207,10 @@ def refusal(
     shown = prover.git.lines("log", "--no-walk=unsorted", "--format=%h %s", *at_stake[:5], "--")
     more = [f"and {len(at_stake) - 5} more"] if len(at_stake) > 5 else []
     heading = "unpushed commits:"
-    if prover.record.get("mode") != "local-only":
+    if prover.record.mode != "local-only":
         message = f"worktree {worktree} has work not on any remote and not landed."
     elif default is None:
-        project = prover.record["project"]
+        project = prover.record.project
         message = f"cannot determine default branch for {project}; expected origin/HEAD, main, or master."
     else:
         message = (
@@ -231,16 +231,11 @@ class Risk(NamedTuple):
     uncommitted: int
     commits: int
 
-    def __str__(self) -> str:
-        commits = f"{self.commits} commit{'s' * (self.commits != 1)}"
-        parts = [commits] * bool(self.commits) + [f"{self.uncommitted} uncommitted"] * bool(self.uncommitted)
-        return ", ".join(parts) or "none"
-
 
 def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
     """A task's unlanded work going by the last fetch, with no network. None if git cannot tell."""
     try:
-        worktree, project = layout.physical(record["worktree"]), layout.physical(record["project"])
+        worktree, project = layout.physical(record.worktree), layout.physical(record.project)
         common, directory = layout.repository(project), layout.git_dir(worktree)
         if common is None:
             return None
@@ -257,7 +252,7 @@ def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
 def has_landed(record: Record, wired: Sequence[str]) -> bool:
     """Whether the task has made commits, all are merged, and nothing is uncommitted. It asks remotes."""
     with contextlib.suppress(ControlError, OSError):
-        worktree = layout.physical(record["worktree"])
+        worktree = layout.physical(record.worktree)
         if not (directory := layout.git_dir(worktree)):
             return False
         git = Git(worktree)
@@ -267,5 +262,5 @@ def has_landed(record: Record, wired: Sequence[str]) -> bool:
         refs, prover = branches.Refs(git, layout.common_dir(directory)), Prover(git, record)
         prover.unlanded(found.head, refs, branches.branch_at(directory), lambda: True)
         in_target = not commits.beyond(git, [found.head], prover.targets, "-1")
-        return found.head != record.get("fm_base") and (in_target or found.head in prover.merged)
+        return found.head != record.start_commit and (in_target or found.head in prover.merged)
     return False

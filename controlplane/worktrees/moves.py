@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -38,9 +38,9 @@ class Move(NamedTuple):
             ownership.mark(home, task, self.git_dir, ownership.read_mark(self.git_dir).get("branch"))
 
 
-def find(home: Home, task: str, record: Mapping[str, str]) -> Move | None:
+def find(home: Home, task: str, record: Record) -> Move | None:
     """Where the recorded folders are now, if they have moved and exactly one place fits."""
-    worktree, project = physical(record["worktree"]), physical(record["project"])
+    worktree, project = physical(record.worktree), physical(record.project)
     if worktree == project:
         return None  # it is no linked worktree, so there are no links to go by
     tag = Tag.parse(record.get("fm_tag"))

@@ -12,6 +12,7 @@ from controlplane import programs
 from controlplane.errors import ControlError
 from controlplane.store import config, files
 from controlplane.store.home import Home
+from controlplane.store.record import Record
 from controlplane.text import decode
 from controlplane.worktrees import layout
 from controlplane.worktrees.git import Git, plain_environment
@@ -61,7 +62,7 @@ def setting(home: Home, settings: Mapping[str, Any], project: Path, key: str) ->
     return own[key] if key in own else ProjectFile.read(project).settings.get(key)
 
 
-def run(key: str, command: str, task: str, record: Mapping[str, str]) -> None:
+def run(key: str, command: str, task: str, record: Record) -> None:
     """Run a project's `setup` or `cleanup` command in the task's worktree."""
     import tempfile
 
@@ -73,7 +74,7 @@ def run(key: str, command: str, task: str, record: Mapping[str, str]) -> None:
                 log,
                 timeout=limit,
                 env=environment(task, record),
-                cwd=record["worktree"],
+                cwd=record.worktree,
             )
             cause = f"exited with status {status}" if status else None
         except programs.ProgramError as error:
@@ -87,14 +88,14 @@ def run(key: str, command: str, task: str, record: Mapping[str, str]) -> None:
             )
 
 
-def environment(task: str, record: Mapping[str, str]) -> dict[str, str]:
+def environment(task: str, record: Record) -> dict[str, str]:
     """What a project's commands run with."""
     return {
         **plain_environment(),
         "FM_TASK": task,
         "FM_TASK_INDEX": record.get("fm_index", ""),
-        "FM_PROJECT": str(layout.physical(record["project"])),
-        "PWD": str(layout.physical(record["worktree"])),
+        "FM_PROJECT": str(layout.physical(record.project)),
+        "PWD": str(layout.physical(record.worktree)),
     }
 
 

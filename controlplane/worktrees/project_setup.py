@@ -22,7 +22,7 @@ _INCLUDE = ".worktreeinclude"
 
 def files_to_copy(call: Call) -> list[str]:
     """Return the project's files that the worktree is to get, and does not have yet."""
-    project, worktree = physical(call.record["project"]), physical(call.record["worktree"])
+    project, worktree = physical(call.record.project), physical(call.record.worktree)
     paths = []
     for pattern, matches in copy_matches(call.home, call.config, project).items():
         if not matches:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from controlplane import programs
+from controlplane import next_steps, programs
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
 from controlplane.store.home import Home
@@ -69,9 +70,9 @@ def place_for(home: Home, config: Mapping[str, Any], task: str, project: Path) -
 def create(call: Call) -> None:
     """Make the recorded worktree and branch. A worktree that is there already is put on the branch."""
     record = call.record
-    project, worktree = Path(record["project"]), physical(record["worktree"])
+    project, worktree = Path(record.project), physical(record.worktree)
     common, base = layout.repository(project) or project, record["fm_base"]
-    new, git, provided = record.get("fm_branch"), Git.with_hooks(project), worktree.exists()
+    new, git, provided = record.own_branch, Git.with_hooks(project), worktree.exists()
     branch = new or record[EXISTING]
     with sole_writer(project):
         if new:
@@ -91,7 +92,7 @@ def create(call: Call) -> None:
                 call.remember(CHECKING_OUT, None)  # any files there are somebody's own
                 raise
         if new:
-            call.changed(f"made the branch {new}")
+            call.changed(Effect.BRANCH_MADE, new)
         ownership.mark(call.home, call.task, git_dir := _linked(worktree, project, common), new)
         if upstream := record.get("fm_upstream"):
             git.attempt("branch", f"--set-upstream-to={upstream}", branch)
@@ -100,7 +101,7 @@ def create(call: Call) -> None:
         Git.with_hooks(worktree).run("switch", "--quiet", "--ignore-other-worktrees", branch)
     else:
         _check_out(call, git, worktree, base)
-    call.changed(f"made the worktree {worktree}")
+    call.changed(Effect.WORKTREE_MADE, worktree)
 
 
 def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
@@ -126,20 +127,23 @@ def _check_out(call: Call, project: Git, worktree: Path, commit: str) -> None:
 
 def require_usable(call: Call, doing: str = "relaunch") -> None:
     """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's."""
-    recorded = call.record["worktree"]
+    recorded = call.record.worktree
     worktree, subject = physical(recorded), f"task {call.task}'s recorded worktree {recorded}"
     finish = f"fm-teardown {call.task}"
 
-    def unusable(message: str, *details: str, next_step: str | None = None) -> ControlError:
+    def unusable(
+        message: str, *details: str, next_step: str | next_steps.Command | None = None
+    ) -> ControlError:
         return ControlError("worktree_unusable", message, details=details, next_step=next_step)
 
     if move := moves.find(call.home, call.task, call.record):
         raise unusable(
-            f"task {call.task}: {move}; refusing to {doing}", next_step=f"fm-control {call.task} rebind"
+            f"task {call.task}: {move}; refusing to {doing}",
+            next_step=next_steps.control(call.task, "rebind"),
         )
     if not worktree.is_dir():
         raise unusable(f"{subject} is missing; refusing to {doing}", next_step=finish)
-    if call.record.get("kind") != "secondmate" and worktree == physical(call.record["project"]):
+    if call.record.kind != "secondmate" and worktree == physical(call.record.project):
         raise unusable(f"{subject} is the project's primary checkout; refusing to {doing}")
     if holder := ownership.slot_taken_by(call.home, call.task, worktree):
         raise Refusal("worktree_taken", f"{subject} now belongs to {holder}", next_step=finish)

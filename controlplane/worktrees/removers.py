@@ -7,6 +7,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
+from controlplane.effects import Effect
 from controlplane.errors import Refusal
 from controlplane.hookspecs import Call
 from controlplane.waiting import wait_for
@@ -85,7 +86,7 @@ class Deletion(Remover):
         aside.clear(call, self._since, inventory.tips if inventory else ())
         aside.delete(call)
         if self._site.present or self._site.git_dir:
-            call.changed(f"removed the worktree {site.worktree}")
+            call.changed(Effect.WORKTREE_REMOVED, site.worktree)
         if os.path.lexists(site.worktree):
             call.warn(f"{site.worktree} was made again during the teardown, and was left as it is")
         elif self._by_runtime:
@@ -132,7 +133,7 @@ class ByRuntime(_InPlace):
         else:
             self._by_runtime()
         self._call.remember("worktree.released", True)
-        self._call.changed(f"removed the worktree {site.worktree}")
+        self._call.changed(Effect.WORKTREE_REMOVED, site.worktree)
 
 
 class SlotReturn(_InPlace):
@@ -174,7 +175,7 @@ class SlotReturn(_InPlace):
         if slot.leased or not inventory.is_at_rest:
             pool.give_back(site.project, site.worktree, slot)
         call.remember("worktree.released", True)
-        call.changed(f"returned the pool slot {site.worktree}")
+        call.changed(Effect.SLOT_RETURNED, site.worktree)
 
 
 def remover_for(call: Call, site: Site, by_runtime: RuntimeRemoval | None) -> Remover:

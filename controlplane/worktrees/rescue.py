@@ -10,8 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from controlplane import next_steps
 from controlplane.errors import ControlError, Refusal
 from controlplane.hookspecs import Call
+from controlplane.results import (
+    Fields,
+)
 from controlplane.store import files
 from controlplane.store.home import Home, is_task_id
 from controlplane.worktrees import branches, commits, layout, snapshot, tree
@@ -135,7 +139,9 @@ def select(home: Home, name: str) -> list[Rescue]:
         [each for each in rescues_of(home, task) if not at or each.name == name] if is_task_id(task) else []
     )
     if not chosen:
-        raise ControlError("no_rescue", f"no rescue of {name} in {home.path}", next_step="fm-fleet rescued")
+        raise ControlError(
+            "no_rescue", f"no rescue of {name} in {home.path}", next_step=next_steps.fleet("rescued")
+        )
     projects = _projects_of(chosen)
     if len(set(projects.values())) <= 1:
         return chosen
@@ -312,41 +318,58 @@ def _set_aside(rescue: Rescue, inventory: Inventory) -> dict[str, Any]:
     return {"set_aside": inventory.found.likely_caches, "expires": stamp(SET_ASIDE_DAYS * 24 * 3600)}
 
 
-def list_rescues(home: Home) -> list[dict[str, Any]]:
+class Kept(Fields):
+    """A rescue, as it is listed."""
+
+    task: str
+    name: str
+    folder: str
+    created: str | None
+    project: str | None
+    refs: Sequence[str]
+    uncommitted: int
+    private_files: int
+    size: int
+    set_aside: Sequence[str]
+    expires: str | None
+    problem: str | None
+
+
+def list_rescues(home: Home) -> list[Kept]:
     """Every rescue of the home. One that cannot be used is listed with its `problem`."""
     return [_summary(rescue) for rescue in all_rescues(home)]
 
 
-def _summary(rescue: Rescue) -> dict[str, Any]:
+def _summary(rescue: Rescue) -> Kept:
     try:
         manifest = rescue.read()
         problem = None if manifest["complete"] else "teardown was interrupted while making it"
     except ControlError as error:
         manifest, problem = {}, error.message
-    return {
-        "task": rescue.task,
-        "name": rescue.name,
-        "folder": str(rescue.folder),
-        "created": manifest.get("created"),
-        "project": manifest.get("project"),
-        "refs": list(manifest.get("refs", ())),
-        "uncommitted": manifest.get("kept", {}).get("uncommitted", 0),
-        "private_files": manifest.get("kept", {}).get("private_files", 0),
-        "size": sum((rescue.folder / path).lstat().st_size for path in tree.leaves(rescue.folder, [""])),
-        "set_aside": manifest.get("set_aside", []),
-        "expires": manifest.get("expires"),
-        "problem": problem,
-    }
+    return Kept(
+        task=rescue.task,
+        name=rescue.name,
+        folder=str(rescue.folder),
+        created=manifest.get("created"),
+        project=manifest.get("project"),
+        refs=list(manifest.get("refs", ())),
+        uncommitted=manifest.get("kept", {}).get("uncommitted", 0),
+        private_files=manifest.get("kept", {}).get("private_files", 0),
+        size=sum((rescue.folder / path).lstat().st_size for path in tree.leaves(rescue.folder, [""])),
+        set_aside=manifest.get("set_aside", []),
+        expires=manifest.get("expires"),
+        problem=problem,
+    )
 
 
 def older_than(home: Home, seconds: float) -> list[Rescue]:
     """By the time in the manifest. One that cannot be read has no age, and is pruned only by name."""
     latest = stamp(-seconds)
-    old = [each["name"] for each in list_rescues(home) if each["created"] and each["created"] <= latest]
+    old = [each.name for each in list_rescues(home) if each.created and each.created <= latest]
     return [rescue for name in old for rescue in select(home, name)]
 
 
-def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[dict[str, Any]]:
+def prune(chosen: Sequence[Rescue], dry_run: bool) -> list[Kept]:
     """Delete rescues for good, and return what they were."""
     summaries = [_summary(rescue) for rescue in chosen]
     manifests = [rescue.read() if rescue.has_manifest else None for rescue in chosen]

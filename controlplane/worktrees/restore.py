@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from controlplane.errors import ControlError
+from controlplane.results import (
+    Done,
+)
 from controlplane.store import files
 from controlplane.store.home import Home
 from controlplane.worktrees import branches, layout, nested, ownership, provision, rescue, snapshot, tree
@@ -17,9 +20,35 @@ from controlplane.worktrees.rescue import Rescue
 Manifest = Mapping[str, Any]
 
 
+class Restored(Done):
+    """With `--relaunch` it has the fields of a spawn too."""
+
+    rescue: str
+    worktree: str
+    project: str
+    head: str | None
+    branch: str | None
+    new_branches: Sequence[str]
+    refs: Sequence[str]
+    other_rescues: Sequence[str]
+    pid: int | None = None
+    resumed: bool | None = None
+    spawned: Done | None = None
+
+    on_line: ClassVar[Sequence[str]] = ("rescue", "worktree")
+
+    @property
+    def lines(self) -> Sequence[str]:
+        return [*super().lines, *(self.spawned.lines if self.spawned else ())]
+
+    def as_json(self) -> dict[str, Any]:
+        own = super().as_json()
+        return {**own.pop("spawned", {}), **own}
+
+
 def restore(
     home: Home, config: Mapping[str, Any], chosen: Rescue, to: Path | None, dry_run: bool
-) -> dict[str, Any]:
+) -> Restored:
     """Make a worktree of a rescue, or finish the one that an earlier run began."""
     manifest = chosen.read()
     project = rescue.project_of(manifest)
@@ -56,7 +85,7 @@ def restore(
     return _report(home, chosen, worktree, head, branch, list(new_branches))
 
 
-def restored_earlier(home: Home, chosen: Rescue, to: Path | None) -> dict[str, Any] | None:
+def restored_earlier(home: Home, chosen: Rescue, to: Path | None) -> Restored | None:
     """Return what `restore` would, for a worktree that it has made of this rescue and that no task has."""
     common = layout.repository(rescue.project_of(chosen.read()))
     if common is None or chosen.restoring.exists():
@@ -66,8 +95,14 @@ def restored_earlier(home: Home, chosen: Rescue, to: Path | None) -> dict[str, A
         is_wanted = place not in claimed and (to is None or place == layout.physical(to))
         is_ours = layout.small_text(git_dir / rescue.RESTORED) == _identity(chosen)
         if is_wanted and is_ours and layout.git_dir(place) == git_dir:
-            return _report(home, chosen, place, Git(place).commit("HEAD"), branches.branch_at(git_dir), [])
+            return as_it_stands(home, chosen, place)
     return None
+
+
+def as_it_stands(home: Home, chosen: Rescue, worktree: Path) -> Restored:
+    """The result for a worktree that an earlier run has made of this rescue."""
+    branch = branches.branch_at(layout.git_dir(worktree) or worktree)
+    return _report(home, chosen, worktree, Git(worktree).commit("HEAD"), branch, [])
 
 
 def _identity(chosen: Rescue) -> str:
@@ -77,21 +112,22 @@ def _identity(chosen: Rescue) -> str:
 
 def _report(
     home: Home, chosen: Rescue, worktree: Path, head: str | None, branch: str | None, new_branches: list[str]
-) -> dict[str, Any]:
+) -> Restored:
     manifest = chosen.read()
-    return {
-        "task": chosen.task,
-        "rescue": chosen.name,
-        "project": str(rescue.project_of(manifest)),
-        "worktree": str(worktree),
-        "head": head,
-        "branch": branch,
-        "new_branches": new_branches,
-        "refs": list(manifest["refs"]),
-        "other_rescues": [
+    return Restored(
+        result="restored",
+        task=chosen.task,
+        rescue=chosen.name,
+        project=str(rescue.project_of(manifest)),
+        worktree=str(worktree),
+        head=head,
+        branch=branch,
+        new_branches=new_branches,
+        refs=list(manifest["refs"]),
+        other_rescues=[
             each.name for each in rescue.rescues_of(home, chosen.task) if each.name != chosen.name
         ],
-    }
+    )
 
 
 def latest_whole(candidates: list[Rescue]) -> Rescue:

@@ -16,8 +16,8 @@ class Site:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self.worktree = physical(call.record["worktree"])
-        self.project = physical(call.record["project"])
+        self.worktree = physical(call.record.worktree)
+        self.project = physical(call.record.project)
         self.begun: removal.Begun | None = call.recall("worktree.removal")
         note = aside.noted(call)
         #: Where the files are now.
@@ -66,7 +66,7 @@ class Site:
             record = self._call.record
             if (
                 "fm_base" in record
-                and os.path.islink(record["worktree"])
+                and os.path.islink(record.worktree)
                 and not ownership.read_mark(self.git_dir)
             ):
                 raise self._not_ours("a link to another worktree has taken the recorded one's place")

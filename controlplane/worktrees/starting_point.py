@@ -44,9 +44,9 @@ def resolve_base(home: Home, name: str | None, checkout: Path) -> str | None:
     if is_ref or branches.Refs(git, common).remote(name, base.remote_of(git, name)):
         return name
     record = read_record(home, name)
-    if "project" not in record or layout.repository(layout.physical(record["project"])) != common:
+    if "project" not in record or layout.repository(layout.physical(record.project)) != common:
         return name
-    if branch := record.get("fm_branch") or record.get(EXISTING) or branches.current_branch(record):
+    if branch := record.own_branch or record.get(EXISTING) or branches.current_branch(record):
         return branch
     raise ControlError("bad_base", f"task {name} is on no branch", next_step="name a commit with --base")
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, Refusal, as_control_error
 from controlplane.hookspecs import Call
 from controlplane.worktrees import (
@@ -70,7 +71,7 @@ class GitWorkspace:
         self._remover.check()
         try:
             self._inventory = self._look(site, site.common)
-            if not self._call.force and self._call.record.get("kind") != "scout":
+            if not self._call.force and self._call.record.kind != "scout":
                 self._require_committed(self._inventory)
                 self._require_landed(self._inventory)
         except GitError as error:
@@ -125,7 +126,7 @@ class GitWorkspace:
             removal.remove_broken_git_dir(site.begun)
         if not site.left_to:
             pool.clear_owner(site.worktree, call.task)
-        elif (branch := call.record.get("fm_branch")) and Git(site.project).commit(branches.HEADS + branch):
+        elif (branch := call.record.own_branch) and Git(site.project).commit(branches.HEADS + branch):
             call.warn(f"kept the branch {branch}, since the worktree is left to {site.left_to}")
         deleted = self._delete_branch(inventory) if inventory else None
         result = {"left_to": site.left_to, "deleted_branch": deleted, **self._rescue_facts()}
@@ -172,7 +173,7 @@ class GitWorkspace:
                 next_step="correct that, then run this command again",
             ) from None
         call.remember("worktree.rescue", made.number)
-        call.changed(f"rescued the work as {made.name}")
+        call.changed(Effect.WORK_RESCUED, made.name)
 
     def _look(self, site: Site, common: Path) -> Inventory:
         call, root, git_dir = self._call, site.root, site.git_dir
@@ -230,7 +231,7 @@ class GitWorkspace:
     def _lone_commits(self, inventory: Inventory) -> list[str]:
         prover, record = self._prover, self._call.record
         lone = inventory.lone_commits(
-            prover.merged if prover else (), record.get("fm_base"), by_runtime=bool(self._by_runtime)
+            prover.merged if prover else (), record.start_commit, by_runtime=bool(self._by_runtime)
         )
         redundant = prover.redundant(lone, inventory.refs) if prover and lone else ()
         return [commit for commit in lone if commit not in redundant]
@@ -258,7 +259,7 @@ class GitWorkspace:
             if user := branches.user_of(branch, inventory.refs.common, but=None):
                 reason = f"it is checked out in {user}"
             elif removal.delete_branch(git, inventory.git.config, branch, inventory.branch_tip):
-                call.changed(f"deleted the branch {branch}")
+                call.changed(Effect.BRANCH_DELETED, branch)
                 return branch
             else:
                 reason = "it has moved since it was checked"

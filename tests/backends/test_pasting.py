@@ -13,18 +13,18 @@ from lab.runtimes.herdr import DoubleHerdr
 RED = "\x1b[31mred\x1b[0m"
 
 
-def test_an_older_plugin_that_declares_everything_gains_no_capability():
-    class Older(Backend):
-        capabilities = frozenset(Capability)
-
+def test_a_backend_can_do_what_it_has_the_methods_for():
     class Pasting(Backend):
         capabilities = frozenset(Capability)
 
         def paste(self, server, pane, text):
             pass
 
-    assert set(Capability) - Older.capabilities == {Capability.PASTE, Capability.HISTORY}
-    assert set(Capability) - Pasting.capabilities == {Capability.HISTORY}
+    class Narrowed(Pasting):
+        capabilities = frozenset()
+
+    assert [each for each in Capability if Pasting.can(each)] == [Capability.PASTE]
+    assert not Narrowed.can(Capability.PASTE)
 
 
 @pytest.mark.parametrize("text", ["x", "x" * 119_994, "x" * 119_995, "🙂" * 100_000], ids=len)

@@ -171,5 +171,6 @@ MEMBERS = {
 def test_whose_processes(beside, expected):
     view, seen = look([SHELL, AGENT, *beside], [OWN], PINS)
     own = task_processes(view, seen.census, seen.agents)
-    guests, strangers = pane_jobs(view, seen, NOBODY).guests, strangers_in(WORKTREE, view, seen, NOBODY)
+    context = SimpleNamespace(caller=NOBODY, plugins=SimpleNamespace(call=lambda *_, **__: None))
+    guests, strangers = pane_jobs(view, seen, NOBODY).guests, strangers_in(WORKTREE, view, seen, context)
     assert (numbers(own), numbers(guests), numbers(strangers)) == expected

@@ -8,8 +8,8 @@ from tests.fleet.test_bulk import outcomes
 
 KILLED_AT_THE_FIRST_RESULT = """
     import os
-    from controlplane.api.bulk import _Batch
-    _Batch.add = lambda *_: os.kill(os.getpid(), 9)
+    from controlplane.api.batch import Batch
+    Batch.add = lambda *_: os.kill(os.getpid(), 9)
 """
 
 
@@ -54,10 +54,10 @@ def test_a_task_that_was_begun_is_finished_although_it_no_longer_fits_the_filter
     control(sandbox, "wait")
     dying_worker = """
         import os
-        from controlplane.api import bulk
+        from controlplane.api import batch
         from controlplane.verbs import relaunch
         relaunch.launch = lambda *_: os.kill(os.getpid(), 9)
-        bulk.Worker.run = lambda _, context, verb, *given: verb.run(context, *given)
+        batch.Worker.run = lambda _, context, verb, *given: verb.run(context, *given)
     """
     words = ("relaunch", "--idle-for=0", "--json")
     assert sandbox.run(*patched(dying_worker, "fm-fleet", *words)).status == -9

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from controlplane.cli.table import table
+from controlplane.cli.wording.table import table
+from controlplane.survey.rows import TaskRow
 
 HARNESS = """
 [harnesses.helper]
@@ -118,12 +119,12 @@ def test_control_characters_in_a_record_never_reach_the_terminal(console, idle_r
 
 
 @pytest.mark.parametrize("width", [20, 40, 60, 79, 120])
-def test_the_table_fits_and_keeps_task_and_agent(width):
-    row = {"task": "a-long-name-" * 5 + "7", "backend": "tmux", "harness": "界" * 30, "agent": "alive"}
-    heading, line = table([{**row, "record": "valid", "age": 7200, "memory": 2**31}], width)
+def test_the_table_fits_and_keeps_task_and_state(width):
+    row = {"task": "a-long-name-" * 5 + "7", "backend": "tmux", "harness": "界" * 30, "state": "idle"}
+    heading, line = table([TaskRow.from_json({**row, "memory": 2**31})], width)
     assert len(heading) <= width
     assert len(line) + line.count("界") <= width
-    assert re.match(r"a-l\S+7 .*alive", line)
+    assert re.match(r"a-l\S+7 .*idle", line)
 
 
 def test_watch_follows_changes_until_ctrl_c(console, idle_record):

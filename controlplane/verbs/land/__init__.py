@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from controlplane.outcome import Outcome
+from controlplane import next_steps
+from controlplane.results import (
+    Done,
+    DryRun,
+    Instead,
+)
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.hand_back import HAND_BACK, handing_back
 from controlplane.verbs.premise import Premise, current_instance
-from controlplane.verbs.request import Done, option
-from controlplane.verbs.teardown import Teardown
+from controlplane.verbs.request import option
+from controlplane.verbs.teardown import Teardown, TornDown
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -22,12 +27,22 @@ class Landed(Done):
     """`result` is `landed`, `already-landed` or `pull-request`."""
 
     into: str
-    method: str | None
-    commit: str | None
-    pushed: bool | None
-    pr: str | None
-    children: Sequence[str] | None
-    teardown: Any
+    method: str | None = None
+    commit: str | None = None
+    pushed: bool | None = None
+    pr: str | None = None
+    children: Sequence[str] = ()  #: The tasks that were stacked on it.
+    teardown: TornDown | None = None
+
+    on_line: ClassVar[Sequence[str]] = ("into", "method", "commit", "pr")
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return None if self.teardown or self.pr else next_steps.teardown(self.task)
+
+    @property
+    def lines(self) -> Sequence[str]:
+        return [*super().lines, *(self.teardown.lines if self.teardown else ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +74,7 @@ class Land(Change[Landed]):
     def method(self) -> Literal["merge", "squash", "rebase"]:
         return "squash" if self.squash else "rebase" if self.rebase else "merge"
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Landed | Instead:
         from controlplane.verbs.update import update_idle
 
         if self.teardown:
@@ -67,17 +82,17 @@ class Land(Change[Landed]):
         premise = premise or Premise(instance=current_instance(context.home, task))
         with handing_back(context, self, task, premise):
             done = super().run(context, task, premise)
-        update_idle(context, done.data.get("children") or ())
-        if not self.teardown or done.exit_code:
+        if isinstance(done, DryRun) and self.teardown:
+            return done.but(steps=[*(done.steps or ()), "tear it down"])
+        if not isinstance(done, Landed):
             return done
-        if self.dry_run:
-            return Outcome(
-                [*done.lines, "  tear it down"], {**done.data, "steps": [*done.data["steps"], "tear it down"]}
-            )
+        update_idle(context, done.children)
+        if not self.teardown:
+            return done
         gone = Teardown().run(context, task, Premise(instance=premise.instance, no_turn=True))
-        return Outcome([*done.lines, *gone.lines], {**done.data, "teardown": gone.data}, gone.exit_code)
+        return done.but(teardown=gone) if isinstance(gone, TornDown) else gone
 
-    def check(self, txn: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[Landed]:
         from controlplane.verbs.land import steps
 
         return steps.check(txn, self)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from controlplane import next_steps
+from controlplane.effects import Effect
 from controlplane.errors import ControlError
 from controlplane.landing.obstacles import Mendable
 from controlplane.verbs.premise import Premise
@@ -29,7 +30,7 @@ def handing_back(context: Context, verb: Land | Update, task: str, premise: Prem
             _hand_back(context, task, Premise(instance=premise.instance), obstacle)
         else:
             options = [word for word in verb.words()[0] if word not in ("--dry-run", "--hand-back")]
-            obstacle.next_step = shlex.join(["fm-control", task, verb.name, *options, "--hand-back"])
+            obstacle.next_step = next_steps.control(task, verb.name, *options, "--hand-back")
         raise
 
 
@@ -49,5 +50,5 @@ def _hand_back(context: Context, task: str, premise: Premise, obstacle: Mendable
         obstacle.details.append(f"it could not be handed back: {error.message}")
         obstacle.next_step = error.next_step
     else:
-        context.changed("handed it back to the agent")
+        context.changed(Effect.HANDED_BACK)
         obstacle.next_step = f"fm-control {task} wait, then run this command again"

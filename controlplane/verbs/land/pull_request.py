@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal
 from controlplane.worktrees import base, commits, forge, remotes
@@ -16,7 +17,7 @@ _COMMITS_SHOWN = 5
 class PullRequest:
     """Making one refuses whatever can be refused before the push, and changes nothing."""
 
-    def __init__(self, task: Transaction, root: Path, branch: str | None, into: str) -> None:
+    def __init__(self, txn: Transaction, root: Path, branch: str | None, into: str) -> None:
         git = Git(root)
         if not (branch and git.remotes):
             raise ControlError(
@@ -27,7 +28,7 @@ class PullRequest:
         if not (destination := remotes.destination(git, branch, into)):
             step = "name one with git config remote.pushDefault REMOTE"
             raise ControlError("no_remote", f"git has no remote to push {branch} to", next_step=step)
-        self._task, self._git, self._branch, self._into = task, git, branch, into
+        self._txn, self._git, self._branch, self._into = txn, git, branch, into
         self._destination = destination
         self._target = forge.repository(root)
         #: The remote whose copy of the base the pull request is for.
@@ -45,14 +46,14 @@ class PullRequest:
 
     def open(self, tip: str, message: str | None) -> str:
         """Push `tip`, record the pull request in the task, and return its URL."""
-        task, root = self._task, self._git.directory
+        task, root = self._txn, self._git.directory
         ends = (self._target.address, self._into, self._source.address, self._destination.branch)
         self._push(tip)
         if existing := forge.open_pull_request(root, *ends):
             url = existing.url
         else:
             url = forge.create_pull_request(root, *ends, (message or "").strip() or self._summary(tip))
-            task.changed(f"opened {url}")
+            task.changed(Effect.PULL_REQUEST_OPENED, url)
         if (earlier := task.record.get("pr", url)) != url:
             task.warn(f"the task's pull request is now {url}; {earlier} was left as it is")
         task.rewrite({"pr": url})
@@ -116,7 +117,7 @@ class PullRequest:
     def _others_commits(self, theirs: str, tip: str) -> list[str]:
         """What `theirs` has and `tip` has no copy of, less the task's own commits from before a rewrite."""
         git = self._git
-        bases = (self._into, self._task.record.get(base.KEY), self._target.default_branch)
+        bases = (self._into, self._txn.record.base_branch, self._target.default_branch)
         kept = [f"^refs/remotes/{self.base_remote}/{name}" for name in bases if name]
         lacking = ("--ignore-missing", "--cherry-pick", "--right-only", f"{tip}...{theirs}", *kept)
         dropped = [row.partition(" ") for row in git.lines("log", "--format=%H %ae", *lacking, "--")]
@@ -134,14 +135,14 @@ class PullRequest:
         options = ["--quiet", "--no-follow-tags", f"--recurse-submodules={self._submodule_rule()}"]
         if replaced := self._replaced_by(tip):
             options.append(f"--force-with-lease={HEADS}{pushed_as}:{replaced}")
-        project = Path(self._task.record["project"])
+        project = Path(self._txn.record.project)
         pusher = base.for_remote(Git.committing(git.directory, project), remote, project)
         if f"remote.{remote}.mirror" in git.config:
             pusher = pusher.using({f"remote.{remote}.mirror": "false"})
         done = pusher.perform("push", *options, "--", remote, f"{tip}:{HEADS}{pushed_as}")
         if done.status:
             raise failure(f"git would not push {branch} to {remote}", done)
-        self._task.changed(f"pushed {branch} to {remote}")
+        self._txn.changed(Effect.BRANCH_PUSHED, branch, remote)
         if f"branch.{branch}.merge" not in git.config:
             with sole_writer(git.directory):
                 git.attempt("branch", f"--set-upstream-to=refs/remotes/{remote}/{pushed_as}", branch)
@@ -157,7 +158,7 @@ class PullRequest:
         git = remotes.tracking(self._git, self._into, self.base_remote)
         known = f"refs/remotes/{self.base_remote}/{self._into}"
         if not git.commit(known):
-            base.fetch(git, [self._into], self._task.warn)
+            base.fetch(git, [self._into], self._txn.warn)
         messages = git.fields("log", "-z", "--reverse", "--no-merges", "--format=%B", f"{known}..{tip}", "--")
         subjects = [message.partition("\n")[0] for message in messages]
         if len(messages) == 1 and subjects[0]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
+from controlplane.events import Event
 from controlplane.landing import (
     bases,
     candidates,
@@ -22,23 +23,19 @@ from controlplane.landing import (
 )
 from controlplane.landing.bases import Base
 from controlplane.landing.proposal import Proposal, propose
-from controlplane.outcome import Event, Outcome, success_line
 from controlplane.store.titles import title_of
 from controlplane.verbs.accept import project_command
 from controlplane.verbs.change import Plan
 from controlplane.verbs.check import run_check
-from controlplane.verbs.land import vetting
+from controlplane.verbs.land import Land, Landed, vetting
 from controlplane.verbs.land.pull_request import PullRequest
 from controlplane.verbs.land.work import Work
 from controlplane.worktrees import base, commits, landed, merges, project_file
 
-if TYPE_CHECKING:
-    from controlplane.verbs.land import Land
-
 _ATTEMPTS = 5
 
 
-def check(txn: Transaction, request: Land) -> Plan:
+def check(txn: Transaction, request: Land) -> Plan[Landed]:
     work = Work(txn, may_commit=request.commit)
     command = project_command(txn, "check")
     if not (txn.dry_run or request.pr) and _wait_for_turn(txn, work):
@@ -52,10 +49,10 @@ def _wait_for_turn(txn: Transaction, work: Work) -> bool:
 
     def tell_place(ahead: list[str]) -> None:
         txn.context.say(
-            f"{txn.task} is number {len(ahead) + 1} in the line to land, after {', '.join(ahead)}"
+            f"{txn.task_id} is number {len(ahead) + 1} in the line to land, after {', '.join(ahead)}"
         )
 
-    return txn.releases.enter_context(turns.in_turn(work.checkout.common, txn.task, tell_place))
+    return txn.releases.enter_context(turns.in_turn(work.checkout.common, txn.task_id, tell_place))
 
 
 class _Landing:
@@ -72,7 +69,7 @@ class _Landing:
 
     # Everything that can be refused before a change.
 
-    def plan(self) -> Plan:
+    def plan(self) -> Plan[Landed]:
         txn, request, target = self.txn, self.request, self.footing.base
         if self.pushes:
             pushing.remote_for(self.git, target)
@@ -84,7 +81,7 @@ class _Landing:
             vetting.require_own_work_only(
                 txn, git, self.work, self.footing.record, start, named=bool(request.into)
             )
-            vetting.require_clear_result(txn.task, proposal, start.name, rebasing=request.rebase)
+            vetting.require_clear_result(txn.task_id, proposal, start.name, rebasing=request.rebase)
             count = len(commits.beyond(git, [tip], [start.commit, *proposal.inherited]))
             is_there = vetting.is_there(git, proposal, self.footing.record, request.method, count)
             vetting.require_on_its_branch(txn, self.work, start.commit, is_there=is_there)
@@ -103,8 +100,8 @@ class _Landing:
                 yield f"push {self.into}"
             yield f"{request.method} {count} commit(s) into {self.into}"
 
-        def apply() -> Outcome:
-            with unfinished.watched(txn, [self.checkout.root, *filter(None, [place])]):
+        def apply() -> Landed:
+            with unfinished.watched(txn.call, [self.checkout.root, *filter(None, [place])]):
                 self._begin()
                 for _ in range(_ATTEMPTS):
                     if commit := self._attempt(proposal, is_there=is_there):
@@ -128,7 +125,7 @@ class _Landing:
             and not commits.is_ancestor(self.git, last.commit, target.local)
         )
 
-    def plan_pull_request(self) -> Plan:
+    def plan_pull_request(self) -> Plan[Landed]:
         txn, work = self.txn, self.work
         pull = PullRequest(txn, self.checkout.root, work.branch, self.into)
         pushed = self.checkout.refs().remote(self.into, pull.base_remote)
@@ -146,16 +143,16 @@ class _Landing:
                 return Plan(list, lambda: self._already_there(start.commit))
             vetting.require_nothing_private(git, work, proposal, with_history=True)
             if proposal.inherited:
-                vetting.require_clear_result(txn.task, proposal, start.name)
+                vetting.require_clear_result(txn.task_id, proposal, start.name)
 
-        def apply() -> Outcome:
-            with unfinished.watched(txn, [self.checkout.root]):
+        def apply() -> Landed:
+            with unfinished.watched(txn.call, [self.checkout.root]):
                 self._begin()
                 if proposal.inherited:  # or the pull request would show work that has landed
                     work.join(propose(self.git, txn.record, start.commit, work.head), start.name)
             self._pass_check()
             url = pull.open(work.head, self.request.message)
-            return success_line("pull-request", txn.task, {"into": self.into, "pr": url})
+            return Landed(result="pull-request", task=txn.task_id, into=self.into, pr=url)
 
         return Plan(
             lambda: [*self._first_steps(start.name if proposal.inherited else None), pull.describe()], apply
@@ -175,16 +172,18 @@ class _Landing:
         txn = self.txn
         if self.footing.changes:
             txn.rewrite(self.footing.changes)
-        self.work.commit(self.request.message or title_of(txn.home, txn.task) or f"Work of task {txn.task}")
+        self.work.commit(
+            self.request.message or title_of(txn.home, txn.task_id) or f"Work of task {txn.task_id}"
+        )
 
-    def _already_there(self, commit: str) -> Outcome:
+    def _already_there(self, commit: str) -> Landed:
         txn = self.txn
         self._begin()
         children = []
-        if self.work.head != txn.record.get("fm_base"):
+        if self.work.head != txn.record.start_commit:
             txn.rewrite({landed.LANDED: str(landed.Landing(self.work.head, commit, self.into))})
             children = stacks.hand_down(txn.home, txn.record, self.work.head, self.into)
-        return success_line("already-landed", txn.task, {"into": self.into}, children=children)
+        return Landed(result="already-landed", task=txn.task_id, into=self.into, children=children)
 
     def _attempt(self, tried: Proposal, *, is_there: bool) -> str | None:
         """Return the commit that the base has moved to, or None if somebody else has moved it first."""
@@ -194,7 +193,7 @@ class _Landing:
         proposal = tried
         if (start.commit, work.head) != (tried.start, tried.tip):
             proposal = propose(self.git, txn.record, start.commit, work.head)
-            vetting.require_clear_result(txn.task, proposal, start.name, rebasing=request.rebase)
+            vetting.require_clear_result(txn.task_id, proposal, start.name, rebasing=request.rebase)
         self._adopt_named_base(start.commit)
         joined = work.join(proposal, start.name)
         if self.own_tip is None or joined.tip != proposal.tip:
@@ -219,8 +218,8 @@ class _Landing:
         own_tips = [] if stacks.PARENT_ENDED in txn.record else base.tips(self.git, refs, own)
         if not own_tips or commits.beyond(self.git, [start], [self.work.head, *own_tips], "-1"):
             txn.rewrite({base.KEY: self.into, stacks.PARENT_ENDED: None})
-            txn.changed(f"made {self.into} the task's base")
-            txn.context.say(f"the base of task {txn.task} is now {self.into}")
+            txn.changed(Effect.BASE_CHANGED, self.into)
+            txn.context.say(f"the base of task {txn.task_id} is now {self.into}")
 
     def _pass_check(self, *, after_hooks: bool = False) -> None:
         """See the check pass on the files of the task's HEAD, unless it has already."""
@@ -251,7 +250,7 @@ class _Landing:
             changed = committing.commit_tree(
                 self.checkout, tree, "Apply what the hooks have changed", work.head
             )
-            work.swap_head(changed, "committed what the hooks had changed")
+            work.swap_head(changed, Effect.HOOK_CHANGES_COMMITTED)
             self._pass_check(after_hooks=True)
         return commit
 
@@ -265,30 +264,30 @@ class _Landing:
             return False
         if target.local == commit:
             return True
-        txn.context.listener(Event("waiting", f"{txn.task}: moving {self.into}"))
+        txn.context.listener(Event("waiting", f"{txn.task_id}: moving {self.into}"))
         try:
             return moving.move(self.into, target.local, commit, self.checkout, txn.warn)
         finally:
             with contextlib.suppress(ControlError):
                 if (now := self._base_now().local) and commits.is_ancestor(self.git, commit, now):
-                    txn.changed(f"moved {self.into} to {commit[:9]}")
+                    txn.changed(Effect.BASE_MOVED, self.into, commit)
 
     def _push(self, target: Base, commit: str) -> bool:
         """Return False if the remote has moved."""
         txn = self.txn
-        txn.context.listener(Event("waiting", f"{txn.task}: pushing {self.into}"))
+        txn.context.listener(Event("waiting", f"{txn.task_id}: pushing {self.into}"))
         done = pushing.push(self.checkout, target, commit)
         if done.status:
             bases.fetch(self.checkout, [self.into], txn.warn)
             now = self._base_now().pushed
             if now == target.pushed:
-                raise pushing.refusal(txn.task, target, done)
+                raise pushing.refusal(txn.task_id, target, done)
             if not (now and commits.is_ancestor(self.git, commit, now)):
                 return False
-        txn.changed(f"pushed {self.into}")
+        txn.changed(Effect.BASE_PUSHED, self.into)
         return True
 
-    def _report(self, commit: str) -> Outcome:
+    def _report(self, commit: str) -> Landed:
         """The task's branch learns of the landing, so that later work lands as later work."""
         txn, work = self.txn, self.work
         children = stacks.hand_down(txn.home, txn.record, work.head, self.into)
@@ -297,8 +296,15 @@ class _Landing:
             message = f"Merge {self.into} into {work.branch}"
             knowing = committing.commit_tree(self.checkout, f"{commit}^{{tree}}", message, work.head, commit)
         if (self.checkout.head(), self.checkout.branch) == (work.head, work.branch):
-            work.swap_head(knowing, "put the task's branch on what has landed")
+            work.swap_head(knowing, Effect.BRANCH_CAUGHT_UP)
         if self.git.remotes and not self.pushes:
             txn.context.say(f"{self.into} has moved here, and has not been pushed")
-        facts = {"into": self.into, "method": self.request.method, "commit": commit}
-        return success_line("landed", txn.task, facts, pushed=self.pushes, children=children)
+        return Landed(
+            result="landed",
+            task=txn.task_id,
+            into=self.into,
+            method=self.request.method,
+            commit=commit,
+            pushed=self.pushes,
+            children=children,
+        )

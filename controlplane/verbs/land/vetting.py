@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from controlplane.endpoints.transaction import Transaction
@@ -10,6 +9,7 @@ from controlplane.errors import Refusal
 from controlplane.landing import candidates, policy
 from controlplane.landing.obstacles import LINES_SHOWN, conflict
 from controlplane.landing.proposal import Proposal, inherited_commits
+from controlplane.store.record import Record
 from controlplane.verbs.land.work import Work
 from controlplane.worktrees import base, branches, commits, landed, merges, prepared
 from controlplane.worktrees.git import Git
@@ -30,7 +30,7 @@ def require_clear_result(task: str, proposal: Proposal, base_name: str, *, rebas
         )
 
 
-def is_there(git: Git, proposal: Proposal, record: Mapping[str, str], method: str, new_commits: int) -> bool:
+def is_there(git: Git, proposal: Proposal, record: Record, method: str, new_commits: int) -> bool:
     """Whether nothing is left to land. A first merge still records commits that change no file."""
     if proposal.tree != merges.tree_of(git, proposal.start):
         return False
@@ -38,12 +38,12 @@ def is_there(git: Git, proposal: Proposal, record: Mapping[str, str], method: st
 
 
 def require_own_work_only(
-    txn: Transaction, git: Git, work: Work, record: Mapping[str, str], start: base.Tip, *, named: bool
+    txn: Transaction, git: Git, work: Work, record: Record, start: base.Tip, *, named: bool
 ) -> None:
     """`diff` does not show the commits that the task started from, so they land only in a `named` branch."""
     held = [start.commit, *inherited_commits(git, record, start.commit, work.head)]
     if carried := commits.beyond(git, [work.checkout.fork_point(record)], held):
-        cause = f"{len(carried)} commit(s) that task {txn.task} started from are not in {start.name}"
+        cause = f"{len(carried)} commit(s) that task {txn.task_id} started from are not in {start.name}"
         if not named:
             step = "name the branch with --into, and they come along; or leave them behind with update --onto"
             raise Refusal("foreign_commits", cause, next_step=step)
@@ -52,7 +52,7 @@ def require_own_work_only(
 
 def require_on_its_branch(txn: Transaction, work: Work, start: str, *, is_there: bool) -> None:
     """Commits on the task's branch are not called landed while another is checked out."""
-    own = branches.own_branch(txn.task, txn.record, work.checkout.git_dir)
+    own = branches.own_branch(txn.task_id, txn.record, work.checkout.git_dir)
     if own in (None, work.branch) or not (own_tip := work.checkout.refs().branch(own)):
         return
     if commits.beyond(work.git, [own_tip], [work.head, start], "-1"):

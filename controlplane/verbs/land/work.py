@@ -8,6 +8,7 @@ from pathlib import Path
 
 from controlplane.agents.activity import activity_now
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.endpoints.membership import require_no_other_agent
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.resolve import look, read_view
@@ -23,8 +24,8 @@ from controlplane.worktrees.git import Git
 
 
 def checkout_for(txn: Transaction) -> Checkout:
-    provision.require_usable(txn, "go on")
-    wired = [path for paths in txn.context.plugins.call("fm_wired_files", call=txn) for path in paths]
+    provision.require_usable(txn.call, "go on")
+    wired = [path for paths in txn.call_hook("fm_wired_files") for path in paths]
     return Checkout.of(txn.record, wired)
 
 
@@ -93,7 +94,7 @@ class Work:
         try:
             committing.commit_everything(self.checkout, message)
         finally:
-            self._note_move("committed what was uncommitted")
+            self._note_move(Effect.WORK_COMMITTED)
         self.uncommitted = []
         self.require_unchanged("the commit's hooks ran")
 
@@ -105,11 +106,11 @@ class Work:
             try:
                 joining.join(checkout, proposal, f"Merge {base_name} into {self.branch or 'HEAD'}", txn.warn)
             finally:
-                self._note_move(f"brought {base_name} into the task")
+                self._note_move(Effect.BASE_JOINED, base_name)
         if replayed is None or merges.tree_of(self.git, self.head) != proposal.tree:
             return proposal
         stacks.hand_down(txn.home, txn.record, self.head)
-        self.swap_head(replayed, f"moved the task's own commits onto {base_name}")
+        self.swap_head(replayed, Effect.COMMITS_REPLAYED, base_name)
         txn.rewrite({stacks.INHERITED: None, "fm_base": proposal.start})
         return proposal._replace(tip=replayed, inherited=())
 
@@ -127,22 +128,22 @@ class Work:
     @property
     def may_be_rewritten(self) -> bool:
         """Only a branch that was made for the task, and that no remote has."""
-        own = branches.own_branch(self._txn.task, self._txn.record, self.checkout.git_dir)
+        own = branches.own_branch(self._txn.task_id, self._txn.record, self.checkout.git_dir)
         if self.branch not in (None, own):
             return False
         refs = self.checkout.refs()
         return not any(refs.remote(self.branch, remote) for remote in self.git.remotes)
 
-    def swap_head(self, commit: str, effect: str) -> None:
+    def swap_head(self, commit: str, effect: Effect, *subjects: str) -> None:
         """Put the branch on a commit that has the files which the worktree holds now."""
         if commit != self.head:
-            joining.swap_head(self.checkout, self.head, commit, effect)
-            self._note_move(effect)
+            joining.swap_head(self.checkout, self.head, commit, effect.value.format(*subjects))
+            self._note_move(effect, *subjects)
 
-    def _note_move(self, effect: str) -> None:
+    def _note_move(self, effect: Effect, *subjects: str) -> None:
         if (head := self.checkout.head()) != self.head:
             self.head = head
-            self._txn.changed(effect)
+            self._txn.changed(effect, *subjects)
 
     def require_clear_way(self, branch: str, changing: Sequence[str]) -> Path | None:
         """Return the branch's checkout. If that is another task's, its files do not change under a turn."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
+from controlplane import next_steps
+from controlplane.results import (
+    Done,
+)
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import EFFORTS, Done, Pathlike, option
+from controlplane.verbs.request import EFFORTS, Pathlike, option
 
 if TYPE_CHECKING:
     from controlplane.endpoints.transaction import Transaction
@@ -16,16 +20,29 @@ if TYPE_CHECKING:
 class Spawned(Done):
     harness: str
     kind: str
-    mode: str | None
-    yolo: str | None
+    mode: str | None = None
+    yolo: str | None = None
     window: str
     worktree: str
     backend: str
     endpoint: str
     pid: int
-    attach: str | None
+    attach: str | None  #: The command that goes to its pane.
     branch: str | None
     base: str | None
+    attaches: bool = False
+
+    on_line: ClassVar[Sequence[str]] = ("harness", "kind", "mode", "yolo", "window", "worktree")
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.control(self.task, "wait")
+
+    @property
+    def hands_over_to(self) -> Sequence[str]:
+        import shlex
+
+        return shlex.split(self.attach) if self.attaches and self.attach else ()
 
 
 @dataclass(frozen=True)
@@ -75,12 +92,23 @@ class Spawn(Change[Spawned]):
     trust: bool = option("say yes if the agent asks whether to trust the folder, at every launch")
     attach: bool = option("go to its pane afterwards")
 
-    def open(self, task: Transaction) -> None:
+    @property
+    def place(self) -> str | None:
+        """A folder of its project, if one was named."""
+        named = self.project or self.worktree
+        return str(named) if named else None
+
+    @property
+    def revived(self) -> Mapping[str, str | None] | None:
+        """For a task that is being restored: the keys of its last record that come back."""
+        return None
+
+    def open(self, txn: Transaction) -> None:
         from controlplane.verbs.spawn import steps
 
-        steps.open_task(task)
+        steps.open_task(txn, self)
 
-    def check(self, task: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[Spawned]:
         from controlplane.verbs.spawn import steps
 
-        return steps.check_killed(task, lambda: self.proceed(task)) if task.published else steps.check(task)
+        return steps.check_killed(txn, self) if txn.published else steps.check(txn, self)

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from controlplane.agents import leftovers, reporting
+from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.store import files
@@ -15,54 +16,54 @@ from controlplane.verbs.change import put_worktree_back
 from controlplane.verbs.spawn.worktree import record_what_was_made
 
 
-def undo_killed_spawn(task: Transaction, journal: Journal) -> None:
+def undo_killed_spawn(txn: Transaction, journal: Journal) -> None:
     """Take away what a spawn made before it could write its record."""
-    task.journal, task.published = journal, False
-    task.adopt(Record(task.home.record_path(task.task), journal.state["draft"] or ""))
-    leftovers.retry(task, must_succeed=True)
-    undo(task)
+    txn.journal, txn.published = journal, False
+    txn.adopt(Record(txn.home.record_path(txn.task_id), journal.unwritten_record or ""))
+    leftovers.retry(txn, must_succeed=True)
+    undo(txn)
 
 
-def undo_after(task: Transaction, failure: ControlError) -> None:
+def undo_after(txn: Transaction, failure: ControlError) -> None:
     try:
-        if task.journal.unfinished:
-            leftovers.retry(task, must_succeed=True)
-            undo(task)
+        if txn.journal.unfinished:
+            leftovers.retry(txn, must_succeed=True)
+            undo(txn)
     except (ControlError, OSError) as second:
         failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
-        failure.next_step = f"run the same command again, or fm-teardown {task.task}"
+        failure.next_step = f"run the same command again, or fm-teardown {txn.task_id}"
     else:
-        task.context.changes[:] = [each for each in task.context.changes if each.startswith("rescued")]
+        txn.context.effects.keep_only(Effect.WORK_RESCUED)
         failure.next_step = "remove the cause, then run the same command again"
 
 
-def undo(task: Transaction) -> None:
+def undo(txn: Transaction) -> None:
     from controlplane.verbs.teardown import steps as teardown
 
-    task.journal.put(undoing=True)
-    put_worktree_back(task)
-    record_what_was_made(task)
-    forced, task.force = task.force, True  # what a set-up command or the agent wrote is rescued
+    txn.journal.put(undoing=True)
+    put_worktree_back(txn)
+    record_what_was_made(txn)
+    forced, txn.force = txn.force, True  # what a set-up command or the agent wrote is rescued
     try:
         # An adopted worktree is the user's, and one that was only planned may be anybody's by now.
-        workspace = teardown.workspace_of(task) if task.journal.state["worktree"] else None
+        workspace = teardown.workspace_of(txn) if txn.journal.state["worktree"] else None
         if workspace:
             workspace.check()
-        facts = teardown.take_away(task, workspace, task.observe())
+        facts = teardown.take_away(txn, workspace, txn.observe())
     finally:
-        task.force = forced
+        txn.force = forced
     if facts.get("restore"):
-        task.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
-    files.remove(task.home.screen_path(task.task))
-    reporting.forget(task)
-    _undo_brief(task)
-    teardown.remove_state(task)
+        txn.warn(f"files in the new worktree were rescued; to bring them back: {facts['restore']}")
+    files.remove(txn.home.screen_path(txn.task_id))
+    reporting.forget(txn)
+    _undo_brief(txn)
+    teardown.remove_state(txn)
 
 
-def _undo_brief(task: Transaction) -> None:
-    if (written := task.journal.state["brief"]) is None:
+def _undo_brief(txn: Transaction) -> None:
+    if (written := txn.journal.state["brief"]) is None:
         return
-    path = task.home.brief_path(task.task)
+    path = txn.home.brief_path(txn.task_id)
     if not written["earlier"]:
         files.remove(path)
         if path.parent.is_dir() and not any(path.parent.iterdir()):

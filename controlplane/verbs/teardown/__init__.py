@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from controlplane.outcome import Outcome
+from controlplane.effects import Effect
+from controlplane.results import (
+    Done,
+    Instead,
+)
 from controlplane.store.journal import Journal
 from controlplane.verbs.change import Change, Plan
-from controlplane.verbs.request import Done, option
+from controlplane.verbs.request import option
 
 if TYPE_CHECKING:
     from controlplane.context import Context
@@ -19,16 +23,26 @@ if TYPE_CHECKING:
 
 
 class TornDown(Done):
-    backend: str
-    endpoint: str
-    worktree: str
-    deleted_branch: str | None
-    left_to: str | None
-    rescue: str | None
-    restore: str | None
-    set_aside: Sequence[str] | None
-    mid_turn: bool
-    notes: Sequence[str]
+    backend: str | None = None
+    endpoint: str | None = None  #: None if only an unfinished spawn was there.
+    worktree: str | None = None
+    deleted_branch: str | None = None
+    left_to: str | None = None
+    rescue: str | None = None
+    restore: str | None = None
+    set_aside: Sequence[str] = ()
+    mid_turn: bool | None = None
+    legacy_record: bool = False
+    children: Sequence[str] = ()  #: The tasks that were stacked on it.
+    notes: Sequence[str] | None = None
+
+    @property
+    def lines(self) -> Sequence[str]:
+        """firstmate's."""
+        place = f"worktree left to task {self.left_to}" if self.left_to else f"worktree {self.worktree}"
+        facts = f"window {self.endpoint}, {place}" if self.endpoint else "unfinished spawn"
+        legacy = ", legacy record accepted" if self.legacy_record else ""
+        return [f"teardown {self.task} complete ({facts}{legacy})", *(self.notes or ())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,37 +58,41 @@ class Teardown(Change[TornDown]):
     force: bool = option("go on although work has not landed; it is rescued")
     legacy_record: bool = option("accept a firstmate record with no spawn_gen")
 
-    def run(self, context: Context, task: str, premise: Premise | None = None) -> Outcome:
+    @property
+    def goes_with_its_home(self) -> bool:
+        """Whether the task's whole home is being removed, and is restored from wherever that is kept."""
+        return False
+
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> TornDown | Instead:
         done = super().run(context, task, premise)
-        if children := done.data.get("children"):
+        if isinstance(done, TornDown) and done.children:
             from controlplane.verbs.update import update_idle
 
-            update_idle(context, children)
+            update_idle(context, done.children)
         return done
 
-    def open(self, task: Transaction) -> Plan | None:
-        if os.path.lexists(task.home.record_path(task.task)):
-            return super().open(task)
-        journal = Journal(task.home.journal_path(task.task), None)
+    def open(self, txn: Transaction) -> Plan[TornDown] | None:
+        if os.path.lexists(txn.home.record_path(txn.task_id)):
+            return super().open(txn)
+        journal = Journal(txn.home.journal_path(txn.task_id), None)
         outcome = journal.state["outcome"]
 
-        def finish() -> Outcome:
+        def finish() -> TornDown:
             if outcome:
                 journal.remove()
-                task.changed("finished an earlier teardown")
-                return Outcome(**outcome)
+                txn.changed(Effect.TEARDOWN_FINISHED)
+                return TornDown.from_json(outcome["data"])
             from controlplane.verbs.spawn.undo import undo_killed_spawn
 
-            undo_killed_spawn(task, journal)
-            task.changed("undid an unfinished spawn")
-            line = f"teardown {task.task} complete (unfinished spawn)"
-            return Outcome([line], {"result": "complete", "task": task.task})
+            undo_killed_spawn(txn, journal)
+            txn.changed(Effect.SPAWN_UNDONE)
+            return TornDown(result="complete", task=txn.task_id)
 
-        if not (outcome or journal.state["draft"]):
-            return super().open(task)
+        if not (outcome or journal.unwritten_record):
+            return super().open(txn)
         return Plan(lambda: [f"remove {journal.path}" if outcome else "undo its unfinished spawn"], finish)
 
-    def check(self, task: Transaction) -> Plan:
+    def check(self, txn: Transaction) -> Plan[TornDown]:
         from controlplane.verbs.teardown import steps
 
-        return steps.check(task)
+        return steps.check(txn, self)

@@ -17,7 +17,7 @@ from types import MappingProxyType
 import psutil
 
 from controlplane import sdk
-from controlplane.sdk import Address, Capability, Pane, Record, RuntimeUnknown, Snapshot
+from controlplane.sdk import Address, Pane, Record, RuntimeUnknown, Snapshot
 
 _OPEN_SHELL = """cd "$1" && screen -p "$WINDOW" -X eval 'dynamictitle off' "title pane-$$." && exec "$2" """
 _BYTES_PER_SEND = 100  # a command has to fit in one of screen's messages
@@ -27,7 +27,6 @@ _REGISTER = b"~"
 class ScreenBackend(sdk.Backend):
     name = "screen"
     contract = 1
-    capabilities = frozenset(Capability) - {Capability.WORKTREE}
     endpoint_keys = ("screen_session", "screen_pane")
     setting_types = MappingProxyType({"socket_dir": str})
 
