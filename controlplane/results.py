@@ -191,6 +191,11 @@ class Unseen(Fields):
     errno: int | None
     host: str | None = None
 
+    @property
+    def line(self) -> str:
+        name = name_of(self.task, self.host)
+        return f"incomplete{f' ({name})' if name else ''}: {self.code}: {self.message}"
+
 
 class HostRow(Fields):
     host: str

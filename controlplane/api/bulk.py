@@ -57,7 +57,7 @@ class Bulk(ForMany[Results]):
         selection = self.select(context, attempt)
         skipped = [Each.of(task, "skipped", reason) for task, reason in selection.skipped.items()]
         if self.needs_consent and selection.chosen:
-            unseen = (f"could not see {each.task or 'all'}: {each.message}" for each in selection.diagnostics)
+            unseen = (each.as_unseen().line for each in selection.diagnostics)
             plan = [*selection.plan, *(each.told[0] for each in skipped), *unseen]
             self.require_consent(context.caller, plan, len(selection.chosen))
         context.release()

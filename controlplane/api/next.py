@@ -12,7 +12,6 @@ from controlplane.context import Context
 from controlplane.errors import ControlError
 from controlplane.results import (
     Result,
-    name_of,
 )
 from controlplane.store import files
 from controlplane.store.home import Home
@@ -54,9 +53,7 @@ class Next(HomeRequest[NextUp]):
         status = on_hosts(context, hosts, "status", look, as_json=True) if hosts else look.run(context)
         assert isinstance(status, FleetStatus)
         for each in status.diagnostics:
-            context.warn(
-                f"incomplete ({name_of(each.task, each.host) or 'the home'}): {each.code}: {each.message}"
-            )
+            context.warn(each.line)
         waiting = sorted((row for row in status.tasks if row.state in NEEDS_YOU), key=by_urgency)
         # Those that were gone to, and still need you, come last: the earliest first.
         visited = [each for each in _read_visits(context.home) if each in map(_visit, waiting)]
