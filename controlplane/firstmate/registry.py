@@ -25,7 +25,6 @@ _MALFORMED = (
     "it is not a secondmate's entry, which has an ASCII id and plain spaces: "
     "- <id> - <summary> (home: <path>; scope: <text>; projects: <list>; added <YYYY-MM-DD>)"
 )
-_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 
 
 class Line(NamedTuple):
@@ -54,13 +53,12 @@ def parse(text: str) -> list[Line]:
 
 
 def without(data: bytes, task: str) -> bytes:
-    """The file less this id's line. Its encoding, its line ends and every other line stay as they are."""
-    encoding = next(name for name in _ENCODINGS if data.startswith("\ufeff".encode(name)) or name == "utf-8")
-    whole = data.decode(encoding)
+    """Return the file without this id's line. A BOM, the line ends and every other line stay as they are."""
+    whole = data.decode()
     text = whole.removeprefix("\ufeff")
     lines = re.findall(r"[^\n]*\n|[^\n]+" if "\n" in text else r"[^\r]*\r|[^\r]+", text)
     kept = (line for line in lines if not ((entry := _entry(line)) and entry.id == task))
-    return (whole[: len(whole) - len(text)] + "".join(kept)).encode(encoding)
+    return (whole[: len(whole) - len(text)] + "".join(kept)).encode()
 
 
 def read(home: Home) -> list[Line] | None:
