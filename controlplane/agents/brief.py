@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
 
 BRIEF_LIMIT = 16 * files.MEBIBYTE
@@ -29,13 +29,23 @@ def read_brief(path: Path, task: str) -> str:
 
 
 def with_note(brief: str, note: str | None) -> str:
-    """The brief with `note` at its end, unless that is its last note already."""
+    """Return the brief with `note` at its end, unless that is its last note already.
+
+    Refuse if the result would be too large for `read_brief`.
+    """
     note = (note or "").replace("\r\n", "\n").strip("\n")
     if not note.strip() or _ends_with_note(brief, note):
         return brief
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     ending = "\n" if brief and not brief.endswith("\n") else ""
-    return f"{brief}{ending}\n## Progress note ({stamp})\n\n{RELAUNCH_NOTICE}\n\n{note}\n"
+    noted = f"{brief}{ending}\n## Progress note ({stamp})\n\n{RELAUNCH_NOTICE}\n\n{note}\n"
+    if len(noted.encode(errors="replace")) > BRIEF_LIMIT:
+        raise Refusal(
+            "brief_too_large",
+            f"with this note the task's brief would pass its limit of {BRIEF_LIMIT // files.MEBIBYTE} MiB",
+            next_step="shorten the note or the brief, or relaunch with no note",
+        )
+    return noted
 
 
 def with_notice(brief: str) -> str:

@@ -3,6 +3,7 @@
 import pytest
 
 from controlplane import ControlError
+from controlplane.agents.brief import BRIEF_LIMIT
 from controlplane.verbs.relaunch import Relaunch
 from controlplane.verbs.send import Send
 from controlplane.verbs.spawn import Spawn
@@ -26,3 +27,14 @@ def test_a_worker_reports_a_bad_file_as_the_command_does(sandbox, tmux):
     assert direct["code"] == "bad_file"
     assert sandbox.run("fm-fleet", "relaunch", "a", "--json").json["results"][0]["error"] == direct
     assert agent.untouched
+
+
+def test_a_note_that_would_overfill_the_brief_is_refused_while_the_agent_runs(sandbox, tmux):
+    agent = sandbox.spawn("a1")
+    brief = sandbox.home / "data/a1/brief.md"
+    brief.write_text("x" * (BRIEF_LIMIT - 400))
+    refused = sandbox.run("fm-control", "a1", "relaunch", "--note", "é" * 200)
+    assert refused.status == 1
+    assert "limit of 16 MiB" in refused.stderr
+    assert agent.untouched
+    assert brief.stat().st_size == BRIEF_LIMIT - 400
