@@ -23,7 +23,7 @@ from controlplane.sdk import (
     required_field,
     wait_for,
 )
-from fm_backend_tmux.client import Failed, NotRunning, tmux
+from fm_backend_tmux.client import Failed, NotRunning, TooOld, tmux
 
 DEFAULT_SESSION = "firstmate"
 # A tmux command must fit in one 16 kB message.
@@ -203,8 +203,11 @@ class TmuxBackend(Backend):
         return tmux(["-S", server, *arguments], self.timeout)
 
     def _input_state(self, server: str, pane: Pane) -> tuple[bool, bool]:
-        state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}"
-        reply = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
+        """Return whether the pane is in copy mode, and is synchronized. Raise if it takes no keys."""
+        state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}\t#{version}"
+        answer = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
+        reply, _, version = answer.partition("\t")
+        _require_supported(version)
         if not re.fullmatch(r"\d+ [01] [01]", reply):
             raise RuntimeUnknown(f"tmux has no pane {pane.id}")
         in_mode, synchronized, input_off = (word != "0" for word in reply.split())
@@ -260,6 +263,12 @@ def _callers_socket() -> str:
         return os.path.abspath(inside)
     folder = os.environ.get("TMUX_TMPDIR", "")
     return f"{os.path.realpath(folder if os.path.isdir(folder) else '/tmp')}/tmux-{os.getuid()}/default"
+
+
+def _require_supported(version: str) -> None:
+    """Refuse a server older than 3.2. A name such as `next-3.6` or `openbsd-7.4` is let through."""
+    if (number := re.match(r"(\d+)\.(\d+)", version)) and (int(number[1]), int(number[2])) < (3, 2):
+        raise TooOld(version)
 
 
 def _pane(row: str) -> Pane:

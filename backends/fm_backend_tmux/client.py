@@ -19,6 +19,15 @@ class NotRunning(Failed):
     """The server's socket is missing or refuses connections."""
 
 
+class TooOld(RuntimeUnknown):
+    """The server lacks options on a single pane, and pads the lines of a screen."""
+
+    def __init__(self, version: str) -> None:
+        super().__init__(f"the tmux server is version {version}, and typing into a pane needs 3.2 or later")
+        self.code = "program_too_old"
+        self.next_step = "upgrade tmux, restart its server, then run this command again"
+
+
 def program() -> str:
     if not (found := shutil.which("tmux")):
         raise RuntimeUnknown("tmux is not installed, or not on PATH")

@@ -1,8 +1,11 @@
+import shutil
+import sys
+
 import pytest
 
 from controlplane.sdk import RuntimeUnknown
 from controlplane.testing.conformance import Conformance
-from fm_backend_tmux import client, windows
+from fm_backend_tmux import _require_supported, client, windows
 
 
 class TestTmux(Conformance):
@@ -70,3 +73,35 @@ def test_a_new_sessions_options_are_not_set_on_a_persons(sandbox, tmux):
             tmux.tmux("show-options", "-qt", each, "destroy-unattached") for each in ("=work:", "=firstmate:")
         ]
         assert values == ["", "destroy-unattached off"]
+
+
+def pretend_version(sandbox, version):
+    """Put a tmux on PATH whose server seems to be of this version."""
+    wrapper = sandbox.root / "pretending/tmux"
+    real = shutil.which("tmux", path=sandbox.env["PATH"])
+    wrapper.parent.mkdir()
+    wrapper.write_text(
+        f"#!{sys.executable}\nimport os, sys\n"
+        f"os.execv({real!r}, [word.replace('\\t#{{version}}', '\\t{version}') for word in sys.argv])\n"
+    )
+    wrapper.chmod(0o755)
+    sandbox.env["PATH"] = f"{wrapper.parent}:{sandbox.env['PATH']}"
+
+
+def test_an_old_server_is_refused_by_name_and_its_tasks_can_still_be_ended(sandbox, tmux):
+    agent = sandbox.spawn("a1")
+    pretend_version(sandbox, "3.1c")
+    spawn = ("fm-spawn", "a2", str(sandbox.project), "--harness", "claude", "--prompt", "go")
+    for command in (("fm-control", "a1", "relaunch"), spawn):
+        error = sandbox.run(*command, "--json").json["error"]
+        assert error["code"] == "program_too_old"
+        assert "3.1c" in error["message"]
+    assert agent.untouched
+    assert [row["task"] for row in sandbox.ok("fm-fleet", "status", "--json").json["tasks"]] == ["a1"]
+    sandbox.ok("fm-control", "a1", "exit")
+    sandbox.ok("fm-teardown", "a1")
+
+
+@pytest.mark.parametrize("version", ["3.2", "3.2a", "3.10", "4.0", "next-3.6", "openbsd-7.4", "master"])
+def test_a_later_server_is_taken(version):
+    assert _require_supported(version) is None
