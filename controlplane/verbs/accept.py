@@ -61,11 +61,10 @@ class Accept(HomeRequest[Accepted]):
         return Accepted(result="accepted", task=str(file.path), path=str(file.path), commands=file.commands)
 
 
-def project_command(txn: Transaction, key: str, *, needed: bool = True) -> str | None:
+def project_command(txn: Transaction, key: str) -> str:
     """Return the project's command for this step, which is empty if it has none.
 
-    If it has not been accepted, a person at a terminal is asked. Without a yes it refuses, unless the command
-    is not `needed`.
+    If it has not been accepted, a person at a terminal is asked. Without a yes it refuses.
     """
     project = layout.physical(txn.record.project)
     own: str | None = project_settings(txn.home, txn.config, project).get(key)
@@ -79,8 +78,6 @@ def project_command(txn: Transaction, key: str, *, needed: bool = True) -> str |
     ):
         file.accept(txn.home)
         return command
-    if not needed:
-        return None
     raise Refusal(
         "not_accepted",
         f"the {key} command in {file.path} has not been accepted",
