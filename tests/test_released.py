@@ -1,5 +1,6 @@
 """Today's commands against a real install of the last release."""
 
+import json
 import re
 import signal
 import subprocess
@@ -159,6 +160,36 @@ def test_its_rescue_of_a_paused_merge_restores_whole_and_leaves_the_project(sand
     restored = sandbox.ok("fm-fleet", "restore", "a", "--json").json["worktree"]
     assert sh(state, restored) == before
     assert sh("git checkout -q staged; git merge --abort 2>/dev/null >&2; cat other", restored) == "secret\n"
+
+
+@pytest.mark.parametrize("released", [RELEASE, SECOND_RELEASE], ids=["first", "second"], indirect=True)
+def test_what_it_kept_of_a_retired_checkout_stays_whole_and_is_not_published(sandbox, tmux, released):
+    def sh(script, directory=sandbox.project):
+        return sandbox.ok("sh", "-ec", script, cwd=directory).stdout
+
+    sandbox.spawn("b")
+    checkout, kept = sandbox.root / "mate", sandbox.home / "data/ops/retired/1/data/sub/retired/1/checkout"
+    sh(f"git worktree add -q --detach {checkout}; mkdir -p {kept}")
+    mine = sh(
+        "touch other; git add other; git commit -qm Other; git switch -qc side; echo 1 >README\n"
+        "git commit -qam Side; git switch -q --detach HEAD^; echo 2 >README; git commit -qam Mine\n"
+        "echo secret stashed >other; git merge --autostash side >/dev/null || true\n"
+        "echo secret staged >staged; git add staged; git rev-parse HEAD",
+        checkout,
+    )
+    keep = "from pathlib import Path; from controlplane.worktrees.clones import rescue"
+    keep += f"; rescue(Path('{checkout}'), Path('{kept}')); sys.exit()"
+    sandbox.ok(*old(released, "fm-teardown", prelude=keep))
+    sh(f"git worktree remove --force {checkout}")
+    published = "git reflog expire --expire=now --all; git gc -q --prune=now; git log -p -m --all"
+    assert "secret staged" in sh(published)
+
+    sandbox.ok("fm-teardown", "b")
+    assert "secret" not in sh(published)
+    assert mine in sh("git rev-list --all")
+    packed = " ".join(json.loads((kept / "clone.json").read_text())["packed"].values())
+    whole = sh(f"git index-pack --stdin <{kept}/uncommitted.pack; git log -p -m {packed}")
+    assert all(text in whole for text in ("secret staged", "secret stashed", "3/README"))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from controlplane.errors import ControlError, Refusal
@@ -13,6 +13,9 @@ from controlplane.worktrees import branches, commits, dirty, landed, layout, sna
 from controlplane.worktrees.git import Git
 
 VERSION = 2
+NOTE = "clone.json"
+#: Followed by the id of the commit that the ref keeps.
+REFS = "refs/fm-rescue/%checkouts/"
 
 
 def unlanded(clone: Path, caches: Sequence[str] | None = None, exempt: Collection[str] = ()) -> list[str]:
@@ -64,7 +67,11 @@ def rescue(clone: Path, folder: Path, caches: Sequence[str] | None = None) -> No
         refs = _keep_in_repository(git, git_dir, found, folder)
         packed = snapshot.keep(git_dir, found, folder, filter(None, [found.head]))
     note = {"version": VERSION, "source": str(clone), "repository": str(common), "refs": refs}
-    files.write_private(folder / "clone.json", json.dumps({**note, "packed": packed}, indent=1) + "\n")
+    write_note(folder, {**note, "packed": packed})
+
+
+def write_note(folder: Path, note: Mapping[str, object]) -> None:
+    files.write_private(folder / NOTE, json.dumps(note, indent=1) + "\n")
 
 
 def _locate(clone: Path) -> tuple[Path, Path]:
@@ -88,7 +95,7 @@ def _keep_in_repository(git: Git, git_dir: Path, found: dirty.Changes, folder: P
     visited = commits.history(git, ["HEAD"] if found.head else []).commits
     wanted = [*filter(None, [found.head]), *visited, *paused]
     holders = [*commits.lasting_branches(refs, ()), *filter(None, [refs.cached_default])]
-    kept = {f"refs/fm-rescue/%checkouts/{tip}": tip for tip in commits.lone(git, wanted, holders)}
+    kept = {REFS + tip: tip for tip in commits.lone(git, wanted, holders)}
     for name, tip in kept.items():
         git.write("update-ref", name, tip)
     return kept

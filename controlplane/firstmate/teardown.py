@@ -56,6 +56,10 @@ def clean_up(call: Call) -> None:
 
 
 def finish(call: Call) -> list[str]:
+    if any(call.home.data.glob("*/retired")):
+        from controlplane.firstmate import retired
+
+        retired.convert(call.home)
     if call.record.kind == "secondmate" or "descendant" in call.options:
         return []
     sync = checkout.script(call.home, "fm-fleet-sync.sh")

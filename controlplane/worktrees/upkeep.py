@@ -14,13 +14,21 @@ from controlplane.worktrees.rescue import Rescue
 
 def tidy(home: Home) -> None:
     """Go through the home's rescues. One that cannot be dealt with now stays whole until the next time."""
+    convert(home)
+    for each in rescue.all_rescues(home):
+        with contextlib.suppress(OSError, ControlError):
+            manifest = each.read()
+            if manifest.get("set_aside") and manifest["expires"] <= rescue.stamp():
+                _expire(each, manifest)
+
+
+def convert(home: Home) -> None:
+    """Bring the home's rescues of the first format up to date."""
     for each in rescue.all_rescues(home):
         with contextlib.suppress(OSError, ControlError):
             manifest = each.read()
             if manifest["version"] == 1 or manifest.get("withdrawn"):
                 _withdraw_uncommitted(each)
-            elif manifest.get("set_aside") and manifest["expires"] <= rescue.stamp():
-                _expire(each, manifest)
 
 
 def _expire(kept: Rescue, manifest: dict[str, Any]) -> None:
