@@ -448,6 +448,10 @@ class Hooks:
         """Every check has passed, and the agent is about to be stopped."""
 
     @hookspec
+    def fm_returning_slot(self, call: Call, worktree: Path) -> None:
+        """The task's pool slot is about to go back to treehouse. Its work is rescued and its pane closed."""
+
+    @hookspec
     def fm_state_files(self, call: Call) -> Iterable[Path] | None:
         """Return what `fm_clean_up` would remove, for a dry run to list."""
 

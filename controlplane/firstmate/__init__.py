@@ -131,6 +131,13 @@ def fm_begin_teardown(call: Call) -> None:
 
 
 @hookimpl
+def fm_returning_slot(worktree: Path) -> None:
+    from controlplane.firstmate import index_lock
+
+    index_lock.clear(worktree)
+
+
+@hookimpl
 def fm_state_files(call: Call) -> Iterable[Path]:
     from controlplane.firstmate import state, tasktmp
 

@@ -14,6 +14,7 @@ from controlplane.firstmate import (
     checkout,
     descendants,
     home_contents,
+    index_lock,
     process_events,
     registry,
     secondmate_home,
@@ -204,6 +205,7 @@ class Retirement:
             home_contents.keep_checkout(place, self._kept, self._caches)
             if slot and common:
                 Git(place).run("clean", "-ffdxq")
+                index_lock.clear(place)
                 pool.give_back(common.parent if common.name == ".git" else common, place, slot)
                 pool.clear_owner(place, call.task)
             else:

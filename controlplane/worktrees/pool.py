@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from controlplane import programs
 from controlplane.errors import ControlError, Refusal
 from controlplane.store import files
-from controlplane.store.config import seconds
 from controlplane.store.record import Record
-from controlplane.waiting import wait_for
 from controlplane.worktrees import layout
 from controlplane.worktrees.git import LOCAL_WAIT, plain_environment, sole_writer
 
+#: firstmate writes it. It is read here so that a slot is safe with the firstmate plugin off too.
 OWNER_FILE = ".fm-slot-owner"
 _STATE_FILE = "treehouse-state.json"
 
@@ -110,9 +108,6 @@ def give_back(project: Path, worktree: Path, slot: Slot) -> None:
     That kills whatever stands in the slot, discards uncommitted work and leaves ignored files in place.
     """
     condition = [f"--if-lease-id={slot.lease_id}"] if slot.leased and slot.lease_id else []
-    directory = layout.git_dir(worktree)
-    if directory and not wait_for(lambda: not (directory / "index.lock").exists(), _lock_patience()):
-        _remove_stale_lock(directory / "index.lock")
     done = treehouse(project, "return", "--force", *condition, slot.path)
     after = find_slot(worktree)
     if done.status or (slot.leased and after == slot):
@@ -121,34 +116,6 @@ def give_back(project: Path, worktree: Path, slot: Slot) -> None:
             f"treehouse return failed for worktree {worktree}; teardown aborted",
             details=[done.complaint],
         )
-
-
-def _lock_patience() -> float:
-    """How long to wait for git's index lock, from firstmate's variables. A bad value means the default."""
-
-    def number(variable: str, default: float) -> float:
-        try:
-            return seconds(variable, default)
-        except ControlError:
-            return default
-
-    pause = number(
-        "FM_TREEHOUSE_RETURN_LOCK_RETRY_WAIT_SECS", number("FM_STALE_WORKTREE_LOCK_RETRY_WAIT_SECS", 1)
-    )
-    return number("FM_TREEHOUSE_RETURN_LOCK_RETRIES", 3) * pause
-
-
-def _remove_stale_lock(lock: Path) -> None:
-    from controlplane.processes.table import ProcessTable
-
-    if time.time() - lock.stat().st_mtime < seconds("FM_STALE_WORKTREE_LOCK_AGE_SECS", 30):
-        return
-    table = ProcessTable.scan()
-    # git keeps no lock open while it waits for an editor, so any git of this checkout may own it.
-    gits = [process for process in table if process.name.startswith("git") and process.is_mine]
-    places = [git.cwd for git in gits if git.cwd or git.again()]
-    if not table.gaps and all(place and layout.git_dir(Path(place)) != lock.parent for place in places):
-        lock.unlink(missing_ok=True)
 
 
 def treehouse(project: Path, *arguments: str) -> programs.Finished:

@@ -6,6 +6,7 @@ import abc
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from controlplane.effects import Effect
 from controlplane.errors import Refusal
@@ -18,6 +19,8 @@ from controlplane.worktrees.site import Site
 _PANE_EXIT_WAIT = 5
 #: Asks the runtime to remove the worktree that it made.
 RuntimeRemoval = Callable[[], None]
+#: Tells the plugins that this slot is about to go back to its pool.
+SlotNotice = Callable[[Path], object]
 
 
 class Remover(abc.ABC):
@@ -139,6 +142,10 @@ class ByRuntime(_InPlace):
 class SlotReturn(_InPlace):
     """treehouse resets the slot, for another task."""
 
+    def __init__(self, call: Call, site: Site, by_runtime: RuntimeRemoval | None, notice: SlotNotice) -> None:
+        super().__init__(call, site, by_runtime)
+        self._notice = notice
+
     def check(self) -> None:
         pool.require_treehouse(self._site.worktree)
         super().check()
@@ -173,19 +180,20 @@ class SlotReturn(_InPlace):
         super().check()
         removal.empty_slot(inventory)
         if slot.leased or not inventory.is_at_rest:
+            self._notice(site.worktree)
             pool.give_back(site.project, site.worktree, slot)
         call.remember("worktree.released", True)
         call.changed(Effect.SLOT_RETURNED, site.worktree)
 
 
-def remover_for(call: Call, site: Site, by_runtime: RuntimeRemoval | None) -> Remover:
+def remover_for(call: Call, site: Site, by_runtime: RuntimeRemoval | None, notice: SlotNotice) -> Remover:
     """Return the way in which this worktree is to go."""
     # Neither a pool nor a runtime can remove what git no longer takes for a worktree.
     is_broken = site.stranded or (site.resumed and not (site.root / ".git").exists())
     if not site.owned:
         return Nothing(call, site, by_runtime)
     if site.slot and site.present and not is_broken:
-        return SlotReturn(call, site, by_runtime)
+        return SlotReturn(call, site, by_runtime, notice)
     if by_runtime and not is_broken:
         return ByRuntime(call, site, by_runtime)
     return Deletion(call, site, by_runtime)

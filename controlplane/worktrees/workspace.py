@@ -23,7 +23,7 @@ from controlplane.worktrees import (
 )
 from controlplane.worktrees.git import Git, GitError
 from controlplane.worktrees.inventory import Inventory
-from controlplane.worktrees.removers import Remover, RuntimeRemoval, remover_for
+from controlplane.worktrees.removers import Remover, RuntimeRemoval, SlotNotice, remover_for
 from controlplane.worktrees.site import Site
 
 if TYPE_CHECKING:
@@ -36,11 +36,16 @@ class GitWorkspace:
     """Implements `hookspecs.Workspace` for a linked worktree, a pool slot, or a runtime's own worktree."""
 
     def __init__(
-        self, call: Call, wired: Callable[[], Sequence[str]], by_runtime: RuntimeRemoval | None
+        self,
+        call: Call,
+        wired: Callable[[], Sequence[str]],
+        by_runtime: RuntimeRemoval | None,
+        slot_notice: SlotNotice,
     ) -> None:
         self._call = call
         self._wired = wired
         self._by_runtime = by_runtime
+        self._slot_notice = slot_notice
         self._site: Site | None = None
         self._inventory: Inventory | None = None
         self._changes: dirty.Changes | None = None
@@ -59,7 +64,7 @@ class GitWorkspace:
 
     @property
     def _remover(self) -> Remover:
-        return remover_for(self._call, self.site, self._by_runtime)
+        return remover_for(self._call, self.site, self._by_runtime, self._slot_notice)
 
     def check(self) -> None:
         self._site = self._inventory = None

@@ -199,7 +199,7 @@ def test_a_runtimes_removal_does_not_take_a_persons_branch(stopped):
         stopped.in_project(f"git worktree remove {stopped.worktree}; git branch -D theirs")
 
     for _ in range(2):  # the second run would fail if it removed again
-        workspace = GitWorkspace(call, list, remover)
+        workspace = GitWorkspace(call, list, remover, print)
         workspace.check()
         workspace.preserve()
         workspace.release()

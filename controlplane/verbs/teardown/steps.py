@@ -134,7 +134,10 @@ def workspace_of(txn: Transaction) -> Workspace:
     def remove() -> None:
         txn.backend.remove_worktree(txn.view.server, txn.record)
 
-    return GitWorkspace(txn.call, wired, remove if _runtime_has_the_worktree(txn) else None)
+    def slot_notice(worktree: Path) -> None:
+        plugins.call("fm_returning_slot", call=txn.call, worktree=worktree)
+
+    return GitWorkspace(txn.call, wired, remove if _runtime_has_the_worktree(txn) else None, slot_notice)
 
 
 def take_away(
