@@ -52,7 +52,10 @@ class Context:
         return self._config.settings
 
     def trusted_setting(self, key: str, default: Any) -> Any:
-        """A setting that cannot be guessed, even to look or to stop."""
+        """Return a setting, or raise if it is faulty.
+
+        It is for those whose default is unsafe even to look or to stop.
+        """
         if key in self._config.doubtful:
             raise self._config.faults[0]
         return self.config.get(key, default)
@@ -75,7 +78,10 @@ class Context:
         self.warn(fault.message)
 
     def require_sound(self) -> None:
-        """Before destroying or starting anything: a broken setting or plugin may have been a safeguard."""
+        """Raise if any setting or plugin is broken.
+
+        Call it before destroying or starting anything, since what is broken may have been a safeguard.
+        """
         self._strict = True
         if self.faults:
             raise self.faults[0]
@@ -133,7 +139,7 @@ class Context:
         return self._attempts[-1]
 
     def reported(self) -> None:
-        """The caller has been told how the command ended, so the same words are now a new command."""
+        """Note that the caller was told how the command ended, so the same words now begin a new command."""
         while self._attempts:
             self._attempts.pop().close()
 

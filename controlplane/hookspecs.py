@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, final
 import pluggy
 
 from controlplane.errors import Unproven
-from controlplane.harnesses.harness import Activity as Activity
+from controlplane.harnesses.harness import Activity
 
 if TYPE_CHECKING:
     from controlplane.effects import Effect

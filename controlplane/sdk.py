@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 from controlplane import programs
 from controlplane.errors import ControlError, Malformed, Refusal, RuntimeUnknown, Unproven
+from controlplane.harnesses.harness import Activity
 from controlplane.hookspecs import (
     CONTRACT,
-    Activity,
     Address,
     Backend,
     Call,

@@ -22,7 +22,7 @@ class Capacity(NamedTuple):
 
     @property
     def workers(self) -> int:
-        """Two a core, since tests spend much of their time waiting on servers and shells."""
+        """How many test workers to run: two a core, since tests spend much of their time waiting."""
         return max(min(2 * self.cores, self.memory // _WORKER_BYTES, _MOST_WORKERS), 1)
 
 

@@ -44,7 +44,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
 def pytest_timeout_set_timer() -> Generator[None, object, object]:
-    """Ring again and again: a test that has timed out may hang once more, leaving `with Popen(...)`."""
+    """Make the timeout repeat: a test that has timed out may hang again as it leaves `with Popen(...)`."""
     result = yield
     signal.setitimer(signal.ITIMER_REAL, signal.getitimer(signal.ITIMER_REAL)[0], _UNWINDING_SECONDS)
     return result
@@ -81,7 +81,7 @@ def _forked_commands(request: pytest.FixtureRequest, forker: Forker) -> Iterator
 
 @pytest.fixture(autouse=True)
 def _no_sandbox_left(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """A timeout kills a program such as the soak before it can leave its sandbox."""
+    """At the end, clear away the sandboxes of programs, such as the soak, that a timeout killed."""
     listing = tmp_path_factory.getbasetemp() / "sandboxes"
     listing.write_text("")
     with pytest.MonkeyPatch.context() as patch:

@@ -146,7 +146,8 @@ def _synopsis(parser: Parser, without: Iterable[str] = ()) -> list[str]:
 
 
 def _spelling(action: argparse.Action) -> str:
-    value = f" {action.metavar}{'...' * (action.nargs == '+')}" if action.metavar else ""
+    repeats = "..." if action.nargs == "+" else ""
+    value = f" {action.metavar}{repeats}" if action.metavar else ""
     return action.option_strings[-1] + value
 
 

@@ -43,7 +43,7 @@ from fm_backend_cmux.tree import CACHE_LIFE, Heads, Processes, Surface, Workspac
 
 _START_WAIT = 30
 _CACHE_WAIT = 3  # beyond the call's own limit, for a cached listing to catch up
-_BLANK_ROWS = 200  # that may lie under the last line, and that cmux would count
+_BLANK_ROWS = 200  # how many blank rows cmux may count below the last line
 _KEYS = {"\r": "enter", "\x1b": "escape", "\x03": "ctrl-c", "\x15": "ctrl-u"}
 # cmux presses a navigation key for its whole sequence, and Escape for any other ESC.
 _KEY = re.compile(r"([\r\x03\x15]|\x1b(?![\[O][ABCDFH]|\[Z|\[[13-6]~))")
@@ -73,11 +73,11 @@ class CmuxBackend(Backend):
 
     def validate(self, task: str, record: Record) -> Address:
         workspace, surface = (required_field(record, key) for key in self.endpoint_keys)
-        if record["window"] != f"{workspace}:{surface}":
+        if record.window != f"{workspace}:{surface}":
             raise Malformed
         if "cmux_socket" in record:
             required_field(record, "cmux_socket", "/.+")
-        return Address(self.server_for(record), record["window"], surface, workspace)
+        return Address(self.server_for(record), f"{workspace}:{surface}", surface, workspace)
 
     def server_for(self, record: Record) -> str:
         recorded = record.exact("cmux_socket") or ""
@@ -282,7 +282,10 @@ def _close_unless_last(app: App, pane: Pane) -> bool:
 
 
 def _never_started(app: App, workspace: Workspace, surface: Surface) -> bool:
-    """Whether a surface has no terminal yet. To show no process is not enough: cmux may just not see it."""
+    """Return whether a surface has no terminal yet.
+
+    An empty process list does not prove that: cmux may just not see the processes.
+    """
     if surface.shows_life:
         return False
     try:

@@ -49,7 +49,7 @@ def callers_socket() -> str:
 
 
 def _usual_sockets() -> list[str]:
-    """Our guesses at the user's own app. Its command knows more places."""
+    """Return the likely sockets of the user's own app. cmux's command knows more places."""
     candidates = []
     for folder in (Path.home() / name for name in _SOCKET_FOLDERS):
         with contextlib.suppress(OSError, ValueError):
@@ -59,7 +59,7 @@ def _usual_sockets() -> list[str]:
 
 
 def after_upgrade(socket: str) -> str:
-    """Where a recorded socket is now: a release moved the default one."""
+    """Return where a recorded socket is now. A release of cmux moved the default one."""
     newer = socket.replace(_SOCKET_FOLDERS[1], _SOCKET_FOLDERS[0])
     return newer if os.path.exists(newer) else socket
 
@@ -79,7 +79,10 @@ def bundle_of(command: str | None) -> str | None:
 
 
 class App:
-    """Each call has a connection of its own, which keeps it under the app's rate limit."""
+    """The cmux app behind one socket.
+
+    Each call has its own connection, which keeps it under the app's rate limit.
+    """
 
     def __init__(self, socket: str, command: object, password_file: Path, timeout: float) -> None:
         self.socket = socket
@@ -121,14 +124,14 @@ class App:
                     raise unreadable(method, line)
 
     def act(self, method: str, workspace: str, surface: str, **params: object) -> dict[str, Any]:
-        """A call on one surface. cmux falls back on the focused one, so the reply must name ours."""
+        """Make a call on one surface. The reply must name it, since cmux falls back on the focused one."""
         reply = self.call(method, workspace_id=workspace, surface_id=surface, **params)
         if (reply.get("workspace_id"), reply.get("surface_id")) != (workspace, surface):
             raise RuntimeUnknown(f"cmux applied {method} to surface {reply.get('surface_id')}, not {surface}")
         return reply
 
     def _through_command(self, method: str, params: dict[str, object]) -> dict[str, Any]:
-        """The app's command finds the socket, logs in, and knows the password that its settings hold."""
+        """Make a call through cmux's own command, which finds the socket and knows the saved password."""
         if not (command := find_command(self._command)):
             raise RuntimeUnknown(f"cmux wants a password, and its command is not found; {_ACCESS_HINT}")
         env = {name: value for name, value in os.environ.items() if name not in _CALLERS_PLACE}

@@ -85,7 +85,7 @@ class Processes:
         self._on_a_terminal = {process.pid: process for process in self._table if process.tty}
 
     def head(self, surface: Surface) -> Process | None:
-        """The leader of the one terminal session at the top of the surface's processes.
+        """Return the leader of the one terminal session at the top of the surface's processes.
 
         Daemons inherit the surface's id too, and so do the shells of a multiplexer that was started there.
         """
@@ -99,7 +99,7 @@ class Processes:
         return self._on_a_terminal[leaders.pop()] if len(leaders) == 1 else None
 
     def new_leader(self, pid: int, older: Processes) -> Process | None:
-        """The leader of a process's terminal session, unless that was there before.
+        """Return the leader of a process's terminal session, or None if `older` had that leader already.
 
         A shell that an rc file sends to another machine reports a pid that means something else here.
         """
@@ -109,7 +109,7 @@ class Processes:
 
     @cached_property
     def _heirs(self) -> dict[str | None, set[int]]:
-        """By surface id, the processes that have it in their environment."""
+        """Return, for each surface id, the pids of the processes that have it in their environment."""
         found: dict[str | None, set[int]] = {}
         for pid, process in self._on_a_terminal.items():
             found.setdefault(process.variable("CMUX_SURFACE_ID"), set()).add(pid)

@@ -58,10 +58,10 @@ class HerdrBackend(Backend):
         server = (
             required_field(record, "herdr_socket", "/.+") if "herdr_socket" in record else socket_of(name)
         )
-        if record["window"] != f"{name}:{pane}" or self._session(server).name != name:
+        if record.window != f"{name}:{pane}" or self._session(server).name != name:
             raise Malformed
         tab = required_field(record, "herdr_tab_id", ID)
-        return Address(server, record["window"], pane, tab, required_field(record, "herdr_workspace_id"))
+        return Address(server, f"{name}:{pane}", pane, tab, required_field(record, "herdr_workspace_id"))
 
     def server_for(self, record: Record) -> str:
         if (recorded := record.exact("herdr_socket") or "").startswith("/"):
@@ -186,8 +186,11 @@ class HerdrBackend(Backend):
         return next((pane.scope for pane in layout.panes if pane.id == os.environ.get("HERDR_PANE_ID")), None)
 
     def _home_workspace(self, record: Record) -> str:
-        """`firstmate` or `2ndmate-<id>`, as in the scoped label. A secondmate goes to its own home's."""
-        home = Home.at(Path(record["home"])) if record.get("home") else self.home
+        """Return the home's workspace label, `firstmate` or `2ndmate-<id>`.
+
+        A secondmate uses that of its own home.
+        """
+        home = Home.at(Path(record.secondmate_home)) if record.secondmate_home else self.home
         return home.scoped_label("").removeprefix("fm-").rsplit("-", 2)[0]
 
 

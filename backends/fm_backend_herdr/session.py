@@ -15,7 +15,7 @@ from controlplane.sdk import RuntimeUnknown, ask_socket, wait_for
 
 SESSION_NAME = r"(?!\.\.?$)[A-Za-z0-9._-]{1,64}"
 START_WAIT = 45
-_MOST_ROWS = 1000  # that herdr reads back
+_MOST_ROWS = 1000  # the most that herdr reads back
 # A socket outside herdr's folders belongs to no session. firstmate must not take it for the default one.
 _UNNAMED = "custom-socket"
 
@@ -115,7 +115,7 @@ class Session:
 
     @contextlib.contextmanager
     def turn(self, *, changing: bool) -> Iterator[None]:
-        """Keep our commands from seeing each other's half-restored server or half-made workspace.
+        """Hold a lock, so that our commands never see each other's half-made server or workspace.
 
         The lock is on the socket's folder, so that looking writes nothing.
         """

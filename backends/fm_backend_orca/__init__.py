@@ -36,7 +36,7 @@ from fm_backend_orca.cli import Declined, Orca, callers_data_folder, find_comman
 
 _START_WAIT = 60
 _STARTUP_TERMINAL_WAIT = 3
-_MOST_LINES = 2000  # that Orca reads back
+_MOST_LINES = 2000  # the most that Orca reads back
 _PROMPTS = ("\u276f", "\u203a", "\u00bb")
 _SOCKET_IS_DEAD = ("not_running", "stale_bootstrap")
 
@@ -54,9 +54,9 @@ class OrcaBackend(Backend):
     def __init__(self, home: Home, settings: Mapping[str, Any], timeout: float) -> None:
         super().__init__(home, settings, timeout)
         self._heads: dict[str, terminals.Heads] = {}
-        self._names: dict[str, dict[str, str]] = {}  # by server, each worktree's at the last snapshot
+        self._names: dict[str, dict[str, str]] = {}  # each server's worktree names, as last listed
         self._fresh: dict[str, str | None] = {}  # the terminal for each worktree that we made
-        self._closed: dict[str, int | None] = {}  # by handle, the pid that each had
+        self._closed: dict[str, int | None] = {}  # the pid of each terminal that we closed
 
     def runtime_version(self) -> str | None:
         if not find_command(self.settings.get("command")):
@@ -73,7 +73,7 @@ class OrcaBackend(Backend):
             raise Malformed(f"missing terminal in {record.path}; cannot close Orca endpoint")
         if record.exact("orca_worktree_id") is None:
             raise Malformed(f"missing orca_worktree_id in {record.path}; cannot remove Orca worktree")
-        if record["window"] != f"fm-{task}":
+        if record.window != f"fm-{task}":
             raise Malformed
         if "orca_user_data" in record:
             required_field(record, "orca_user_data", "/.+")
@@ -150,7 +150,7 @@ class OrcaBackend(Backend):
         orca = self._orca(server)
         if orca.on_terminal("show", "terminal", pane.id).get("writable") is False:
             raise RuntimeUnknown(f"Orca terminal {pane.id} does not take input now")
-        # Only a send shows the lock of a phone. Orca checks that before it declines an empty one.
+        # Only a send shows that a phone has locked the terminal. Orca checks that even for an empty text.
         with contextlib.suppress(Declined):
             if orca.on_terminal("send", "send", pane.id).get("accepted") is False:
                 raise RuntimeUnknown(f"Orca terminal {pane.id} does not take input while a phone drives it")
@@ -228,7 +228,7 @@ class OrcaBackend(Backend):
         if recorded := record.exact("orca_worktree_id"):
             found = worktrees.with_id(self._orca(server), recorded)
         else:
-            found = worktrees.with_name(self._orca(server), record["project"], label)
+            found = worktrees.with_name(self._orca(server), record.project, label)
         if found and label not in (found.name, found.path.name):
             raise Refusal(
                 "worktree_foreign",
@@ -238,14 +238,14 @@ class OrcaBackend(Backend):
         return OwnedWorktree(found.path, _worktree_fields(server, found.id)) if found else None
 
     def create_worktree(self, server: str, label: str, base: str, record: Record) -> OwnedWorktree:
-        worktree, default_tabs = worktrees.create(self._orca(server), record["project"], label, base)
+        worktree, default_tabs = worktrees.create(self._orca(server), record.project, label, base)
         self._fresh[worktree.id] = self._sole_terminal(server, worktree.id, label, default_tabs)
         return OwnedWorktree(worktree.path, _worktree_fields(server, worktree.id))
 
     def remove_worktree(self, server: str, record: Record) -> None:
         if not (recorded := record.exact("orca_worktree_id")):
             raise Refusal("worktree_foreign", f"missing orca_worktree_id in {record.path}")
-        worktrees.remove(self._orca(server), recorded, record["worktree"])
+        worktrees.remove(self._orca(server), recorded, record.worktree)
 
     def _orca(self, server: str) -> Orca:
         return Orca(server, self.settings.get("command"), self.timeout)

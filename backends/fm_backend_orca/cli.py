@@ -60,7 +60,7 @@ def find_command(configured: object) -> str | None:
 
 
 class Orca:
-    """A series of calls, which must all be answered by the same run of the app."""
+    """The Orca app, reached through its command. All calls must be answered by the same run of the app."""
 
     def __init__(self, data_folder: str, command: object, timeout: float) -> None:
         self.data_folder = data_folder
@@ -112,7 +112,7 @@ class Orca:
         raise unexpected(f"{noun} list", reply)
 
     def on_terminal(self, verb: str, key: str, handle: str, *flags: str) -> dict[str, Any]:
-        """A call on one terminal. Orca's default is the active one, so the reply must name ours."""
+        """Make a call on one terminal. The reply must name it, since Orca defaults to the active one."""
         reply = self.call(f"terminal {verb}", f"--terminal={handle}", *flags)
         if not isinstance(receipt := reply.get(key), dict) or receipt.get("handle") != handle:
             raise unexpected(f"terminal {verb}", reply)

@@ -34,7 +34,10 @@ def listed(orca: Orca) -> Iterator[Terminal]:
 
 
 def has_exited(orca: Orca, handle: str) -> bool:
-    """Whether Orca says so. A row's `connected`, or the lack of a pid, proves nothing."""
+    """Return whether Orca says that the terminal has exited.
+
+    A row's `connected`, or a missing pid, proves nothing.
+    """
     try:
         return orca.on_terminal("read", "terminal", handle, "--limit=1").get("status") == "exited"
     except Declined as error:
@@ -46,7 +49,10 @@ def has_ended(pid: int | None) -> bool:
 
 
 class Heads:
-    """Orca gives pids only in a sweep of the whole machine, so each is kept for as long as it lives."""
+    """A cache of each terminal's first process.
+
+    Orca gives pids only in a sweep of the whole machine, so each is kept while it lives.
+    """
 
     def __init__(self) -> None:
         self._known: dict[Terminal, Process] = {}

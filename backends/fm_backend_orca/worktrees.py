@@ -83,7 +83,11 @@ def remove(orca: Orca, recorded_id: str, recorded_path: str) -> None:
 
 
 def _rename_or_undo(orca: Orca, made: Worktree, name: str) -> Worktree:
-    """Orca adds a number if a branch or a folder has the name. The folder keeps it; the label must not."""
+    """Give a new worktree the label `name`, or else remove it and refuse.
+
+    Orca adds a number to the name if a branch or a folder has it. The folder may keep that number, but the
+    label must not.
+    """
     with contextlib.suppress(Declined):
         reply = orca.call("worktree set", f"--worktree=id:{made.id}", f"--display-name={name}")
         if (renamed := _parse("worktree set", reply.get("worktree"))).id == made.id and renamed.name == name:

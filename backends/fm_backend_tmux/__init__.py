@@ -144,7 +144,7 @@ class TmuxBackend(Backend):
             except Failed as error:
                 if not error.message.endswith("client is read-only"):
                     raise
-                # 3.7 takes the keys for those of the latest client, who may be a watcher. They are nobody's.
+                # 3.7 credits the keys to the latest client, which may be read-only. So name no real client.
                 self._run(server, *before, "send-keys", "-c", "no client", *keys)
 
     def check_input(self, server: str, pane: Pane) -> None:
@@ -183,7 +183,7 @@ class TmuxBackend(Backend):
         for start in range(0, len(panes), _SCREENS_PER_CALL):
             ids = [pane.id for pane in panes[start : start + _SCREENS_PER_CALL]]
             words = " ; ".join(f"capture-pane -p -J -t {each} ; display-message -p {mark}" for each in ids)
-            # A pane that has just closed costs the screens of its batch.
+            # If a pane has just closed, the call fails and its whole batch is left out.
             with contextlib.suppress(RuntimeUnknown):
                 lines = tmux(["-S", server, *words.split()], max(deadline - time.monotonic(), 0))
                 screens.update(zip(ids, "\n".join(lines).split(mark), strict=False))
@@ -216,7 +216,7 @@ class TmuxBackend(Backend):
         return in_mode, synchronized
 
     def _session_for(self, server: str, record: Record) -> str:
-        session, colon, _ = (record.get("window") or record.get("fm_abandoned", "")).rpartition(":")
+        session, colon, _ = (record.window or record.get("fm_abandoned", "")).rpartition(":")
         if named := (colon and session) or self.settings.get("session"):
             return str(named)
         own_pane = os.environ.get("TMUX_PANE")

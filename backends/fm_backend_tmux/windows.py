@@ -49,7 +49,7 @@ class BoundedServer(Server):
         return reply
 
     def _run(self, arguments: list[str]) -> _Reply:
-        """A status below zero means that tmux gave no answer."""
+        """Run tmux under the deadline. A status below zero means that it gave no answer."""
         try:
             # Not `run_runtime`, which drops what a program printed before its deadline.
             done = subprocess.run(
@@ -96,7 +96,7 @@ def open_window(server: BoundedServer, session_id: str, label: str, directory: P
 
 
 def keep_label(server: BoundedServer, window_id: str, label: str) -> None:
-    """Naming a window also turns its `automatic-rename` off."""
+    """Name the window, and keep tmux and programs from renaming it."""
     window = Window(server, window_id=window_id)
     with _our_errors():
         window.set_option("allow-rename", "off")

@@ -67,11 +67,11 @@ class ZellijBackend(Backend):
         session = required_field(record, "zellij_session", _SESSION)
         tab = required_field(record, "zellij_tab_id", "[0-9]+")
         pane = required_field(record, "zellij_pane_id", "[0-9]+")
-        if record["window"] != f"{session}:{pane}":
+        if record.window != f"{session}:{pane}":
             raise Malformed
         if "zellij_socket_dir" in record:
             required_field(record, "zellij_socket_dir", "/.*")
-        return Address(self.server_for(record), record["window"], pane, tab)
+        return Address(self.server_for(record), f"{session}:{pane}", pane, tab)
 
     def server_for(self, record: Record) -> str:
         folder = record.exact("zellij_socket_dir") or ""
@@ -170,7 +170,7 @@ class ZellijBackend(Backend):
         if (driver := self._driver(server, starting=True)) is None:
             raise RuntimeUnknown(f"cannot start {place}: {started.complaint}")
         if not wait_for(driver.restored, limit):
-            driver.rows()  # whose error may name the cause
+            driver.rows()  # its error may name the cause
             raise RuntimeUnknown(f"{place} has not opened its tabs within {limit:g} s")
 
     def _new_session(self, folder: str) -> str:
@@ -215,7 +215,10 @@ class ZellijBackend(Backend):
 
 
 def _name_arguments(session: str, release: tuple[int, ...]) -> list[str]:
-    """On 0.45 what follows `--` is a command, which `attach` runs in a session with a random name."""
+    """Return the arguments that name this session to `zellij attach`.
+
+    On 0.45, what follows `--` is a command, which `attach` would run in a session with a random name.
+    """
     if not _READ_AS_SYNTAX.fullmatch(session):
         return [session]
     if release >= (0, 45):

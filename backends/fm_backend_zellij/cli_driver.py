@@ -30,7 +30,7 @@ from fm_backend_zellij.server import Server, peer_pid
 _ARE_YOU_THERE = b"\x02\x00\x00\x00\x6a\x00"
 # TerminalResize, to 160 columns and 48 rows.
 _MY_SIZE = b"\x09\x00\x00\x00\x32\x07\x0a\x05\x08\xa0\x01\x10\x30"
-_SECONDS_PER_PANE = 0.2  # that a listing may wait for the pane's command and directory
+_SECONDS_PER_PANE = 0.2  # how long a listing may wait for each pane's command and directory
 _NOT_DELIVERED = ("There is no active session", "not found. The following sessions")
 # How 0.44 turns the option down, before it has asked anything of the server.
 _LACKS_NO_FOCUS = "argument '--no-focus'"
@@ -50,10 +50,11 @@ _TAB = {"tab_id": int, "name": str, "active": bool}
 
 @contextlib.contextmanager
 def lending_a_size(server: Server, socket_path: Path) -> Iterator[None]:
-    """With nobody attached, 0.45 sizes a new tab by any connection's terminal, else to nothing.
+    """Hold connections open that have a terminal size, so that a new tab gets one.
 
-    A connection gets the lowest free id, and with it whatever was still due to the last one that had it:
-    a reply, or its removal. So the first ones here take that up, and the last one keeps its size.
+    With nobody attached, 0.45 sizes a new tab by any connection's terminal, or else to nothing. A connection
+    gets the lowest free id, and with it any reply or removal that was still due to the id's last owner. So
+    the first connections here absorb those, and the last one keeps its size.
     """
     with contextlib.ExitStack() as connections:
         for _ in range(_IDS_PER_COMMAND + 1):
@@ -164,7 +165,7 @@ class CliDriver(Driver):
                     raise
 
     def release(self) -> None:
-        """It holds nothing between calls."""
+        """Do nothing, since this driver holds no connection between calls."""
 
     def _close_tab(self, tab_id: str, label: str) -> None:
         if any((str(tab["tab_id"]), unmarked(tab["name"])) == (tab_id, label) for tab in self._tabs()):
@@ -207,7 +208,7 @@ class CliDriver(Driver):
 
     @contextlib.contextmanager
     def _keeping_focus(self) -> Iterator[None]:
-        """On 0.44 a new tab takes the focus of whoever typed last."""
+        """Put people's focus back after the block. On 0.44 a new tab takes that of whoever typed last."""
         with self.server.turn():
             watched = [tab for tab in self._tabs() if tab["active"] or tab.get("other_focused_clients")]
             # With people in several tabs, the list of tabs does not say which of them typed last.
@@ -266,7 +267,10 @@ class CliDriver(Driver):
         raise RuntimeUnknown(f"zellij {action[0]} keeps printing nothing")
 
     def _act(self, *action: str) -> str:
-        """Exit status 0 does not show that an action had any effect."""
+        """Run `zellij action` and return its output.
+
+        Exit status 0 does not show that the action had any effect.
+        """
         attempts: list[Finished] = []
         argv = (f"--session={self.server.session}", "action", *action)
         limit = self.timeout + (_SECONDS_PER_PANE * self._pane_count if action[0] == "list-panes" else 0)

@@ -20,7 +20,7 @@ from fm_backend_zellij.processes import has_children, is_root, pane_roots, start
 from fm_backend_zellij.server import START_PATIENCE, Server
 
 _ONE_LAYOUT = 0.5  # seconds within which the processes of one layout start
-_NEXT_PANE = 0.05  # and within which each follows the last
+_NEXT_PANE = 0.05  # seconds within which each of them follows the last
 _LISTING_LAG = 2  # seconds after which a tab with no terminal is not one that is still opening
 _MARK = re.compile(r"~[0-9a-f]{8}\Z")
 _CLIENT_ROW = re.compile(r"^(\d{1,9}) +((?:terminal|plugin)_\d{1,10}) ", re.MULTILINE)
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
     pane: Pane
     runs_command: bool  # instead of the user's shell; zellij holds such a pane open when it ends
-    title: str  # its tab's, with any mark
+    title: str  # the title of its tab, with any mark
 
 
 def marked(label: str, home: Path) -> str:
@@ -43,7 +43,10 @@ def unmarked(title: str) -> str:
 
 
 def is_a_tasks(label: str) -> bool:
-    """In such a tab a layout's plugins, such as a file tree, go with the last terminal."""
+    """Return whether this is a task's label.
+
+    In a task's tab, a layout's plugins, such as a file tree, are closed with the last terminal.
+    """
     return label.startswith("fm-")
 
 
@@ -94,11 +97,11 @@ class Driver(ABC):
     @property
     @abstractmethod
     def usable(self) -> bool:
-        """False once the server may have gone, or another may have taken its socket."""
+        """Return False once the server may have gone, or another may have taken its socket."""
 
     @abstractmethod
     def tab_names(self) -> list[str]:
-        """As they are now, from left to right."""
+        """Return the tabs' current names, from left to right."""
 
     @abstractmethod
     def rows(self) -> list[Row]:
@@ -110,14 +113,14 @@ class Driver(ABC):
 
     @abstractmethod
     def send(self, pane: Pane, data: bytes) -> None:
-        """First take any mark off the pane's tab."""
+        """Send bytes to the pane, after taking any mark off its tab's title."""
 
     @abstractmethod
     def paste(self, pane: Pane, text: str) -> None: ...
 
     @abstractmethod
     def read(self, pane: Pane, *, history: bool = False) -> str:
-        """With `history`, the scrollback too, in colour if the release can."""
+        """Return the pane's screen. With `history`, add the scrollback, in colour if the release can."""
 
     @abstractmethod
     def close(self, pane: Pane) -> None: ...
@@ -131,14 +134,17 @@ class Driver(ABC):
 
     @abstractmethod
     def _close_empty_tabs(self, title: str) -> None:
-        """Close those that have no terminal."""
+        """Close the tabs with this title that have no terminal."""
 
     def _end_strays(self, born: set[int]) -> bool:
-        """End those that got no pane, and say whether any did. 0.45 leaves them if their tab had no size."""
+        """End the new processes that got no pane, and return whether there were any.
+
+        0.45 leaves them behind if their tab had no size.
+        """
         return False
 
     def _patient_rows(self) -> list[Row]:
-        """The rows, while a tab is opening."""
+        """Return the rows while a tab is opening, when the server may be slow to list them."""
         return self.rows()
 
     def _keeping_focus(self) -> contextlib.AbstractContextManager[None]:
@@ -155,7 +161,7 @@ class Driver(ABC):
         raise RuntimeUnknown(f"{self.server} puts no shell in a new tab")
 
     def _open_shell(self, title: str, directory: Path, plain: bool) -> Pane | None:
-        """None if the tab came without a shell, and is closed again."""
+        """Open a tab and return its shell's pane. If it came without a shell, close it and return None."""
 
         def new_rows() -> list[Row]:
             return [row for row in self._titled(title) if row.pane.pid not in older]
@@ -199,7 +205,7 @@ class Driver(ABC):
         self._close_empty_tabs(title)
 
     def _await_processes(self, older: set[int]) -> set[int]:
-        """Those that come with a new tab. A layout starts one after another."""
+        """Wait for the processes of a new tab, which a layout starts one by one, and return their pids."""
         born: set[int] = set()
 
         def unseen() -> set[int]:

@@ -21,8 +21,8 @@ _PANE = {
 
 class Metadata(NamedTuple):
     written: int  # in nanoseconds
-    names: list[str]  # of the tabs, from left to right
-    rows: list[Row]  # whose containers are positions in `names`
+    names: list[str]  # the tabs' names, from left to right
+    rows: list[Row]  # each one's container is a position in `names`
     plugins: list[tuple[str, int]]  # the tab and id of each that would keep an emptied tab open
     synchronized: set[str]  # the tabs that repeat input in every pane
     filled: bool  # whether every tab has a pane
@@ -40,7 +40,7 @@ def metadata_path(socket_path: Path, environment: Mapping[str, str]) -> Path:
 
 
 def read_metadata(path: Path) -> Metadata | None:
-    """None if the file is missing or unreadable, or was caught half written."""
+    """Return the server's metadata, or None if the file is missing, unreadable or half written."""
     try:
         with path.open("rb") as file:
             written = os.fstat(file.fileno()).st_mtime_ns

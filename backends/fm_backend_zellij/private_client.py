@@ -21,7 +21,10 @@ _NO_CALL_STACK = [["Empty"] * 6]
 
 
 class PrivateClient:
-    """Actions are carried out in the order sent, so a reply shows that the earlier ones are done."""
+    """A client of our own, on zellij's socket.
+
+    Actions are carried out in the order sent, so a reply shows that the earlier ones are done.
+    """
 
     def __init__(self, connection: socket.socket, name: str, timeout: float) -> None:
         self._connection = connection

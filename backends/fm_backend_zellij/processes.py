@@ -59,7 +59,7 @@ def works_elsewhere(pid: int, directory: Path) -> bool:
 
 
 def has_children(pid: int) -> bool:
-    """True also if that cannot be told."""
+    """Return whether the process has children, or True if that cannot be told."""
     try:
         return bool(psutil.Process(pid).children())
     except UNREADABLE as error:
@@ -67,7 +67,7 @@ def has_children(pid: int) -> bool:
 
 
 def started_at(pid: int) -> float:
-    """Infinite once the process has gone."""
+    """Return when the process started, or infinity if it has gone."""
     try:
         return psutil.Process(pid).create_time()
     except UNREADABLE:
@@ -82,7 +82,7 @@ def hang_up(pid: int, server: int) -> None:
 
 
 def environment_of(pid: int) -> Mapping[str, str]:
-    """Empty if it is denied, as it often is on macOS."""
+    """Return the process's environment, which is empty if access is denied, as it often is on macOS."""
     try:
         return psutil.Process(pid).environ() if pid else {}
     except UNREADABLE:

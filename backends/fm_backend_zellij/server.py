@@ -45,7 +45,7 @@ class Server:
         return f"zellij session {self.session}"
 
     def sockets(self) -> list[Path]:
-        """Each release line keeps its sockets in a subfolder of its own."""
+        """Return the session's sockets. Each release line keeps them in a subfolder of its own."""
         try:
             paths = [line / self.session for line in self.folder.iterdir() if _LINE.fullmatch(line.name)]
             return sorted(path for path in paths if path.is_socket())
@@ -55,7 +55,7 @@ class Server:
             raise RuntimeUnknown(f"{error.filename}: {error.strerror}") from None
 
     def connect(self, path: Path) -> socket.socket | None:
-        """None if the socket is missing or refuses."""
+        """Connect to the server, or return None if the socket is missing or refuses."""
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(self.timeout)
         try:
@@ -77,7 +77,7 @@ class Server:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Keep our other commands away: zellij mixes up clients that come and go at the same moment.
+        """Hold a lock against our other commands, since zellij mixes up clients that overlap.
 
         The lock is the kernel's, on the socket folder itself, so nothing outlives a killed holder.
         """

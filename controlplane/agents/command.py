@@ -58,7 +58,10 @@ def require_program(harness: Harness, search_paths: Sequence[str | None]) -> Pat
 def build_command(
     call: Call, harness: Harness, choice: Choice, launch: Launch, *, unattended: bool, resumed_id: str | None
 ) -> Command:
-    """`resumed_id` names the task's own last conversation, or is None to start a new one."""
+    """Return the command that starts the agent.
+
+    `resumed_id` names the task's own last conversation, or is None to start a new one.
+    """
     argv = [str(launch.program), *_filled(harness.arguments, "worktree", call.record.worktree)]
     if resumed_id:
         argv += _filled(harness.resume, "conversation", resumed_id)
@@ -131,7 +134,10 @@ def _is_taken(call: Call, harness: Harness, option: str, value: str) -> bool:
 
 
 def _as_text(prompt: str) -> str:
-    """A space in front keeps it from being an option, an @file or a subcommand. `--` does only the first."""
+    """Put a space before a prompt that would read as an option, an @file or a subcommand.
+
+    `--` would guard only against the first of those.
+    """
     return f" {prompt}" if re.match(r"[-@]|[a-z][a-z0-9_-]*\Z", prompt) else prompt
 
 

@@ -34,7 +34,7 @@ _OPEN_ENDED = re.compile(r"(?:(?<!\S)[@$#/]\S*|\\)\Z")
 
 
 class DialogShown(Exception):
-    """The argument names it. Any key might answer it."""
+    """The agent shows a dialog, which any key might answer. The argument names the dialog."""
 
 
 def plain(text: str) -> str:
@@ -43,9 +43,10 @@ def plain(text: str) -> str:
 
 
 def whole_screen(harness: Harness, read: Callable[[], str], patience: float = _REACTION_TIME) -> str:
-    """A screen to judge the box by. Half painted, one may hide a draft or pass an old message off as one.
+    """Read the screen until it shows an empty box or a question, and return it.
 
-    An empty box or a question is believed at once. Failing those in time, a draft outranks the rest.
+    A half-painted screen may hide a draft, or make an old message look like one. If `patience` runs out,
+    return the last screen that showed a draft, or else the last one read.
     """
     screen, drafted = "", None
 
@@ -109,12 +110,18 @@ class Console:
         self._submit()
 
     def end_paste(self) -> None:
-        """An open paste hides its text and swallows keys. An empty one ends it, and else does nothing."""
+        """End a paste that was left open, by sending an empty one.
+
+        An open paste hides its text and swallows keys; with none open this does nothing.
+        """
         if not self._press(f"{_PASTE}{_PASTED}".encode(), self.txn.context.limits.settle_wait):
             raise self._undelivered("stopped reading")
 
     def _await_start(self) -> None:
-        """Some programs paint their box early, and throw away what comes while they are still loading."""
+        """Wait until the agent is ready for text.
+
+        Some programs paint their box early, and throw away what comes while they are still loading.
+        """
         limits = self.txn.context.limits
         if not self._settles(self.harness.is_ready, limits.launch_wait):
             raise self._undelivered("showed no input box")
@@ -147,7 +154,7 @@ class Console:
                 raise self._undelivered("did not show it in its box")
 
     def _is_safe_at_once(self, text: str) -> bool:
-        """Whether no shell could run the rest of it if the agent ended halfway."""
+        """Return whether one paste is safe: no shell would run the rest of `text` if the agent ended."""
         return (
             "\n" not in text
             or self.agent.session == self.agent.pid
@@ -183,7 +190,10 @@ class Console:
         return self.harness.activity(screen) == "blocked" or not shows(self.harness.draft, screen)
 
     def _settles(self, wanted: Callable[[str], bool], timeout: float | None = None) -> bool:
-        """Wait for such a screen, and for the agent to read all its input and, unless it works, rest."""
+        """Wait for the `wanted` screen.
+
+        Return whether it came, and the agent then read all its input and, unless it is working, went idle.
+        """
         limits = self.txn.context.limits
         timeout = min(limits.settle_wait * 6, limits.launch_wait) if timeout is None else timeout
         if not wait_for(lambda: wanted(self._unblocked()), timeout, longest_pause=limits.poll * 4):
@@ -266,7 +276,10 @@ class Console:
         return [key], False
 
     def _move_selection(self, arrow: str, before: str) -> str:
-        """A dialog that has just come up may undo the move, and the next key would choose something else."""
+        """Press an arrow until the selection stays moved, and return the new screen.
+
+        A dialog that has just come up may undo the move, and the next key would then choose something else.
+        """
         for _ in range(_PRESSES):
             self._press(ANSWER_KEYS[arrow])
             self.txn.changed(Effect.KEY_PRESSED)
@@ -291,7 +304,7 @@ class Console:
     # Keys.
 
     def _press(self, keys: bytes, timeout: float = _REACTION_TIME) -> bool:
-        """Return whether the agent was seen to read them."""
+        """Send keys, and return whether the agent was seen to read them."""
         readers = [self.agent]
         for reader in readers:
             readers += [child for child in children_of(reader) if child.group == reader.group]

@@ -15,7 +15,10 @@ from controlplane.store.signals import Signal
 def transcripts_ending(
     context: Context, view: TaskView, turns: Turns, agents: Sequence[Process] = ()
 ) -> Signal | None:
-    """None if that turn has not ended, or the hooks have already said all that there is to say."""
+    """Return how the last turn ended, by the transcript.
+
+    None if it has not ended, or if the hooks have already told.
+    """
     launched, last = turns.launched, turns.last
     harness = context.harnesses.family(view.record.harness)
     if not (launched and harness and harness.history) or (last and last.kind in ("ended", "interrupted")):

@@ -77,7 +77,10 @@ def _matching(variables: Mapping[str, str], patterns: Sequence[str]) -> dict[str
 
 
 def _is_chosen(cloud: str, choices: str) -> bool:
-    """A cloud that is not known here is chosen by a mention of its name."""
+    """Return whether `choices` select this cloud.
+
+    For a cloud that is not known here, any mention of its name counts.
+    """
     sign = _CLOUD_SIGNS.get(cloud, re.escape(cloud))
     return bool(re.search(sign, choices, re.IGNORECASE | re.MULTILINE))
 

@@ -19,6 +19,7 @@ _QUIET_TENTHS = 15
 
 
 def post(txn: Transaction, *, draining: bool = False) -> None:
+    """Write the guard for the recorded launch. If `draining`, it discards the terminal's input."""
     path = txn.home.guard_path(txn.task_id)
     lines = [f"# {txn.record['spawn_gen']}", f"{utility('rm')} -f {shlex.quote(str(path))}"]
     if draining:
@@ -32,6 +33,7 @@ def post(txn: Transaction, *, draining: bool = False) -> None:
 
 
 def stands_behind(txn: Transaction, agent: Process) -> bool:
+    """Return whether the guard will run when this agent ends."""
     with contextlib.suppress(OSError, files.BadFile):
         script = files.read_bytes(txn.home.guard_path(txn.task_id))
         return (
@@ -42,7 +44,10 @@ def stands_behind(txn: Transaction, agent: Process) -> bool:
 
 @contextlib.contextmanager
 def draining(txn: Transaction, agent: Process) -> Iterator[None]:
-    """Leave the block once the agent has read the paste. After a failure the guard goes on draining."""
+    """Have the guard swallow any input that a dying agent leaves unread during the block.
+
+    Leave the block once the agent has read the paste. After a failure the guard goes on draining.
+    """
     post(txn, draining=True)
     yield
     if stands_behind(txn, agent):

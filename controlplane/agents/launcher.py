@@ -36,7 +36,11 @@ class Launcher:
         argv: Sequence[str],
         defaults: Mapping[str, str] | None = None,
     ) -> str:
-        """Every value is quoted, so no user's text is read as shell text. `defaults` yield to the pane's."""
+        """Return the launcher's shell script.
+
+        Every value is quoted, so no user's text is read as shell text. The pane's own variables override
+        `defaults`.
+        """
         for name in environment:
             if not _VARIABLE_NAME.fullmatch(name):
                 raise ControlError("bad_value", f"{name!r} cannot be the name of an environment variable")
@@ -71,7 +75,10 @@ class Launcher:
         return _running(self.path) + b"\r"
 
     def line_with(self, guard: Path, on_success: Path) -> bytes | None:
-        """The same, then `on_success` if the agent exits with 0, and then `guard`; as far as they fit."""
+        """Return a launch line that runs `on_success` if the agent exits with 0, and then `guard`.
+
+        If that is too long for a terminal, leave out `on_success`; if it still is, return None.
+        """
         launch, after = _running(self.path), _running(guard)
         lines = (b"%b &&%b;%b\r" % (launch, _running(on_success), after), b"%b;%b\r" % (launch, after))
         return next((line for line in lines if len(line) <= _LONGEST_LINE), None)
@@ -83,7 +90,7 @@ class Launcher:
         return None
 
     def revoke(self) -> None:
-        """After this, it has been claimed or never will be."""
+        """Remove the launcher, so that it cannot be claimed if it has not been already."""
         files.remove(self.path)
 
     def _claims(self) -> list[Path]:

@@ -30,7 +30,10 @@ def describe(journal: Journal) -> list[str]:
 
 
 def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
-    """A cleanup that fails again stays in the journal. It has to succeed before a new launch only."""
+    """Retry the cleanup that an earlier command left.
+
+    If it fails again it stays in the journal, with a warning, or with an error if it `must_succeed`.
+    """
     if txn.dry_run:
         return
     return_terminal(txn.journal)
@@ -53,7 +56,7 @@ def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
             "cleanup_pending",
             cause,
             details=[f"left over: {thing}" for thing in describe(txn.journal)],
-            next_step="remove the cause, then run this command again",
+            next_step="mend the failure named here, then run this command again to finish the cleanup",
             stage="cleanup",
         ) from error
 

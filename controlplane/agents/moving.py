@@ -21,9 +21,10 @@ from controlplane.processes.table import Process
 
 
 def plan_move(txn: Transaction, seen: Observation, name: str | None) -> Callable[[], Observation] | None:
-    """What takes the task off its runtime once its agent has stopped; None if it stays.
+    """Return the step that takes the task off its runtime once its agent has stopped, or None if it stays.
 
-    That leaves a record with the new backend and no endpoint, so a kill leaves an ordinary relaunch to do.
+    The step leaves a record with the new backend and no endpoint, so after a kill an ordinary relaunch
+    finishes the job.
     """
     if name is None or name == txn.backend.name:
         return None

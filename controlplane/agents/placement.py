@@ -92,6 +92,6 @@ def give_index(txn: Transaction) -> None:
         for path in txn.home.state.glob("*.journal"):
             with contextlib.suppress(ControlError, OSError):
                 if not os.path.lexists(record := path.with_suffix(".meta")):
-                    taken.add(Record(record, Journal(path, None).unwritten_record or "").get("fm_index"))
-        taken.update(each.get("fm_index") for each in readable_records(txn.home))
+                    taken.add(Record(record, Journal(path, None).unwritten_record or "").index)
+        taken.update(each.index for each in readable_records(txn.home))
         txn.rewrite({"fm_index": next(each for each in map(str, itertools.count(1)) if each not in taken)})

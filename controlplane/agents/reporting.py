@@ -20,7 +20,10 @@ from controlplane.store.home import Home
 def plan_hooks(
     txn: Transaction, harness: Harness, program: Path, launch: str, environment: Mapping[str, str | None]
 ) -> Hooks | None:
-    """None if this program takes none. Its transcript and its screen then tell its state."""
+    """Return the hooks for this launch, or None if the program takes none.
+
+    Its transcript and its screen then tell its state.
+    """
     if not harness.hook_format:
         return None
     form = FORMATS[harness.hook_format]
@@ -63,7 +66,7 @@ def forget(txn: Transaction) -> None:
 
 def signal(txn: Transaction, kind: str, **facts: object) -> None:
     """Add one of our own signals, for the launch that the record names."""
-    signals.append(_signals_path(txn), kind, txn.record.get("spawn_gen", ""), **facts)
+    signals.append(_signals_path(txn), kind, txn.record.launch or "", **facts)
 
 
 def quit_script(home: Home, task: str) -> Path:

@@ -32,7 +32,7 @@ def is_rerun(txn: Transaction) -> bool:
 
 
 def killed_launch(txn: Transaction, seen: Observation) -> Callable[[], Process] | None:
-    """If this same command had already started the agent that runs now: what sees it come up."""
+    """Return a function that finishes the launch, if a killed run of this command started the live agent."""
     request, pane = txn.journal.state["request"], seen.where.pane
     if txn.dry_run or not (request and is_rerun(txn) and pane) or seen.others:
         return None

@@ -27,7 +27,10 @@ class Idleness:
         self._used = self._look()[0]
 
     def lasted(self, longest: float = _IDLE_WHEN_READY) -> bool:
-        """A program that needed long to get here must be idle for longer, up to `longest` seconds."""
+        """Return whether the agent has been idle long enough.
+
+        One that used more processor time to start must be idle for longer, up to `longest` seconds.
+        """
         used, asleep = self._look()
         now, needed = time.monotonic(), min(max(used, _SHORTEST_IDLE), longest)
         # On a busy machine a program gets little time, but is seen waiting for more.
@@ -44,7 +47,10 @@ class Idleness:
 
 
 def dialog_at_start(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> str | None:
-    """The dialog that it comes to rest at. Programs take the terminal, and even paint a box, before one."""
+    """Wait for a new agent to settle, and return the dialog that it shows, if any.
+
+    A program may take the terminal, and even paint its box, before a dialog comes.
+    """
     idleness, dialog, began = Idleness(agent), None, time.monotonic()
 
     def settled() -> bool:

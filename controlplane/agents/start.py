@@ -85,7 +85,7 @@ def confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -
         )
     up_at = time.monotonic()
     console, pending = Console(txn, harness, pane, agent), txn.journal.state["typing"] or {}
-    typed = pending.get("launch") == txn.record.get("spawn_gen", "")
+    typed = pending.get("launch") == (txn.record.launch or "")
 
     def start_up() -> str | None:
         if typed:
@@ -175,7 +175,7 @@ def _died(txn: Transaction, pane: Pane, harness: Harness) -> ControlError:
         "agent_died",
         f"no running agent could be confirmed: {harness.name} ended as soon as it had started",
         details=_last_lines(txn, pane),
-        next_step="remove the cause, or choose another --harness or --model; then run this command again",
+        next_step="mend what its screen reports, or try another --harness or --model; then run this again",
     )
 
 

@@ -6,6 +6,7 @@ import contextlib
 import signal
 from collections.abc import Callable, Iterator, Sequence
 
+from controlplane import next_steps
 from controlplane.agents.keys import Outliving, end_turn_that_would_outlive
 from controlplane.effects import Effect
 from controlplane.endpoints.membership import callers, spared_servers, task_processes
@@ -63,7 +64,7 @@ def stop_processes(
             if not round_number:
                 _save_screen(txn, seen)
             _stop_agents(txn, seen, holder, cores, doomed, may_kill, outliving)
-        # What keeps breeding gets no more time to breed.
+        # Processes that keep starting others get no grace period from the third round on.
         stop_tools(txn, [each for each in doomed if each.again()], _TOOL_GRACE if round_number < 2 else 0)
         seen, also = txn.observe(), ()
     raise ControlError(
@@ -127,7 +128,7 @@ def _stop_agents(
                 f"exit-delivered {txn.task_id} interrupt={'delivered' if interrupted else 'not-needed'} "
                 f"exit-command=delivered agent-state=alive exit=unconfirmed; the agent did not stop within "
                 f"{patience:g} s of SIGTERM and is still running: {', '.join(map(str, _survivors(cores)))}",
-                next_step=f"fm-control {txn.task_id} {forcing} --force",
+                next_step=next_steps.control(txn.task_id, forcing, "--force"),
             )
         _kill(txn, cores)
     txn.context.effects.forget(Effect.AGENT_SIGNALLED)
@@ -158,7 +159,7 @@ def return_terminal(journal: Journal) -> None:
 
 
 def _drop_input(holder: Process | None) -> None:
-    """Or the shell would run what was typed at the agent."""
+    """Discard what was typed at the agent and not read, which the shell would otherwise run."""
     if holder and (now := holder.again()) and now.in_foreground:
         Terminal(now.tty).drop_input()
 
@@ -178,7 +179,7 @@ def _agent_processes(seen: Observation) -> list[Process]:
         job = [process for process in census.family([agent]) if process.group == agent.group]
         real = [process for process in job[1:] if census.harness_of(process)]
         if not real and runs_a_script(agent):
-            # Nothing says which of its programs is the real one, so none is hurried.
+            # Any of the script's programs may be the real agent, so each is treated as one.
             scripts = {process.pid for process in job if runs_a_script(process)}
             real = [process for process in job if process.parent in scripts]
         cores += [agent, *real]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Call:
-    """What a reader and a verb have in common."""
+    """The part of `hookspecs.Call` that is the same for a reader and for a verb."""
 
     task: str
     options: Mapping[str, Any]

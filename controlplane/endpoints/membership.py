@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 
 def task_processes(view: TaskView, census: Census, heads: Iterable[Process]) -> list[Process]:
-    """`heads`, what carries the task's tag, what an unfinished stop listed, and all their descendants."""
+    """Return the task's processes, leaving out this command's own.
+
+    They are `heads`, those with the task's tag, those that an unfinished stop listed, and all their
+    descendants.
+    """
     listed = map(census.table.pinned, (view.journal.state["stopping"] or {}).get("all", ()))
     everyone = census.family([*heads, *tagged_processes(view, census), *filter(None, listed)])
     ourselves = {process.pid for process in _this_command(census)}
@@ -127,9 +131,10 @@ def callers(caller: Caller, census: Census) -> list[Process]:
 def belongs_to_task(
     caller: Caller, home: Home, record: Record, journal: Journal, suspect: Callable[[Process], bool]
 ) -> bool:
-    """Whether the caller may be one of the task's processes, or stand on its pane. It errs towards yes.
+    """Return whether the caller may be one of the task's processes, or run on its pane. In doubt, yes.
 
-    With no pin only the runtime could tell, and it is not asked yet: any `suspect` in the worktree counts.
+    If the record pins no process, only the runtime could tell, and it has not been asked yet. Any `suspect`
+    in the worktree then counts.
     """
     task = record.path.stem
     if caller.tag and caller.tag.names(home.state, task):

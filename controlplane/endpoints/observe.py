@@ -36,7 +36,7 @@ class Observation(NamedTuple):
 
     @property
     def endpoint(self) -> EndpointState:
-        """An endpoint is gone only if no agent works in the worktree either."""
+        """The endpoint's state. It is `gone` only if no agent works in the worktree either."""
         if self.where.state == "gone" and (self.agents or self.others or self.census.gaps):
             return "unknown"
         return self.where.state
@@ -50,7 +50,10 @@ class Observation(NamedTuple):
 
 
 def observe(view: TaskView, snapshot: Snapshot | RuntimeUnknown | None, census: Census) -> Observation:
-    """`snapshot` was taken before `census`, and is None if the record has no endpoint."""
+    """Work out where the task's pane and agents are.
+
+    `snapshot` was taken before `census`, and is None if the record has no endpoint.
+    """
     agents = _known_agents(view, census)
     if snapshot is None:
         where = Location("gone", "the record has no endpoint")

@@ -69,7 +69,7 @@ def open_pane(txn: Transaction) -> Place:
     try:
         pane = backend.create(server, label, Path(txn.record.worktree), txn.record)
     except Unproven as doubt:
-        txn.journal.put(creating=None)  # or the clean-up would go by label and directory after all
+        txn.journal.put(creating=None)  # or the clean-up would adopt a pane by its label and directory
         txn.changed(Effect.PANE_ASKED_FOR)
         raise ControlError("endpoint_lost", str(doubt), next_step="run the same command again") from None
     txn.changed(Effect.PANE_OPENED)

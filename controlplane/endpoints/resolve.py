@@ -46,7 +46,10 @@ def resolve(context: Context, task: str, record: Record, journal: Journal) -> tu
 
 
 def read_view(context: Context, task: str, *, proven: bool = True) -> TaskView:
-    """For a reader: it takes no lock and writes nothing. One that needs no pane needs no `proven` label."""
+    """Return a task's view, taking no lock and writing nothing.
+
+    A reader that needs no pane may turn `proven` off, to skip the label proof.
+    """
     context.home.require()
     record = read_record(context.home, task)
     journal = Journal(context.home.journal_path(task), instance_of(record))
@@ -56,7 +59,10 @@ def read_view(context: Context, task: str, *, proven: bool = True) -> TaskView:
 
 
 def look(context: Context, view: TaskView, *, forced: bool = False) -> Observation:
-    """Look at the runtime, and then at the process table. `forced` takes an uninstalled one as stopped."""
+    """Look at the runtime, and then at the process table.
+
+    With `forced`, a runtime that is not installed counts as stopped.
+    """
     looks: list[Observation] = []
 
     def settled() -> bool:
@@ -76,7 +82,10 @@ def look(context: Context, view: TaskView, *, forced: bool = False) -> Observati
 
 
 def prove(view: TaskView, snapshot: Snapshot, census: Census) -> Pane:
-    """The backend's label proof, then the process table's word on that pane. Raise `Unproven`."""
+    """Return the recorded pane, or raise `Unproven`.
+
+    The backend proves its label, and if its processes can be read, one must work in the worktree.
+    """
     assert view.address
     pane = view.backend.prove(view.address, view.labels, snapshot)
     root = root_of(pane, census)
@@ -84,6 +93,6 @@ def prove(view: TaskView, snapshot: Snapshot, census: Census) -> Pane:
     if root and readable and not works_there(root, view.worktree, census):
         raise Unproven(f"no process on pane {pane.id} works in {view.record.worktree}")
     named = view.backend.bind(view.task, view.address.server, pane)["window"]
-    if named != view.record["window"]:
-        raise Unproven(f"the proven pane is {named}, not the recorded {view.record['window']}")
+    if named != view.record.window:
+        raise Unproven(f"the proven pane is {named}, not the recorded {view.record.window}")
     return pane

@@ -38,7 +38,7 @@ _SLOW_STAGES = {
 
 
 class Transaction:
-    """It holds the locks and the journal. Use it in a `with` block.
+    """One verb's hold on one task: its locks, record and journal. Use it in a `with` block.
 
     In a dry run it takes no lock and writes nothing.
     """
@@ -132,7 +132,10 @@ class Transaction:
         self.journal.needs_room = self.needs_room
 
     def resolve(self, missing: str = NO_TASK) -> None:
-        """Validate, and on code 2 prove and bind, all under the meta lock."""
+        """Validate the record under the meta lock.
+
+        If it lacks only its binding, prove its label and bind it.
+        """
         with self.meta_lock():
             self.load(missing)
             self.healed = self.adopt(self.record)
@@ -223,7 +226,7 @@ class Transaction:
             self.journal.put(**(NO_RUN | self.receipt(self.view.pin("fm_agent"))))
 
     def receipt(self, agent_pin: str | None) -> State:
-        """The entries which tell a rerun that its command is through with this task."""
+        """Return the journal entries which tell a rerun that its command has finished with this task."""
         return State(attempt=self.attempt, served=agent_pin if self.attempt else None)
 
     @property

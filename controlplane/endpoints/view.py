@@ -101,7 +101,7 @@ class TaskView:
 
     @property
     def endpoint_generation(self) -> list[str | None]:
-        """Changes whenever anyone launches the task or gives it another endpoint."""
+        """A value that changes whenever anyone launches the task or gives it another endpoint."""
         return [self.record.get(key) for key in ("spawn_gen", "window", "fm_pane")]
 
     @property

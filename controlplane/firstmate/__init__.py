@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from pathlib import Path
 
-    from controlplane.hookspecs import Activity, Call, Choice, Launch, Workspace
+    from controlplane.harnesses.harness import Activity
+    from controlplane.hookspecs import Call, Choice, Launch, Workspace
     from controlplane.store.home import Home
     from controlplane.store.record import Record
 

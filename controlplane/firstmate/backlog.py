@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 
+from controlplane import next_steps
 from controlplane.errors import ControlError, Refusal
 from controlplane.firstmate import checkout
 from controlplane.hookspecs import Call
@@ -33,10 +34,10 @@ def check(call: Call) -> None:
     if not call.record.launch:
         if "legacy_record" not in call.options:
             cause = f"task {task} has no spawn_gen, which ties a backlog item to one launch"
-            raise Refusal("legacy_record", cause, next_step=f"fm-teardown {task} --legacy-record")
+            raise Refusal("legacy_record", cause, next_step=next_steps.teardown(task, "--legacy-record"))
         if call.agent_runs():
             cause = f"--legacy-record needs an endpoint with no agent, and task {task} has one"
-            raise Refusal("agent_alive", cause, next_step=f"fm-control {task} exit")
+            raise Refusal("agent_alive", cause, next_step=next_steps.control(task, "exit"))
     if os.path.lexists(call.home.state / f"{task}.backlog-close"):
         raise _left_to_firstmate(call, "it has begun to close this one")
     if not _has_tool(call):
@@ -49,7 +50,7 @@ def check(call: Call) -> None:
 
 
 def close(call: Call) -> None:
-    """The record is still there, so a rerun closes the item if this fails."""
+    """Close the task's backlog item. The record is still there, so if this fails a rerun tries again."""
     done = checkout.run(call.home, *_command(call, "done"), *_evidence(call))
     if done.status and "NOT_FOUND" not in done.text:
         raise ControlError("backlog_failed", f"the backlog item {call.task} was not closed: {done.complaint}")
@@ -77,7 +78,7 @@ def _evidence(call: Call) -> tuple[str, ...]:
         return "--report", f"data/{call.task}/report.md"
     if call.record.mode == "local-only":
         return "--note", "local main"
-    return ("--pr", call.record["pr"]) if call.record.pr else ()
+    return ("--pr", call.record.pr) if call.record.pr else ()
 
 
 def _command(call: Call, verb: str) -> list[str]:

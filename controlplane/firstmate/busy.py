@@ -9,7 +9,8 @@ from pathlib import Path
 
 from controlplane.errors import ControlError, as_control_error
 from controlplane.firstmate import checkout
-from controlplane.hookspecs import Activity, Call
+from controlplane.harnesses.harness import Activity
+from controlplane.hookspecs import Call
 from controlplane.store.config import seconds
 from controlplane.store.home import Home
 from controlplane.waiting import wait_for

@@ -36,7 +36,7 @@ class Descendant(Teardown):
 
 
 def children(place: Path) -> list[str]:
-    """Every record counts, also one whose name is no task id."""
+    """Return the name of every record in the home at `place`, even one that is no valid task id."""
     return [
         name.removesuffix(".meta") for name in checkout.names_in(place / "state") if name.endswith(".meta")
     ]

@@ -23,7 +23,10 @@ def check_grok() -> None:
 
 
 def check_kimi(call: Call) -> None:
-    """Only installing it shows whether it can be, so that is tried on a copy of kimi's settings."""
+    """Refuse if kimi's hook cannot be installed.
+
+    Only installing it shows that, so it is tried on a copy of kimi's settings.
+    """
     import tempfile
 
     installer = _kimi_installer(call)

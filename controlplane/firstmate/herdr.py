@@ -18,7 +18,7 @@ _LOCKS = Path("/tmp/firstmate-herdr-presentation")
 
 
 def hold_layout_lock(call: Call) -> None:
-    """Every home that shares a herdr session holds this while it changes the layout."""
+    """Take the lock that every home in one herdr session holds while it changes the layout."""
     session = call.record.get("herdr_session")
     if not session or not os.path.lexists(_LOCKS):
         return
@@ -44,7 +44,11 @@ def hold_layout_lock(call: Call) -> None:
 
 
 def state_files(call: Call) -> list[Path]:
-    """The journal goes only if it describes the recorded pane; firstmate needs any other to clean up."""
+    """Return the task's herdr files that teardown removes.
+
+    The presentation journal is among them only if it describes the recorded pane; firstmate needs any other
+    for its own clean-up.
+    """
     state, record = call.home.state, call.record
     found = [state / f".herdr-escalated-{re.sub('[:/.]', '_', record.get('window', ''))}"]
     if os.path.lexists(path := state / f"{call.task}.herdr-presentation"):

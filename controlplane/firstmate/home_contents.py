@@ -63,7 +63,11 @@ def keep_checkout(place: Path, kept: Path, caches: Sequence[str] | None) -> None
 
 
 def tracked(place: Path) -> list[str]:
-    """Nothing if git cannot read a clone, which is then kept whole. A linked worktree cannot be."""
+    """Return the home's tracked files.
+
+    If git cannot read a clone, return none, so that it is kept whole. A linked worktree cannot be kept that
+    way, so there it raises.
+    """
     if layout.git_dir(place) is None:
         return []
     try:
@@ -119,7 +123,10 @@ def _checkout_risks(place: Path) -> list[str]:
 
 
 def _clone_risks(clone: Path, caches: Sequence[str] | None) -> list[str]:
-    """A pool keeps its slots between tasks, so one that is free and clean is no unfinished work."""
+    """Return what deleting a clone puts at risk.
+
+    Pool slots that are free and clean do not count, since a pool keeps them between tasks.
+    """
     risks = clones.unlanded(clone, caches)
     for worktree in layout.registrations(layout.repository(clone) or clone):
         slot = pool.find_slot(worktree) if (line := f"worktree: {worktree}") in risks else None

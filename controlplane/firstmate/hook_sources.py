@@ -41,7 +41,7 @@ def claude(to: Reporting) -> str:
 
 
 def codex(to: Reporting) -> str:
-    """The value of `-c`. TOML reads a JSON list of strings alike, as long as it has no surrogates."""
+    """Return the value of codex's `-c`. A JSON list of strings is valid TOML if it has no surrogates."""
     return f"notify={json.dumps(['bash', '-c', to.touch], separators=(',', ':'), ensure_ascii=False)}"
 
 

@@ -52,7 +52,10 @@ def wire(call: Call, launch: Launch) -> None:
 
 
 def _fit_harness(call: Call, launch: Launch) -> None:
-    """firstmate tells harnesses apart by their variables, so none may inherit another's from the pane."""
+    """Set the variables and arguments that this harness needs under firstmate.
+
+    firstmate tells harnesses apart by their variables, so none may inherit another's from the pane.
+    """
     harness, environment = launch.harness, launch.environment
     environment |= dict.fromkeys(_MARKERS if harness in ("cursor", "muse") else _CURSOR_MARKERS)
     if harness == "muse":

@@ -22,7 +22,11 @@ def polls(home: Home, task: str) -> list[Path]:
 
 
 def quarantined(home: Home, task: str) -> list[Path]:
-    """An entry is `<id>.<kind>.<tag>`, so one of task `a.b` also begins like those of task `a`."""
+    """Return the task's quarantined entries.
+
+    Each is named `<id>.<kind>.<tag>`, so a prefix is not enough: one of task `a.b` begins like those of task
+    `a`.
+    """
     folder = home.state / QUARANTINE
     found = []
     for name in [] if folder.is_symlink() else checkout.names_in(folder):

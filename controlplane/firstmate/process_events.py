@@ -34,7 +34,10 @@ def check(place: Path) -> None:
 
 @contextlib.contextmanager
 def swept(place: Path, kept: Path) -> Iterator[None]:
-    """Sweep them, and arm them again if the home stays after all. `kept` is the copy of the home."""
+    """Sweep the home's process events, and arm them again if the block fails.
+
+    `kept` is the copy of the home.
+    """
     if not exist(place):
         yield
         return

@@ -62,7 +62,7 @@ def without(data: bytes, task: str) -> bytes:
 
 
 def read(home: Home) -> list[Line] | None:
-    """None if there is no registry."""
+    """Return the registry's entries, or None if there is no registry."""
     path = path_of(home)
     try:
         return parse(decode(files.read_bytes(path)))

@@ -19,7 +19,7 @@ _OUTCOME_UNKNOWN = 255
 
 
 def is_far_side(call: Call) -> bool:
-    """On its own host, a remote secondmate's record lies inside the home that is to go."""
+    """Return whether this is a remote secondmate's own host, where its record lies inside its home."""
     place = call.record.secondmate_home
     return bool(place) and call.home.state.resolve() == Path(place or "/", "state/parent-route").resolve()
 

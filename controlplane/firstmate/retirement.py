@@ -42,7 +42,7 @@ class Retirement:
 
     @property
     def owned(self) -> bool:
-        """While a task of the secondmate works inside the home, the agent there is that task's."""
+        """False while a task of the secondmate works inside the home: the agent there is that task's."""
         inside = (claim for claim in self._claims("worktree") if claim.path.is_relative_to(self._place))
         return self._present and not any(map(self._is_descendant, inside))
 
@@ -122,7 +122,10 @@ class Retirement:
 
     @property
     def _present(self) -> bool:
-        """False too if an earlier run removed the home, and the path has since become somebody else's."""
+        """Whether the home is still there.
+
+        It is not if an earlier run removed it and the path is now somebody else's.
+        """
         begun = self._call.recall(_REMOVING)
         return os.path.lexists(self._place) and (
             not begun or (not begun.get("done") and begun["identity"] == self._identity())

@@ -29,7 +29,10 @@ _ATTRIBUTES = "".join(f"/bin/{name} filter={_FILTER}\n" for name in COMMANDS).en
 
 
 def line_for(program: Path, root: Path, home: Home) -> str:
-    """The caller's own variables win, as they do in the script itself."""
+    """Return the line that makes a script call our command.
+
+    Variables that the caller has set are kept, as in the script itself.
+    """
     if any("\n" in str(path) for path in (program, root, home.path)):
         raise ControlError("bad_value", f"a shim cannot name a path with a line break: {root}")
     missing = f"error: {program} is missing; install fm-controlplane again, or set {BYPASS}=1"
@@ -117,7 +120,10 @@ def _rewrite(root: Path, name: str, shim: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """By a rename, with the mode already set: a shell may be reading the old file, or about to run it."""
+    """Replace a script by a rename, with its mode already set.
+
+    A shell may be reading the old file, or about to run it.
+    """
     scratch = path.with_name(f".{path.name}.shim")
     files.write_private(scratch, data)
     scratch.chmod(path.stat().st_mode if path.exists() else 0o644)

@@ -113,7 +113,10 @@ def _run(context: Context, request: Shims) -> ShimStates | DryRun:
 
 
 def _mind_gaps(context: Context, root: Path, *, may_refuse: bool) -> None:
-    """Where the shims are in already, refusing would keep nothing from being skipped."""
+    """Refuse, or else warn, if this firstmate does things that our commands would skip.
+
+    Once the shims are installed a refusal would prevent nothing, so it only warns.
+    """
     gaps, subject = (
         list(fit.gaps(context, root)),
         f"these commands cannot fully serve the firstmate in {root}",

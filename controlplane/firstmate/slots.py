@@ -65,7 +65,10 @@ def write_owner(worktree: Path, home: Home, task: str) -> None:
 
 
 def hold_project_lock(call: Call) -> None:
-    """A later firstmate holds this while a slot changes hands, in the topmost of the related homes."""
+    """Take the lock that a later firstmate holds while a slot changes hands.
+
+    It is in the topmost of the related homes.
+    """
     state, project = _topmost(call.home).state, layout.physical(call.record.project)
     in_use = any(name.startswith(_PROJECT_LOCK) for name in checkout.names_in(state))
     if not project.is_dir() or not (in_use or checkout.mentions(call.home, _PROJECT_LOCK, *_LIFECYCLE)):

@@ -49,7 +49,7 @@ def remove(call: Call) -> None:
     if (library := checkout.script(home, _WAKE_LIBRARY)) and checkout.mentions(
         home, _PRUNE_WAKES, library.name
     ):
-        target = call.record.get("terminal") or call.record.get("window", "")
+        target = call.record.get("terminal") or call.record.window or ""
         command = checkout.library_call([library], f'{_PRUNE_WAKES} "$@"', home.state, task, target)
         checkout.advise(call, "dropping the task's queued wakes", *command)
 

@@ -17,7 +17,7 @@ def recorded(call: Call) -> Path | None:
 
 
 def why_it_stays(call: Call, folder: Path) -> str | None:
-    """None only if the folder is this task's alone."""
+    """Return why the temp folder must not be removed, or None if it is this task's alone."""
     status, real = folder.lstat(), physical(folder)
     temp_areas = {physical(area) for area in ("/tmp", "/var/tmp", os.environ.get("TMPDIR")) if area}
     if (
@@ -42,7 +42,10 @@ def why_it_stays(call: Call, folder: Path) -> str | None:
 
 
 def _users_by_environment(folder: Path) -> list[str]:
-    """An agent of an unrelated home shows only by the variable that firstmate gives it."""
+    """Describe the processes whose GOTMPDIR is in `folder`.
+
+    Nothing else shows that an agent of an unrelated home uses it.
+    """
     from controlplane.processes.table import ProcessTable, own_lineage
 
     lineage = {process.pid for process in own_lineage()}

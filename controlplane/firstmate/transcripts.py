@@ -10,7 +10,10 @@ from typing import Any
 
 
 def muse_folders() -> dict[str, str]:
-    """The agent is given these too, so that it writes its log where the binding says."""
+    """Return the variables that say where muse keeps its files.
+
+    The agent gets them too, so that it writes its log where the binding says.
+    """
     defaults = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share"}
     return {name: os.path.abspath(os.environ.get(name) or Path.home() / at) for name, at in defaults.items()}
 

@@ -51,7 +51,7 @@ def is_free(worktree: str, name: str) -> bool:
 
 
 def claude_runs_hooks(worktree: str) -> bool:
-    """False if the nearest of its settings files that speaks of it turns every hook off."""
+    """Return False if claude's settings turn every hook off. The nearest file with that setting decides."""
     import json
 
     user = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")

@@ -125,7 +125,8 @@ def _write_in_worktree(call: Call, name: str, text: str) -> None:
         with exclude.open("a+b") as file:
             file.seek(0)
             if name.encode() not in (rules := file.read()).splitlines():
-                file.write(b"\n" * (rules[-1:] not in b"\n") + f"{name}\n".encode())
+                line_break = b"\n" if rules and not rules.endswith(b"\n") else b""
+                file.write(line_break + f"{name}\n".encode())
     (worktree / name).parent.mkdir(parents=True, exist_ok=True)
     files.write_private(worktree / name, text, durable=False)
 

@@ -39,7 +39,7 @@ class Caller:
         return [process.pin for process in own_lineage()]
 
     def agrees(self, plan: Sequence[str], question: str) -> bool | None:
-        """None if there is nobody to ask."""
+        """Show a plan and return whether the person agrees to it, or None if there is nobody to ask."""
         return None
 
     def show(self, argv: Sequence[str], environment: Mapping[str, str]) -> int | None:
@@ -47,4 +47,7 @@ class Caller:
         return None
 
     def step_out(self) -> None:
-        """The directory that the verb's process stands in is about to be removed."""
+        """Leave the current directory, which is about to be removed.
+
+        Only a caller that owns its process does.
+        """

@@ -65,7 +65,10 @@ def has_busy_thread(pid: int) -> bool:
 
 
 def environment(pid: int) -> bytes:
-    """psutil finds none behind the zeros that a program leaves when it sets its title, as npm does."""
+    """Return a process's variables, read with sysctl.
+
+    psutil finds none behind the zeros that a program leaves when it sets its title, as npm does.
+    """
     try:
         block = _sysctl(*_ARGUMENTS, pid, room=_longest_arguments())
     except OSError:
@@ -109,7 +112,10 @@ def _stat(entry: _Entry) -> Stat:
 
 
 def _state_of_threads(pid: int) -> str:
-    """A process's own status says that it runs even while every thread sleeps."""
+    """Return R if a thread runs, else S.
+
+    The process's own status says that it runs even while every thread sleeps.
+    """
     info = ctypes.create_string_buffer(_RUNNING_THREADS.size)
     if _libc().proc_pidinfo(pid, _TASK_INFO, ctypes.c_uint64(0), info, len(info)) != len(info):
         return "?"  # another user's
@@ -126,7 +132,10 @@ def _tty_path(device: int) -> str | None:
 
 
 def _sysctl(*name: int, room: int = 0) -> bytes:
-    """With no `room`, the kernel is first asked how much it needs."""
+    """Return the kernel's answer for this name.
+
+    With no `room` given, first ask it how many bytes that needs.
+    """
     words, size = (ctypes.c_int * len(name))(*name), ctypes.c_size_t(room)
 
     def ask(buffer: object) -> None:

@@ -20,7 +20,7 @@ class Stat(NamedTuple):
 
 
 class System(Protocol):
-    """Implemented by the modules `linux` and `darwin`. A zombie counts as gone."""
+    """What the modules `linux` and `darwin` each provide. A zombie counts as gone."""
 
     def scan(self) -> tuple[list[Stat], list[str]]:
         """Every process, and the cause of each gap in that list."""
@@ -28,7 +28,7 @@ class System(Protocol):
     def read(self, pid: int) -> Stat | None: ...
 
     def children(self, pid: int) -> list[int] | None:
-        """None if only a scan can tell."""
+        """Return the pids of a process's children, or None if only a scan can tell."""
 
     def ignores_hangup(self, pid: int) -> bool: ...
 
@@ -41,7 +41,7 @@ class System(Protocol):
         """Its variables, each ended by a zero. Empty if they are hidden."""
 
     def plain_directory(self, pid: int) -> str | None:
-        """None in every odd case, which is then left to psutil."""
+        """Return a process's working directory, or None in any unusual case, which is left to psutil."""
 
 
 def psutil_handle(pid: int) -> Any:
@@ -51,7 +51,10 @@ def psutil_handle(pid: int) -> Any:
 
 
 def ask_psutil(question: Callable[..., Any], *arguments: object) -> Any:
-    """None if the answer is denied, or the process has gone. On macOS that may raise `SystemError`."""
+    """Return psutil's answer, or None if it is denied or the process has gone.
+
+    On macOS either may raise `SystemError`.
+    """
     import psutil
 
     try:

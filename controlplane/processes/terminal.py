@@ -16,7 +16,7 @@ _PLAIN_SCREEN = b"\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[<u
 
 
 class Terminal:
-    """A terminal that has gone, or is not ours to open, ignores changes and answers None."""
+    """A terminal device. One that has gone, or is not ours to open, ignores changes and answers None."""
 
     def __init__(self, path: str | None) -> None:
         self._path = path
@@ -62,7 +62,7 @@ class Terminal:
         self._write(_PLAIN_SCREEN)
 
     def ring(self) -> None:
-        """A multiplexer marks the window of a bell until somebody goes there."""
+        """Ring the bell. A multiplexer then marks the window until somebody goes there."""
         self._write(b"\a")
 
     def _write(self, output: bytes) -> None:

@@ -131,7 +131,7 @@ def _scratch(path: Path) -> Path:
 
 def _sync(descriptor: int) -> None:
     os.fsync(descriptor)
-    # On macOS that reaches the drive's cache and no further.
+    # On macOS fsync reaches the drive's cache and no further.
     if (to_the_platter := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, to_the_platter)

@@ -29,7 +29,7 @@ def paths(home: Home) -> tuple[Path, Path]:
 
 
 def append(home: Home, task: str, verb: str, event: str, message: str) -> dict[str, Any] | None:
-    """A history that cannot be written never holds up a verb. Return the entry if it was not written."""
+    """Add an entry to the history. If it cannot be written, return the entry instead of failing the verb."""
     older, path = paths(home)
     entry = {
         "task": task,
@@ -52,7 +52,7 @@ def append(home: Home, task: str, verb: str, event: str, message: str) -> dict[s
 
 
 def read(home: Home, task: str | None = None) -> Iterator[dict[str, Any]]:
-    """Oldest first. A line that a crash has cut short is passed over."""
+    """Return the entries, oldest first. A line that a crash has cut short is skipped."""
     for path in paths(home):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             lines = files.read_bytes(path, limit=4 * LIMIT).splitlines()

@@ -23,7 +23,11 @@ def is_task_id(text: str) -> bool:
 
 
 def check_task_id(task: str, *, new: bool = False) -> None:
-    """Only a new id is held to the length limit, and cannot be `.`, the task of the caller's directory."""
+    """Raise a usage error unless `task` is a valid id.
+
+    A `new` one must also keep to the length limit, and cannot be `.`, which stands for the task of the
+    caller's directory.
+    """
     if task == "." and not new:
         return
     if ":" in task:
@@ -87,7 +91,10 @@ class Home(NamedTuple):
             raise ControlError("no_home", f"state dir '{self.state}' is missing", next_step=advice)
 
     def make(self) -> None:
-        """Only its last folder may be new, unless it is the user's own home: the rest would be a slip."""
+        """Create the home.
+
+        Its parent must exist, since a missing one suggests a typo, unless it is the default home.
+        """
         if self.path == default_home() or self.path.parent.is_dir():
             self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.require()
@@ -125,7 +132,7 @@ class Home(NamedTuple):
         return self.data / task / "last-screen.txt"
 
     def ended_path(self, task: str) -> Path:
-        """Its time is when a task with this id was last torn down."""
+        """The file whose modification time is when a task with this id was last torn down."""
         return self.data / task / ".ended"
 
     def scoped_label(self, task: str) -> str:
@@ -161,7 +168,10 @@ def _tagged_home() -> Path | None:
 
 
 def _owning_home() -> Path | None:
-    """A pane has only a login's variables, so the mark in its worktree's git directory has to tell."""
+    """Return the home of the task whose worktree the caller stands in.
+
+    A pane has no FM_HOME, so this reads the mark in the worktree's git directory.
+    """
     with contextlib.suppress(OSError, ValueError, StopIteration, KeyError):
         here = Path.cwd()
         link = next(each / ".git" for each in (here, *here.parents) if (each / ".git").exists())

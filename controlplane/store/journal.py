@@ -61,7 +61,7 @@ class Leftovers(TypedDict, total=False):
 
 
 class State(Run, Leftovers, total=False):
-    """Those, and what lasts as long as the task."""
+    """Every entry of a journal: the run, the leftovers, and what lasts as long as the task."""
 
     intent: Literal["running", "stopped", "asleep"] | None
     sighting: Mapping[str, Any] | None  #: The pane as it was last proven.
@@ -82,7 +82,7 @@ class Journal:
     """
 
     def __init__(self, path: Path, instance: str | None) -> None:
-        """With no `instance`, take whichever journal is there."""
+        """Read the journal of this instance of the task. With no `instance`, take whichever is there."""
         self.path = path
         self.instance = instance
         self.damage: str | None = None
@@ -116,7 +116,7 @@ class Journal:
 
     @property
     def state(self) -> State:
-        """An entry that is not there reads as None."""
+        """The entries. One that is not there reads as None."""
         return cast(State, defaultdict(lambda: None, self._entries))
 
     @property
@@ -136,7 +136,7 @@ class Journal:
         return self._entries.get(f"+{key}")
 
     def remember(self, key: str, value: object) -> None:
-        """For plugins and the worktree, whose entries have no declared type."""
+        """Store an entry that has no declared type, for a plugin or the worktree code."""
         self._write({f"+{key}": value})
 
     def put(self, **entries: Unpack[State]) -> None:

@@ -53,7 +53,10 @@ def owner_pid(path: Path) -> int | None:
 
 
 def has_live_owner(path: Path) -> bool:
-    """False for a dead or absurd pid, and for one that has passed to a process younger than the lock."""
+    """Return whether the lock's owner still runs.
+
+    A process that is younger than the lock has only reused the pid.
+    """
     try:
         made = path.lstat().st_mtime
     except FileNotFoundError:

@@ -18,7 +18,7 @@ class Look(NamedTuple):
 
 
 def mark(home: Home, task: str, *, idle: bool, screen: int | None = None) -> None:
-    """A home that cannot be written to can still be looked at."""
+    """Note that a person has just looked at the task. In a home that cannot be written, do nothing."""
     facts = {"version": 1, "idle": "yes" if idle else None, "at": time.time(), "screen": screen}
     with contextlib.suppress(ControlError, OSError):
         files.private_folder(home.data / task)

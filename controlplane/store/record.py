@@ -68,7 +68,7 @@ class Record(Mapping[str, str]):
 
     @property
     def worktree(self) -> str:
-        """Every valid record has one, as it has a project."""
+        """The path of its worktree. Every valid record has one, and a project too."""
         return self["worktree"]
 
     @property
@@ -138,7 +138,7 @@ class Record(Mapping[str, str]):
         return "".join(map(_render, self._lines))
 
     def write(self) -> None:
-        """The caller holds the meta lock."""
+        """Replace the file. The caller must hold the meta lock."""
         try:
             data = self.text.encode("utf-8")
         except UnicodeEncodeError:

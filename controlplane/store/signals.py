@@ -25,7 +25,10 @@ _QUESTIONS = ("permission_prompt", "elicitation_dialog")
 
 
 class Signal(NamedTuple):
-    """`kind` is one of `harness.SIGNALS`, or ours: `launched`, `prompted`, `stopping` or `quit`."""
+    """One line of a task's signals.
+
+    `kind` is one of `harness.SIGNALS`, or ours: `launched`, `prompted`, `stopping` or `quit`.
+    """
 
     kind: str
     at: float
@@ -55,7 +58,7 @@ def paths(home: Home, task: str | None = None) -> list[Path]:
 
 
 def append(file: Path, kind: str, launch: str, **facts: object) -> None:
-    """A signal that cannot be written never holds up a verb."""
+    """Add a signal to the file. If it cannot be written it is dropped, and the verb goes on."""
     entry = {"signal": kind, **facts, "at": time.time(), "launch": launch, "version": VERSION}
     with contextlib.suppress(ControlError, OSError):
         files.private_folder(file.parent.parent)
@@ -66,7 +69,10 @@ def append(file: Path, kind: str, launch: str, **facts: object) -> None:
 
 
 def read(file: Path) -> list[Signal]:
-    """Oldest first. A torn line is passed over, and so is a subagent's, unless it is about a question."""
+    """Return the signals, oldest first.
+
+    A torn line is skipped, and so is a subagent's unless it is about a question.
+    """
     with contextlib.suppress(ControlError, OSError):
         return list(filter(None, map(_parse, files.read_bytes(file, limit=_LIMIT).splitlines())))
     return []
@@ -106,6 +112,6 @@ def _parse(line: bytes) -> Signal | None:
 
 
 def _seconds(value: object) -> float | None:
-    """Some systems' `date` has no fractions, and prints an N in their place."""
+    """Parse a hook's timestamp. Some systems' `date` has no fractions, and prints an N in their place."""
     number = re.match(r"[0-9]{9,10}(\.[0-9]+|(?![0-9]))", str(value))
     return float(number[0]) if number else None

@@ -12,7 +12,7 @@ _BYTES_READ = 4096
 
 
 def title_of(home: Home, task: str) -> str | None:
-    """Cut to the length of a commit's subject, and with no Markdown heading mark."""
+    """Return the brief's first line, without a heading mark, cut to the length of a commit subject."""
     with contextlib.suppress(OSError):
         with open(os.open(home.brief_path(task), os.O_RDONLY | os.O_NONBLOCK), "rb") as brief:
             text = (brief.read(_BYTES_READ) or b"").decode("utf-8-sig", "replace")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from controlplane.agents.activity import Reading, reading
-from controlplane.hookspecs import Activity, Pane
+from controlplane.harnesses.harness import Activity
+from controlplane.hookspecs import Pane
 from controlplane.survey.entries import Entry
 from controlplane.survey.survey import Server, Survey, in_parallel
 

@@ -81,7 +81,7 @@ def paths_of(home: Home, task: str) -> Iterator[Path]:
 
 
 def read_summary(path: Path) -> Ledger | None:
-    """None if the file is missing, damaged or of a later version."""
+    """Return the ledger's summary, or None if the file is missing, damaged or of a later version."""
     with contextlib.suppress(*DAMAGED):
         return _summary(_first_line(path))
     return None
@@ -96,7 +96,7 @@ def read_whole(path: Path) -> tuple[Ledger | None, bytes]:
 
 
 def write(path: Path, ledger: Ledger, details: bytes) -> None:
-    """The caller holds the folder's lock. A ledger of a later version is left as it is."""
+    """Save the ledger, unless the file is of a later version. The caller holds the folder's lock."""
     with contextlib.suppress(*DAMAGED):
         if json.loads(_first_line(path))["version"] > VERSION:
             return

@@ -46,7 +46,7 @@ class Subject(NamedTuple):
         variable: Variable | None,
         conversations: Sequence[str],
     ) -> Subject | None:
-        """None for a task that has no worktree on this machine."""
+        """Return the subject for a record, or None if the task has no worktree on this machine."""
         if "remote_host" in record or not record.get("worktree", "").startswith("/"):
             return None
         harness = catalog.family(record.harness)
@@ -90,7 +90,7 @@ class Subject(NamedTuple):
     def _launch_time(self) -> float:
         """When its last agent was launched, or else when its record was last written."""
         with contextlib.suppress(ValueError):
-            return int(self.record.get("spawn_gen", "").removeprefix("s").partition(".")[0])
+            return int((self.record.launch or "").removeprefix("s").partition(".")[0])
         with contextlib.suppress(OSError):
             return self.record.path.stat().st_mtime
         return time.time()

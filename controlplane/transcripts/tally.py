@@ -62,7 +62,7 @@ def _tokens(receipts: Iterable[Receipt]) -> Tokens:
 
 
 def _note_unlisted(reading: Reading, family: Mapping[str, Receipt]) -> None:
-    """Calls such as those for a title or a compaction are only in the totals.
+    """Note the tokens that only the totals show, such as those spent on a title or a compaction.
 
     `family` has the receipts of the conversation and of its subagents.
     """

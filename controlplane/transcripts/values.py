@@ -61,7 +61,7 @@ class Transcript(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """No token is in two of these. `output` includes reasoning."""
+    """Counts of tokens by kind, which do not overlap. `output` includes reasoning."""
 
     input: int = 0
     cache_read: int = 0

@@ -21,7 +21,10 @@ def stamp_of(path: str) -> str:
 
 
 def watch(stamps: Stamps, path: str) -> None:
-    """Stamp a path before reading it. One that has just changed could change again and keep its time."""
+    """Note a path's stamp before it is read.
+
+    One that has just changed is noted as unsettled, since it could change again and keep its time.
+    """
     stamp = stamp_of(path)
     recent = stamp != MISSING and abs(time.time() - int(stamp.rpartition(":")[2]) / 1e9) < COARSEST_TIME
     stamps[path] = UNSETTLED if recent else stamp

@@ -19,7 +19,7 @@ PREFIX = ".fm-removing-"
 
 
 class Note(TypedDict):
-    """What the journal keeps."""
+    """The journal's note of a worktree that was renamed out of reach."""
 
     worktree: str
     path: str
@@ -34,7 +34,7 @@ def noted(call: Call) -> Note | None:
 
 
 def take(call: Call, worktree: Path, git_dir: Path | None) -> int:
-    """Return the file system's own time at which the files, if there are any, were out of reach."""
+    """Rename the worktree out of reach, if it is there, and return when, by the file system's own clock."""
     note = noted(call) or Note(
         worktree=str(worktree),
         path=str(worktree.with_name(PREFIX + os.urandom(4).hex())),
@@ -68,7 +68,7 @@ def put_back(call: Call) -> bool:
 
 
 def clear(call: Call, since: int, tips: Iterable[str]) -> None:
-    """From here on the files are only to be deleted."""
+    """Journal that the files are safe to delete, so that a rerun deletes them and does not put them back."""
     call.remember(KEY, {**call.recall(KEY), "since": since, "tips": list(tips)})
 
 
@@ -89,7 +89,7 @@ def delete(call: Call) -> None:
 
 
 def _is_anothers(note: Note) -> bool:
-    """A later worktree may have been given the same name, and the same inode."""
+    """Return whether the noted git directory is now a later worktree's, which reused its name and inode."""
     place = layout.named_worktree(Path(note["git_dir"][0])) if note["git_dir"] else None
     return place is not None and str(place) != note["path"] and place.exists()
 

@@ -56,7 +56,9 @@ class Inventory:
 
     def history(self, *, of_head: bool = True) -> commits.History:
         names = ["HEAD"] if of_head and self.found.head else []
-        return commits.history(self.git, names + [f"{branches.HEADS}{self.branch}"] * bool(self.branch_tip))
+        if self.branch_tip:
+            names.append(f"{branches.HEADS}{self.branch}")
+        return commits.history(self.git, names)
 
     def lone_commits(self, merged: Sequence[str], base: str | None, *, by_runtime: bool) -> list[str]:
         """The commits that would lose their name. The work of those in `merged` has landed."""

@@ -39,7 +39,10 @@ def git_dir(checkout: Path) -> Path | None:
 
 
 def unresolved_git_dir(checkout: str) -> str | None:
-    """Enough for reading its files, and several times as quick."""
+    """As `git_dir`, without resolving links.
+
+    That is enough for reading its files, and several times as quick.
+    """
     if os.path.isdir(dot_git := f"{checkout}/.git"):
         return dot_git
     if target := _target(dot_git, "gitdir: "):
@@ -86,7 +89,10 @@ def named_worktree(directory: Path) -> Path | None:
 
 
 def link(worktree: Path, directory: Path) -> None:
-    """Point the two at each other. `git worktree repair` would also rewrite other people's worktrees."""
+    """Point a worktree and its git directory at each other.
+
+    `git worktree repair` would also rewrite other people's worktrees.
+    """
     if named_worktree(directory) != worktree:
         files.write_private(directory / "gitdir", f"{worktree}/.git\n", durable=False)
     if named_git_dir(worktree) != directory:
@@ -94,7 +100,7 @@ def link(worktree: Path, directory: Path) -> None:
 
 
 def share_keys(directory: Path, common: Path) -> None:
-    """git-crypt looks for its keys in each worktree's own git directory."""
+    """Link the repository's git-crypt keys into a worktree's git directory, where git-crypt looks."""
     if (common / "git-crypt").is_dir() and not os.path.lexists(directory / "git-crypt"):
         (directory / "git-crypt").symlink_to("../../git-crypt")
 

@@ -97,7 +97,7 @@ class _Search(NamedTuple):
         return new / path.relative_to(old) if path.is_relative_to(old) else path
 
     def _projects(self, worktree: Path) -> list[Path]:
-        """Where to look: where the worktree points, around the caller, and around the old place."""
+        """Return where to look: where the worktree points, around the caller, and near the old place."""
         if common := layout.repository(worktree):
             return (
                 []

@@ -100,7 +100,7 @@ class Prepared:
         return paths - set(Git.inside(self._git_dir).attempt(*compare).text.split("\0"))
 
     def _infer_copies(self) -> None:
-        """A worktree that an earlier release made has no note, so today's settings say what was copied."""
+        """Infer from today's settings what was copied, since an earlier release left no note of it."""
         mark = ownership.read_mark(self._git_dir)
         if not mark.keys() >= {"home", "task", "branch"}:
             return
@@ -147,7 +147,7 @@ def _ignored(root: Path, paths: set[str]) -> set[str]:
 
 
 def _stamp(status: os.stat_result) -> str:
-    """Any write changes it, even one that puts the file's date back."""
+    """Return a text that any write to the file changes, even one that puts its date back."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 

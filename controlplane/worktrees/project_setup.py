@@ -69,7 +69,7 @@ def check_out_submodules(call: Call, project: Path, worktree: Path) -> None:
 
 
 def _clone_from_the_project(project: Path, worktree: Path) -> None:
-    """What the project has already needs no network."""
+    """Clone the worktree's submodules from the project's own copies, which needs no network."""
     git = Git(worktree)
     entries = git.attempt("config", "-z", "-f", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
     for key, _, path in (entry.partition("\n") for entry in entries.text.split("\0")[:-1]):

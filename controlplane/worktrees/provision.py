@@ -29,7 +29,7 @@ class Project(NamedTuple):
 
     @classmethod
     def find(cls, home: Home, name: str | None) -> Project:
-        """From a folder in any of its checkouts, or a name in the home's `projects/`."""
+        """Find it from a folder in any of its checkouts, or from a name in the home's `projects/`."""
         start = _top_level(_project_folder(home, name or "."))
         common = layout.repository(start) or start
         return cls(_primary_checkout(start, common), start, common)
@@ -129,7 +129,7 @@ def require_usable(call: Call, doing: str = "relaunch") -> None:
     """Refuse to start an agent in a worktree that is gone, broken, half removed or another task's."""
     recorded = call.record.worktree
     worktree, subject = physical(recorded), f"task {call.task}'s recorded worktree {recorded}"
-    finish = f"fm-teardown {call.task}"
+    finish = next_steps.teardown(call.task)
 
     def unusable(
         message: str, *details: str, next_step: str | next_steps.Command | None = None
@@ -156,7 +156,7 @@ def require_usable(call: Call, doing: str = "relaunch") -> None:
     status = git.attempt("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno", "--", ".git")
     if status.status or "# branch.oid (initial)" in status.text:
         if not git.commit("HEAD") and git.attempt("symbolic-ref", "--quiet", "HEAD").status:
-            repair = "fm-fleet doctor"
+            repair = next_steps.fleet("doctor")
             raise unusable(f"{subject}: its HEAD cannot be inspected", status.complaint, next_step=repair)
         if status.status:
             raise unusable(f"{subject}: its status cannot be inspected", status.complaint)

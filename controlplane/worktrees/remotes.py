@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, host: str, owner: str, name: str) -> Address:
-        """In lower case, since GitHub ignores case."""
+        """Return the address in lower case, since GitHub ignores case."""
         return cls(host.lower(), owner.lower(), name.lower())
 
     def __str__(self) -> str:

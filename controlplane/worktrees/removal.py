@@ -89,8 +89,8 @@ def remove_through(remover: Callable[[], None], project: Path, inventory: Invent
             remover()
         finally:
             if branch and tip:
-                git.attempt("update-ref", branch, tip, "")  # only if it is gone
-                inventory.git.attempt("symbolic-ref", "HEAD", branch)  # only if the worktree is not
+                git.attempt("update-ref", branch, tip, "")  # succeeds only if the branch is gone
+                inventory.git.attempt("symbolic-ref", "HEAD", branch)  # fails if the worktree has gone
     if os.path.lexists(worktree):
         raise ControlError("worktree_stays", f"worktree {worktree} is still there after its removal")
 

@@ -65,7 +65,7 @@ class Remover(abc.ABC):
 
 
 class Nothing(Remover):
-    """The worktree is another task's, or an earlier run has given it up."""
+    """Removes nothing: the worktree is another task's, or an earlier run has given it up."""
 
     def remove(self, site: Site, inventory: Inventory | None) -> None:
         pass

@@ -116,7 +116,7 @@ class Rescue:
 
 
 def rescues_of(home: Home, task: str) -> list[Rescue]:
-    """Oldest first."""
+    """Return the task's rescues, oldest first."""
     try:
         names = os.listdir(_shelf(home, task))
     except (FileNotFoundError, NotADirectoryError):
@@ -171,7 +171,7 @@ def _projects_of(rescues: Sequence[Rescue]) -> dict[Rescue, Path]:
 
 
 def _repositories_around_caller() -> Iterator[Path]:
-    """Innermost first."""
+    """Yield the repositories that the caller's directory lies in, innermost first."""
     with contextlib.suppress(OSError):
         yield from filter(None, map(layout.repository, (Path.cwd(), *Path.cwd().parents)))
 

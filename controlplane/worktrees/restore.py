@@ -21,7 +21,7 @@ Manifest = Mapping[str, Any]
 
 
 class Restored(Done):
-    """With `--relaunch` it has the fields of a spawn too."""
+    """The result of a restore. With `--relaunch` it has the fields of a spawn too."""
 
     rescue: str
     worktree: str
@@ -106,7 +106,7 @@ def as_it_stands(home: Home, chosen: Rescue, worktree: Path) -> Restored:
 
 
 def _identity(chosen: Rescue) -> str:
-    """A number is used again once its rescue has been pruned."""
+    """Return what tells this rescue from a later one, which may reuse its number after a prune."""
     return f"{chosen.folder} {chosen.read().get('created')}"
 
 
@@ -178,7 +178,9 @@ def _plan_branches(
         name, attempt = original, 0
         while refs.branch(name) and (refs.branch(name) != tip or branches.user_of(name, refs.common, begun)):
             attempt += 1
-            name = f"{original}-rescue-{number}" + f"-{attempt}" * (attempt > 1)
+            name = f"{original}-rescue-{number}"
+            if attempt > 1:
+                name += f"-{attempt}"
         if not refs.branch(name):
             new[name] = tip
         if original == checked_out:

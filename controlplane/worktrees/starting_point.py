@@ -52,7 +52,10 @@ def resolve_base(home: Home, name: str | None, checkout: Path) -> str | None:
 
 
 def choose(task: str, wanted: Wanted, checkout: Path, warn: Callable[[str], None]) -> Start:
-    """`checkout` is where the user stands, which decides what a name such as HEAD means."""
+    """Decide the task's branch and base.
+
+    `checkout` is where the user stands, which decides what a name such as HEAD means.
+    """
     git, common = Git(checkout), layout.repository(checkout) or checkout
     refs = branches.Refs(git, common)
     if wanted.pr:
@@ -162,7 +165,7 @@ def _lacks_commits(branch: str, wanted: Tip) -> ControlError:
 def require_free(refs: branches.Refs, branch: str, project: Path) -> None:
     if name := refs.clash(branch):
         clash = "" if name == branch else f", so git cannot make {branch}"
-        carry_on = f"work on it with --branch {branch}, " * (name == branch)
+        carry_on = f"work on it with --branch {branch}, " if name == branch else ""
         step = f"{carry_on}name another branch with --branch, or choose another task id"
         raise Taken("branch_exists", f"branch {name} already exists in {project}{clash}", next_step=step)
 

@@ -45,7 +45,7 @@ class Proposal(NamedTuple):
 
 
 class _Sources(NamedTuple):
-    """The tracked files, since a new worktree has no others."""
+    """A checkout's tracked files. Only those count, since a new worktree has no others."""
 
     root: Path
     tracked: Collection[str]
@@ -193,7 +193,10 @@ def _bundler(sources: _Sources) -> Toolchain:
 
 
 def _make(sources: _Sources) -> Toolchain:
-    """The project's own word, which outranks a guess. Never `install`, which writes outside the worktree."""
+    """Return the commands that the project's Makefile offers, which outrank any guess.
+
+    `install` is never one, since it writes outside the worktree.
+    """
     text = next(filter(None, map(sources.text, ("GNUmakefile", "makefile", "Makefile"))), "")
     rules = re.findall(r"^(\w[\w .-]*):(?!:?=)", text, re.MULTILINE)
     targets = {target for rule in rules for target in rule.split()}

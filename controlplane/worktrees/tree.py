@@ -234,7 +234,7 @@ def delete_older(folder: Path, moment: int) -> bool:
                 with contextlib.suppress(FileNotFoundError):
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
-                    # A new link moves only the one time, and a date set ahead only the other.
+                    # Making a hard link changes only ctime, and a date in the future shows only in mtime.
                     elif (
                         min((status := entry.stat(follow_symlinks=False)).st_mtime_ns, status.st_ctime_ns)
                         < moment

@@ -43,7 +43,7 @@ def _expire(kept: Rescue, manifest: dict[str, Any]) -> None:
 
 
 def _withdraw_uncommitted(kept: Rescue) -> None:
-    """Format 1 had refs to uncommitted files, which `git push --mirror` publishes. Pack them instead."""
+    """Move a format 1 rescue's uncommitted files from refs, which a mirror push publishes, to a pack."""
     project = rescue.project_of(kept.read())
     if (common := layout.repository(project)) is None:
         return

@@ -46,7 +46,7 @@ def beside_workmux(timings: Timings) -> list[str]:
 
 
 def _markdown(rows: list[tuple[str, ...]]) -> list[str]:
-    """So that a table can go into the docs as it is."""
+    """Return the lines of a Markdown table, which can go into the docs as it is."""
     shown = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(3, *map(len, column)) for column in shown]
     heads, *body = zip(*shown, strict=True)
@@ -58,7 +58,9 @@ def memory(timings: Timings) -> str:
     peaks = {row: _peak(timings, row) for row in timings.rows}
     large = peaks.pop(LARGE_STATUS, 0)
     peak, row = max((peak, row) for row, peak in peaks.items())
-    judged = [(peak, row, _MEMORY_LIMIT), *[(large, LARGE_STATUS, _LARGE_STATUS_MEMORY_LIMIT)] * bool(large)]
+    judged = [(peak, row, _MEMORY_LIMIT)]
+    if large:
+        judged.append((large, LARGE_STATUS, _LARGE_STATUS_MEMORY_LIMIT))
     return "\n".join(
         f"Peak memory: {peak / 1e6:.0f} MB, in {row}; under {limit / 1e6:g} MB: {verdict(peak < limit)}."
         for peak, row, limit in judged

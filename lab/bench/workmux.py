@@ -72,7 +72,10 @@ class _Side:
         return timed(self.sandbox, *argv, cwd=self.sandbox.project, env=self.env)
 
     def _hook(self, agent: Agent, *arguments: str) -> None:
-        """workmux knows of an agent only through the agent's hooks, and the double has none."""
+        """Run a hook of workmux's for the agent.
+
+        workmux knows of an agent only through its hooks, and the double has none.
+        """
         if self.name == WORKMUX:
             start = agent.start
             timed(self.sandbox, "workmux", *arguments, cwd=Path(start["cwd"]), env=start["environment"])

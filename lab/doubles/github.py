@@ -42,7 +42,7 @@ class Repository:
 
     @property
     def url(self) -> str:
-        """For git."""
+        """The address that git fetches from and pushes to."""
         return f"git@{HOST}:{self.name}.git"
 
     @property

@@ -143,7 +143,7 @@ class Orca(Server):
     def on_worktree_rm(self, worktree: str, force: bool = False) -> Json:
         row = self._worktree(worktree)
         project = self.repos[row["repoId"]]
-        _git(project, "worktree", "remove", *["--force"] * force, row["path"])
+        _git(project, "worktree", "remove", *(["--force"] if force else []), row["path"])
         _git(project, "branch", "-D", row["branch"].removeprefix("refs/heads/"), check=False)
         for tab in [tab for tab in self.tabs if tab.worktree == row["id"]]:
             self._close(tab)

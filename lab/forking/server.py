@@ -38,7 +38,7 @@ def _serve(descriptor: int) -> str | None:
 
 
 def _wait_or_kill(pid: int) -> int:
-    """SIGTERM ends the server, and the command with it."""
+    """Wait for the command and return its status. On SIGTERM, kill it and end the server."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -47,7 +47,7 @@ class History:
         )
 
     def check(self) -> None:
-        """No command may be running."""
+        """Check the history against the commands that were run. Call it only while none is running."""
         lines = [line for path in self._files if path.exists() for line in path.read_text().splitlines()]
         entries = list(map(json.loads, lines))
         kept_since = entries[0]["at"] if self._files[0].exists() else 0
@@ -74,6 +74,6 @@ class History:
 
 
 def _follows_a_kill(run: _Run, runs: list[_Run]) -> bool:
-    """Then it may have found its job done, by a command that could no longer say so."""
+    """Return whether a killed command came just before this run, and so may have done its job unreported."""
     last = max((each.began for each in runs if each.result in _RESULTS and each.ended < run.began), default=0)
     return any(each.result == "killed" and last <= each.ended and each.began < run.ended for each in runs)

@@ -67,7 +67,7 @@ class Work:
             return True
         if kind == "staged":
             # This version is in the index alone.
-            blob = self._git(worktree, "hash-object", "-w", self._draft(name))
+            blob = self._git(worktree, "hash-object", "-w", self._file_to_stage(name))
             entry = f"100644,{blob},{name}"
             if not blob or self._git(worktree, "update-index", "--add", "--cacheinfo", entry) is None:
                 return False
@@ -139,7 +139,7 @@ class Work:
         blob = hashlib.sha1(b"blob %d\0%b" % (len(text), text)).hexdigest()
         return Piece(task, name, blob, self._worktrees / task / name, text)
 
-    def _draft(self, name: str) -> str:
+    def _file_to_stage(self, name: str) -> str:
         path = self._sandbox.root / "tmp" / name
         path.write_text(f"staged {name}")
         return str(path)

@@ -250,5 +250,5 @@ def test_our_requests_and_the_doubles_replies_fit_herdrs_schema(schema, backend,
     assert len(checked) >= 18
     for request, reply in checked.values():
         for kind, message in ("request", request), ("error" if "error" in reply else "success", reply):
-            reference = f"#/schemas/{kind}{'_response' * (kind != 'request')}"
+            reference = f"#/schemas/{kind}{'' if kind == 'request' else '_response'}"
             jsonschema.Draft202012Validator({**schema, "$ref": reference}).validate(message)

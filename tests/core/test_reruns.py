@@ -128,5 +128,5 @@ def test_an_undoing_killed_as_it_moves_the_worktree_is_finished(sandbox, tmux, f
     assert sandbox.run(*patched(prelude, *SPAWN)).status == -9
     assert (sandbox.home / "state/a1.meta").exists() == (failing == "launch")
     sandbox.ok(*then)
-    assert [each.name for each in (sandbox.home / "worktrees").iterdir()] == ["a1"] * (then == SPAWN)
+    assert [each.name for each in (sandbox.home / "worktrees").iterdir()] == (["a1"] if then == SPAWN else [])
     assert sandbox.git(sandbox.project, "log", "--all", "--format=%H", "--", "notes")

@@ -22,7 +22,7 @@ def test_it_makes_a_private_task_outside_the_project(sandbox, tmux):
 
 @pytest.mark.parametrize("unattended", [True, False])
 def test_permission_prompts_stay_on_unless_asked(sandbox, tmux, unattended):
-    sandbox.spawn("a1", *["--unattended"] * unattended)
+    sandbox.spawn("a1", *(["--unattended"] if unattended else []))
     sandbox.ok("fm-control", "a1", "relaunch")
     flags = ["--dangerously-skip-permissions" in agent.start["argv"] for agent in sandbox.agents()]
     assert flags == [unattended, unattended]

@@ -40,5 +40,5 @@ def test_only_a_journal_of_the_tasks_pane_is_removed(call, pane, removed):
     journal.write_text(f"version=2\ntask_id=t\nsession=s\nworkspace_id=w1\npane_id={pane}\n")
     marker, *rest = herdr.state_files(call)
     assert marker.name == ".herdr-escalated-s_w1_p2"
-    assert rest == [journal] * removed
+    assert rest == ([journal] if removed else [])
     assert bool(call.warnings) != removed

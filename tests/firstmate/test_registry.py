@@ -26,7 +26,7 @@ def line(task, summary="x", scope="y", home=None, remote=""):
 def test_dropping_an_id_changes_its_line_and_no_other_byte(mates, dropped, style):
     encoding, end = style
     lines = {
-        task: line(task, summary, scope, remote="host: far; root: /code; " * remote)
+        task: line(task, summary, scope, remote="host: far; root: /code; " if remote else "")
         for task, (summary, scope, remote) in mates.items()
     }
 

@@ -14,7 +14,7 @@ from tests.core.helpers import control, pane_of
 
 def test_the_most_urgent_task_comes_first_and_a_look_makes_it_seen(sandbox, chat, rows, console):
     prompts = {"a": None, "b": "hold", "c": "Work.", "d": "ask", "e": None, "f": None, "g": None}
-    agents = {task: chat(task, *[f"--prompt={text}"] * bool(text)) for task, text in prompts.items()}
+    agents = {task: chat(task, *([f"--prompt={text}"] if text else [])) for task, text in prompts.items()}
     os.kill(agents["e"].pid, signal.SIGKILL)
     control(sandbox, "exit", task="f")
     control(sandbox, "sleep", task="g")
@@ -29,7 +29,9 @@ def test_the_most_urgent_task_comes_first_and_a_look_makes_it_seen(sandbox, chat
     assert [task for task, row in rows().items() if row["since"] is None] == ["e"]
     short = "1 died, 1 asking, 1 finished, 1 working, 1 idle, 1 asleep, 1 stopped\n"
     assert sandbox.ok("fm-fleet", "status", "--short").stdout == short
-    assert sandbox.ok("fm-fleet").stdout.split()[:5] == ["TASK", "BACKEND", "HARNESS", "RECORD", "ENDPOINT"]
+    piped_heading, *piped = sandbox.ok("fm-fleet").stdout.splitlines()
+    assert piped_heading.split()[:5] == heading.split()[:5]
+    assert [" ".join(line.split()[:2]) for line in piped[:7]] == order
 
     def next_up(*options):
         return sandbox.ok("fm-fleet", "next", "--json", *options).json["task"]

@@ -315,7 +315,7 @@ def test_the_fix_for_a_record_that_is_no_regular_file_works(sandbox, doctor, idl
 
     follow(sandbox, doctor()["record_invalid", "a"])
 
-    assert [row["record"] for row in rows().values()] == ["valid"] * (kind == "link")
+    assert [row["record"] for row in rows().values()] == (["valid"] if kind == "link" else [])
 
 
 def test_a_task_with_no_worktree_is_not_told_to_relaunch(doctor, idle_record):

@@ -14,6 +14,6 @@ DATABASES = ("opencode",)
 
 
 def format_of(history: str) -> Format:
-    """`history` is one of `KNOWN`."""
+    """Return the reader of this transcript format, whose name is one of `KNOWN`."""
     found: Format = importlib.import_module(f"{__name__}.{history}").FORMAT
     return found

@@ -21,9 +21,10 @@ _LIMIT = r"(?i)\b429\b|rate.?limit|usage.?limit|quota|resource.exhausted"
 
 
 class Format(ABC):
-    """By default a transcript is a JSON-lines file, and a position in it is an offset.
+    """How to read one program's transcripts.
 
-    A method that meets an entry of a shape that it does not know raises one of `UNREADABLE`.
+    By default a transcript is a JSON-lines file, and a position in it is an offset. A method that meets an
+    entry of a shape that it does not know raises one of `UNREADABLE`.
     """
 
     #: The types of entry whose token counts `spending` either reads or knows to be repeats.
@@ -99,7 +100,7 @@ def counts(table: Entry, *keys: str) -> list[int]:
 
 
 def with_cache_apart(prompt: int, cache_read: int, cache_write: int, output: int) -> Tokens:
-    """For a program whose count of the prompt includes the cached tokens."""
+    """Return `Tokens` for a program whose count of the prompt includes the cached tokens."""
     return Tokens(max(prompt - cache_read - cache_write, 0), cache_read, cache_write, output)
 
 

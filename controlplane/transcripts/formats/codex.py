@@ -73,7 +73,7 @@ class Codex(Format):
 
 
 def _growth(info: Entry, at: float, earlier: Notes) -> Receipt | None:
-    """Older versions report only running totals."""
+    """Return a receipt for the rise in the running totals, which are all that older versions report."""
     total = with_cache_apart(*counts(info["total_token_usage"], *_USAGE))
     before, earlier["total"] = earlier.get("total"), list(total)
     if at < earlier["replayed_until"]:

@@ -34,7 +34,7 @@ def undo_after(txn: Transaction, failure: ControlError) -> None:
         failure.next_step = f"run the same command again, or fm-teardown {txn.task_id}"
     else:
         txn.context.effects.keep_only(Effect.WORK_RESCUED)
-        failure.next_step = "remove the cause, then run the same command again"
+        failure.next_step = "mend what failed, then run the same command again"
 
 
 def undo(txn: Transaction) -> None:
