@@ -26,7 +26,7 @@ def scan(sandbox, monkeypatch):
             return result
 
         monkeypatch.setattr(owner, name, then_change)
-        return report(Survey(Context(Home.at(sandbox.home))))
+        return report(Survey(Context(Home.at(sandbox.home)))).as_json()
 
     return run
 
@@ -82,7 +82,7 @@ def test_a_pid_that_passes_to_another_process_is_not_the_agent(sandbox, tmux):
     survey = Survey(Context(Home.at(sandbox.home)))
     # No system reuses a pid on request, so the process that was seen is given an earlier start.
     survey.census.table.get(agent.pid).pin = f"{agent.pid}:0:0"
-    (row,) = report(survey)["tasks"]
+    (row,) = report(survey).as_json()["tasks"]
     assert (row["agent"], row["pid"], row["diagnostic"]["code"]) == ("unknown", None, "identity_changed")
 
 
