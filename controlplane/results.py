@@ -19,16 +19,21 @@ class Fields:
     A field that has a default is left out of the JSON while it has that value. `from_` is `from` there.
     """
 
+    #: Fields that are in the JSON whenever they were given, because there a null says something.
+    shown_if_given: ClassVar[Sequence[str]] = ()
     _defaults: ClassVar[Mapping[str, object]] = {}
+    #: The defaults that each instance starts with. It reads the others from its class.
+    _preset: ClassVar[Mapping[str, object]] = {}
 
     def __init_subclass__(cls) -> None:
         declared = (vars(each).get("__annotations__", {}).items() for each in reversed(cls.__mro__))
         names = (name for pairs in declared for name, hint in pairs if not hint.startswith("ClassVar"))
         cls._defaults = {name: getattr(cls, name, _REQUIRED) for name in names}
+        cls._preset = {name: usual for name, usual in cls._defaults.items() if name not in cls.shown_if_given}
 
     def __init__(self, **values: object) -> None:
-        vars(self).update(self._defaults, **values)
-        if len(vars(self)) > len(self._defaults) or any(each is _REQUIRED for each in vars(self).values()):
+        vars(self).update(self._preset, **values)
+        if values.keys() - self._defaults.keys() or any(each is _REQUIRED for each in vars(self).values()):
             raise TypeError(
                 f"{type(self).__name__} has the fields {list(self._defaults)}, not {list(values)}"
             )
@@ -38,7 +43,7 @@ class Fields:
         """A missing field is None or its default, and a key that this release does not know is kept."""
         made, hints = cls.__new__(cls), _hints(cast(type, cls))
         vars(made).update(
-            {name: None if usual is _REQUIRED else usual for name, usual in cls._defaults.items()}
+            {name: None if usual is _REQUIRED else usual for name, usual in cls._preset.items()}
         )
         for key, value in data.items():
             name = "from_" if key == "from" else key
@@ -49,7 +54,7 @@ class Fields:
         return {
             name.removesuffix("_"): value if isinstance(value, str | int | None) else _plain(value)
             for name, value in vars(self).items()
-            if value != self._defaults.get(name, _REQUIRED)
+            if value != self._preset.get(name, _REQUIRED)
         }
 
     def but(self, **changes: object) -> Self:

@@ -84,6 +84,8 @@ class TaskRow(Fields):
     unlanded: Unlanded | None = None
     host: str | None = None
 
+    shown_if_given = ("unlanded",)
+
     @property
     def name(self) -> str:
         return name_of(self.task, self.host)
