@@ -113,8 +113,12 @@ class Harness(NamedTuple):
         return shows(self.working, screen)
 
     def menu_on(self, screen: str) -> Menu | None:
-        """The numbered menu that awaits a key. While the box takes text, a list is only text."""
-        return None if self.is_ready(screen) else last_menu(screen)
+        """Return the numbered menu that awaits a key, if there is one."""
+        if self.is_ready(screen):
+            return None  # while the box takes text, a list is only text
+        if shows(self.starting, screen.rstrip().rpartition("\n")[2]):
+            return None  # the menu above was answered, and stays on the screen while the program restarts
+        return last_menu(screen)
 
     def activity(self, screen: str) -> Activity | None:
         """What the screen shows it doing, or None if that cannot be told."""
