@@ -78,15 +78,18 @@ def test_threads_share_a_fleet_and_leave_the_process_as_it_was(sandbox, program)
 def test_a_result_is_frozen_and_declares_what_the_json_has(program):
     program("""
         import typing
-        verbs = "status peek path attach interrupt rebind relaunch exit".split()
+        verbs = "peek path attach interrupt rebind relaunch exit".split()
         results = [
             fleet.spawn("a", project, harness="claude"),
+            *(fleet.status("a", unlanded=True), fleet.status(unlanded=True).tasks[0]),
             *(getattr(fleet, verb)("a") for verb in verbs),
-            *(fleet.status(), fleet.status().tasks[0], fleet.doctor(), fleet.plugins(), fleet.recover()),
+            *(fleet.status(), fleet.doctor(), fleet.plugins(), fleet.recover()),
             *(fleet.log("a"), fleet.log("a").events[0], fleet.teardown("a"), fleet.rescued()),
         ]
         for result in results:
-            assert vars(result).keys() == typing.get_type_hints(type(result)).keys(), result
+            hints = typing.get_type_hints(type(result)).items()
+            fields = {name for name, hint in hints if typing.get_origin(hint) is not typing.ClassVar}
+            assert vars(result).keys() == fields, result
         try:
             results[0].task = "b"
         except AttributeError:
