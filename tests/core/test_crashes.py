@@ -130,8 +130,11 @@ def test_teardown(sandbox, tmux):
         assert not list((sandbox.home / "worktrees").iterdir())
         assert not tmux.panes()
         assert not any(agent.alive for agent in sandbox.agents())
-        assert f"work of step {step}\n" in sandbox.git(sandbox.project, "log", "-p", "-m", "--all") + "\n"
+        assert "work of step" not in sandbox.git(sandbox.project, "log", "-p", "-m", "--all")
         assert not list((sandbox.project / ".git").rglob("*.lock"))
+        restored = sandbox.root / f"restored-{step}"
+        sandbox.ok("fm-fleet", "restore", f"t{step}x", "--to", restored)
+        assert (restored / "work.txt").read_text() == f"work of step {step}\n"
 
 
 def test_a_launcher_that_was_never_run_is_revoked(sandbox, tmux):
