@@ -18,6 +18,8 @@ class Effect(enum.Enum):
     MOVE_FOLLOWED = "followed its {} to {}"
     ENDPOINT_DROPPED = "dropped the endpoint"
     NOTE_ADDED = "added the note"
+    TASKS_QUEUED = "queued {} task(s)"
+    DEQUEUED = "took the task out of the queue"
     FILE_WRITTEN = "wrote {}"
 
     RUNTIME_STARTED = "started {}"
@@ -53,6 +55,7 @@ class Effect(enum.Enum):
     SPAWN_UNDONE = "undid an unfinished spawn"
 
     WORK_COMMITTED = "committed what was uncommitted"
+    HOOKS_CHANGED_FILES = "ran the commit's hooks, which changed files"
     HOOK_CHANGES_COMMITTED = "committed what the hooks had changed"
     BASE_CHANGED = "made {} the task's base"
     BASE_JOINED = "brought {} into the task"

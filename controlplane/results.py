@@ -132,6 +132,11 @@ class Done(Result):
     on_line: ClassVar[Sequence[str]] = ()
 
     @property
+    def document(self) -> str | None:
+        """Somebody else's text, to be shown after its line or sentence."""
+        return None
+
+    @property
     def is_a_report(self) -> bool:
         """Whether it is shown as a document, and not as its line or a sentence."""
         return False

@@ -55,7 +55,7 @@ def typed_methods() -> str:
     fleet = [
         method(name, "on_task" if name in ON_A_TASK else "on_home") for name in VERBS if name != "status"
     ]
-    tasks = [method(name, "on_each") for name in ON_A_TASK if name not in ("status", "wait")]
+    tasks = [method(name, "on_each") for name in ON_A_TASK if name not in ("status", "wait", "land")]
     made_by = "# Made by `bin/fm-lab reference`. Change the table of verbs, and run that again."
     return "\n".join(
         [made_by, "", *imports, "", "class FleetMethods:", *fleet, "", "class TasksMethods:", *tasks, ""]
@@ -152,7 +152,8 @@ def _spelling(action: argparse.Action) -> str:
 
 
 def _choices(hint: str) -> str:
-    return f" ({', '.join(ast.literal_eval(hint[7:]))})" if hint.startswith("Literal") else ""
+    literal = re.match(r"Literal(\[.*])", hint)
+    return f" ({', '.join(ast.literal_eval(literal[1]))})" if literal else ""
 
 
 def _harnesses() -> Iterator[str]:

@@ -32,6 +32,7 @@ State = Literal[
     "busy",
     "unknown",
     "idle",
+    "queued",
     "asleep",
     "stopped",
 ]
@@ -54,6 +55,7 @@ class Reading(NamedTuple):
     prompted_at: float | None = None  #: When we last gave it a prompt.
     #: Those that the hooks have named over all launches. The present one comes last.
     conversations: tuple[NamedConversation, ...] = ()
+    question: str | None = None  #: The line of its screen that asks, if it is blocked.
 
     @property
     def turn_ended(self) -> bool:
@@ -93,7 +95,14 @@ def reading(context: Context, view: TaskView, seen: Observation, screen: str | N
         found = _of_the_stopped(context, view, turns)
     else:
         found = Reading("unknown")
+    if found.state == "blocked" and screen:
+        found = found._replace(question=_asking_line(screen))
     return found._replace(prompted_at=turns.prompted_at, conversations=tuple(turns.conversations.values()))
+
+
+def _asking_line(screen: str) -> str | None:
+    lines = (line.strip(" \N{BOX DRAWINGS LIGHT VERTICAL}") for line in reversed(screen.splitlines()))
+    return next((line for line in lines if line.endswith("?")), None)
 
 
 def intent_of(view: TaskView) -> str:

@@ -27,7 +27,7 @@ from controlplane.results import (
 )
 from controlplane.store.config import seconds
 from controlplane.survey.past import WATCH, whole_history
-from controlplane.text import printable
+from controlplane.text import parse_duration, printable
 from controlplane.verbs.log import Happening
 from controlplane.verbs.request import HomeRequest, option
 
@@ -51,6 +51,9 @@ class Events(HomeRequest[Happenings]):
     """What has happened to the fleet, oldest first: each verb's result, and each new state that was seen."""
 
     streams = True
+    since: float | str | None = option(
+        "only those of the last AGE, such as 12h", "AGE", convert=parse_duration
+    )
     follow: bool = option("go on, with each change as it comes", short="-f")
     notify: bool = option("follow, and say on the desktop or the terminal when an agent needs you")
     exec: str | None = option(
@@ -89,18 +92,19 @@ class Events(HomeRequest[Happenings]):
         from concurrent.futures import ThreadPoolExecutor
 
         told: list[Entry] = []
+        start = 0 if self.since is None else time.time() - float(self.since)
         # Commands run one at a time and in order, while a slow one holds up no event and no notice.
         commands, notices = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         try:
             for batch in batches:
-                for entry in (each for each in batch if each["event"] != "effect"):
+                for entry in (each for each in batch if each["event"] != "effect" and each["at"] >= start):
                     context.listener(Event("history", line_for(entry), entry))
                     told += [] if self._follows else [entry]
                     if self.exec and (entry.get("live") or not self._follows):
                         commands.submit(_run, context, self.exec, entry)
                     if self.notify and entry.get("live") and _needs_you(entry):
                         ring(entry["task"])
-                        notices.submit(_notify, context, _name(entry), entry["message"])
+                        notices.submit(notify, context, _name(entry), entry["message"])
                 context.listener(Event("waiting", ""))  # a listener ends this by raising
             commands.shutdown()
         finally:
@@ -144,7 +148,7 @@ def _run(context: Context, command: str, entry: Entry) -> None:
         context.say(f"warning: the command failed for {_name(entry)} {entry['event']}: {trouble}")
 
 
-def _notify(context: Context, title: str, text: str) -> None:
+def notify(context: Context, title: str, text: str) -> None:
     argv = ["osascript", "-e", _NOTIFY_ON_A_MAC] if sys.platform == "darwin" else ["notify-send"]
     # Over ssh the desktop is not the one in front of the person.
     if "SSH_CONNECTION" not in os.environ:

@@ -12,6 +12,7 @@ from controlplane.api import hosts
 from controlplane.api.batch import succeeded
 from controlplane.api.binding import documented
 from controlplane.api.bulk import Asking
+from controlplane.api.landing import LandMany
 from controlplane.api.many import Results
 from controlplane.api.methods import FleetMethods, TasksMethods
 from controlplane.api.selection import Filter
@@ -25,6 +26,7 @@ from controlplane.results import Result
 from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import named_task
 from controlplane.survey.rows import FleetStatus
+from controlplane.verbs.land import Land
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import HomeRequest, R, Request, TaskRequest
 from controlplane.verbs.status import Overview, Status, TaskStatus
@@ -182,6 +184,10 @@ class Tasks(TasksMethods):
         return self._fleet._on_home(
             "status", Overview(self._wanted.tasks, project=self._wanted.project, unlanded=unlanded)
         )
+
+    def land(self, *, ready: bool = False, **options: Any) -> Results:
+        """Land them in turn, with the options of `Fleet.land`. `ready` picks idle tasks that have work."""
+        return self._fleet._on_home("land", LandMany(Land(**options), self._wanted, yes=True, ready=ready))
 
     def _on_each(self, verb: Verb, request: TaskRequest[Any]) -> Results:
         kind = verb.fleet_request

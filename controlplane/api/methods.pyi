@@ -3,10 +3,12 @@
 import controlplane.api.events
 import controlplane.api.next
 import controlplane.api.recover
+import controlplane.api.runner
 import controlplane.verbs.accept
 import controlplane.verbs.answer
 import controlplane.verbs.attach
 import controlplane.verbs.check
+import controlplane.verbs.conflicts
 import controlplane.verbs.diff
 import controlplane.verbs.doctor
 import controlplane.verbs.exit
@@ -17,8 +19,11 @@ import controlplane.verbs.log
 import controlplane.verbs.path
 import controlplane.verbs.peek
 import controlplane.verbs.plugins
+import controlplane.verbs.queue
 import controlplane.verbs.rebind
 import controlplane.verbs.relaunch
+import controlplane.verbs.reply
+import controlplane.verbs.report
 import controlplane.verbs.rescues
 import controlplane.verbs.send
 import controlplane.verbs.sleep
@@ -35,6 +40,7 @@ class FleetMethods:
     answer = on_task("answer", controlplane.verbs.answer.Answer)
     wait = on_task("wait", controlplane.verbs.wait.Wait)
     peek = on_task("peek", controlplane.verbs.peek.Peek)
+    reply = on_task("reply", controlplane.verbs.reply.Reply)
     attach = on_task("attach", controlplane.verbs.attach.Attach)
     diff = on_task("diff", controlplane.verbs.diff.Diff)
     check = on_task("check", controlplane.verbs.check.Check)
@@ -50,6 +56,10 @@ class FleetMethods:
     log = on_task("log", controlplane.verbs.log.Log)
     init = on_home("init", controlplane.verbs.init.Init)
     accept = on_home("accept", controlplane.verbs.accept.Accept)
+    queue = on_home("queue", controlplane.verbs.queue.Queue)
+    run = on_home("run", controlplane.api.runner.Run)
+    report = on_home("report", controlplane.verbs.report.MorningReport)
+    conflicts = on_home("conflicts", controlplane.verbs.conflicts.Conflicts)
     next = on_home("next", controlplane.api.next.Next)
     events = on_home("events", controlplane.api.events.Events)
     doctor = on_home("doctor", controlplane.verbs.doctor.Doctor)
@@ -63,11 +73,11 @@ class TasksMethods:
     send = on_each("send", controlplane.verbs.send.Send)
     answer = on_each("answer", controlplane.verbs.answer.Answer)
     peek = on_each("peek", controlplane.verbs.peek.Peek)
+    reply = on_each("reply", controlplane.verbs.reply.Reply)
     attach = on_each("attach", controlplane.verbs.attach.Attach)
     diff = on_each("diff", controlplane.verbs.diff.Diff)
     check = on_each("check", controlplane.verbs.check.Check)
     update = on_each("update", controlplane.verbs.update.Update)
-    land = on_each("land", controlplane.verbs.land.Land)
     interrupt = on_each("interrupt", controlplane.verbs.interrupt.Interrupt)
     sleep = on_each("sleep", controlplane.verbs.sleep.Sleep)
     exit = on_each("exit", controlplane.verbs.exit.Exit)

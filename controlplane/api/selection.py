@@ -11,7 +11,7 @@ from controlplane.agents.traffic import Traffic
 from controlplane.context import Context
 from controlplane.endpoints.calls import ReadingCall
 from controlplane.errors import ControlError, misuse
-from controlplane.store import history
+from controlplane.store import history, queue
 from controlplane.store.attempts import Attempt
 from controlplane.store.home import Home, check_task_id
 from controlplane.store.record import instance_of, named_task, read_record
@@ -89,8 +89,9 @@ def select(
     )
     # These were picked, and agreed to, on the host that has sent the command.
     agreed = from_text(context.caller.premises)
-    removed = [task for task in named if verb and verb.removes_task and _was_removed(context.home, task)]
-    _require_known(context, wanted, [task for task in named if task not in (*agreed, *removed)])
+    removed = [task for task in named if verb and verb.may_remove_task and _was_removed(context.home, task)]
+    queued = _queued(context, wanted, named) if verb and verb.removes_task else []
+    _require_known(context, wanted, [task for task in named if task not in (*agreed, *removed, *queued)])
     of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
     survey = Survey(context, named or of_project)
     needs_activity = to_show or wanted.landed or wanted.idle_for is not None
@@ -126,7 +127,11 @@ def select(
             chosen.append(entry)
     plan = [_described(survey, entry, doing.get(entry.task)) for entry in chosen]
     # A teardown that was killed at its very end has a journal and no record, and is finished by name.
-    unlisted = [task for task in named if task not in {*removed, *(entry.task for entry in survey.entries)}]
+    unlisted = [
+        task
+        for task in dict.fromkeys([*named, *queued])
+        if task not in {*removed, *(entry.task for entry in survey.entries)}
+    ]
     tasks = [*(entry.task for entry in chosen), *unlisted]
     callers = {entry.task for entry in chosen if verb and verb.stops_caller(context, entry.task)}
     unseen = [each for each in survey.diagnostics if each.task not in (*tasks, *removed)]
@@ -148,9 +153,18 @@ def select(
     return Selection(in_order, skipped, callers, [*plan, *unlisted], unseen, premises)
 
 
+def _queued(context: Context, wanted: Filter, named: Sequence[str]) -> list[str]:
+    """The queued tasks that a teardown is for: those that it names, or with --all alone every one."""
+    if wanted.given().keys() - {"jobs"} == {"all"}:
+        return list(queue.read(context.home))
+    return [task for task in named if queue.find(context.home, task)]
+
+
 def _was_removed(home: Home, task: str) -> bool:
     """Whether there has been such a task, and nothing is left of it. Any other missing name is a slip."""
-    if os.path.lexists(home.record_path(task)) or os.path.lexists(home.journal_path(task)):
+    if any(
+        map(os.path.lexists, (home.record_path(task), home.journal_path(task), queue.prompt_path(home, task)))
+    ):
         return False
     return home.ended_path(task).exists() or any(
         each["verb"] == "teardown" for each in history.read(home, task)

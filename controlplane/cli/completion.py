@@ -82,6 +82,8 @@ def _values(metavar: str) -> Iterable[str]:
         return [_FILES]
     if metavar in ("verb", "task"):
         return ON_A_TASK if metavar == "verb" else Home.find().tasks()
+    if metavar in ("TASK", "REF|TASK"):
+        return Home.find().tasks()
     from controlplane.context import Context
 
     context = Context(Home.find())

@@ -51,6 +51,7 @@ class Parser(argparse.ArgumentParser):
                 self.positionals.append((name, about))
             elif about.metavar:
                 settings |= {"action": "extend", "nargs": "+"} if about.greedy else {}
+                settings |= {"nargs": "?", "const": True} if about.bare else {}
                 settings.setdefault("action", "append" if about.many else "store")
                 vars(self.add_argument(*flags, metavar=about.metavar, **settings))["about"] = about
             else:

@@ -20,7 +20,7 @@ def require_none(invocation: Invocation, home: Home) -> None:
     """With a prompt of its own, the input is that of a loop around the command."""
     spawn = getattr(invocation.request, "verb", invocation.request)
     has_a_brief = bool(invocation.task and home.brief_path(invocation.task).exists())
-    if "prompt" not in spawn.given() and _has_input(or_may_get_it=not has_a_brief):
+    if not spawn.given().keys() & {"prompt", "issue"} and _has_input(or_may_get_it=not has_a_brief):
         raise misuse(
             "the text on standard input would not be read",
             HOW_TO_PROMPT,

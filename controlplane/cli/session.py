@@ -129,7 +129,9 @@ class Session:
             terminal.write_lines(sys.stderr, [event.line])
         elif event.kind == "alert":
             terminal.alert(event.message)
-        elif event.kind == "history":
+        elif event.kind == "history" and (
+            not self._as_json or getattr(self._invocation.request, "streams", False)
+        ):
             import json
 
             line = json.dumps({"schema": SCHEMA, **(event.data or {})}) if self._as_json else event.message

@@ -17,7 +17,7 @@ _progress = ""
 
 
 class Painted(str):
-    """A line that may hold colours. Only `paint` makes one, from text that it has escaped."""
+    """A line that may hold colours. Only this module makes one, from text that it has escaped."""
 
 
 def paint(pieces: Iterable[tuple[str, str | None]]) -> Painted:
@@ -29,6 +29,15 @@ def paint(pieces: Iterable[tuple[str, str | None]]) -> Painted:
             for text, colour in pieces
         )
     )
+
+
+def text_lines(text: str) -> list[Painted]:
+    """Somebody else's text, with its tabs and its joined emoji, and nothing that a terminal would obey."""
+    import re
+
+    unsafe = re.compile(r"[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+    return [Painted(unsafe.sub(lambda found: printable(found[0]), line)) for line in lines]
 
 
 def is_screen(stream: Any) -> bool:

@@ -75,8 +75,8 @@ class Transaction:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.releases.close()
+    def __exit__(self, *ending: Any) -> None:
+        self.releases.__exit__(*ending)
 
     @property
     def config(self) -> Mapping[str, Any]:

@@ -76,6 +76,8 @@ class Tool(NamedTuple):
         if issubclass(self.kind, TaskRequest):
             options = {"task": Option("the task's id", "task", required=self.name not in _ON_ALL), **options}
         properties = {name: _property(about) for name, about in options.items() if name not in hidden}
+        if self.name == "wait":
+            properties["tasks"] = _property(Option("these tasks, in place of one or all", "task", many=True))
         if self.paged_field:
             properties["offset"] = {**_property(_OFFSET), "minimum": 0}
         return {
@@ -97,6 +99,8 @@ class Tool(NamedTuple):
         method: Callable[..., Result] = getattr(fleet, self.name)
         if not issubclass(self.kind, TaskRequest):
             return method(**options)
+        if "tasks" in options and "task" not in options:
+            return fleet.select(options.pop("tasks")).wait(**options)
         if (task := options.pop("task", None)) is None:
             return _ON_ALL[self.name](fleet)(**options)
         if filters := options.keys() - own:
@@ -112,5 +116,6 @@ def offered(*, allow_changes: bool) -> dict[str, Tool]:
 def _property(about: Option) -> dict[str, Any]:
     kinds: dict[object, Any] = {str: "string", int: "integer"}
     one = {"type": kinds.get(about.convert, ["number", "string"]) if about.metavar else "boolean"}
+    one |= {"type": ["boolean", "string"]} if about.bare else {}
     one |= {"enum": list(about.choices)} if about.choices else {}
     return {**({"type": "array", "items": one} if about.many else one), "description": about.help}

@@ -20,7 +20,7 @@ FILE_NAME = "controlplane.toml"
 # A shape is a type, `[shape]` for a list, a table of shapes in which "*" stands for any key, or a tuple of
 # shapes of which any will do.
 _DEFAULTS: dict[str, object] = {
-    **dict.fromkeys(("backend", "harness", "model", "effort", "base", "branch_prefix"), str),
+    **dict.fromkeys(("backend", "harness", "model", "effort", "base", "branch_prefix", "fallback"), str),
     **dict.fromkeys(("unattended", "trust"), bool),
     "env": ([str], {"*": str}),
     "agent_args": [str],
@@ -105,7 +105,7 @@ def sift(value: Any, shape: Any, source: Path | str, faults: list[ControlError],
         faults.append(ControlError("bad_config", f"{source}: {text}"))
 
     if isinstance(shape, tuple):
-        shape = next((each for each in shape if type(each) is type(value)), shape[0])
+        shape = next((each for each in shape if type(value) in (each, type(each))), shape[0])
     wanted: Any = shape if isinstance(shape, type) else type(shape)
     if type(value) is not wanted and not (wanted is float and type(value) is int):
         return fault(f"'{key}' must be {_TYPE_NAMES[wanted]}")

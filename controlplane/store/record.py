@@ -185,6 +185,13 @@ def read_record(home: Home, task: str, missing: str = NO_TASK) -> Record:
             raise FileNotFoundError
         return record
     except FileNotFoundError:
+        from controlplane.store import queue
+
+        if queue.find(home, task):
+            message = f"task {task} is queued, and has not started"
+            raise ControlError(
+                "task_queued", message, next_step=next_steps.fleet("run"), stage="validate"
+            ) from None
         known, bare = home.tasks(), task.removeprefix("fm-")
         hint = f"; pass the exact task id '{bare}'" if bare in known else suggestion(task, known)
         message = missing.format(task=task, state=home.state, path=path) + hint

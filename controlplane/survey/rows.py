@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from controlplane.agents import activity, leftovers
+from controlplane.agents import activity, leftovers, speech
 from controlplane.agents.activity import State
+from controlplane.errors import ControlError
 from controlplane.processes.table import Process, read_process
 from controlplane.results import (
     Fields,
@@ -18,8 +19,10 @@ from controlplane.results import (
     Unseen,
     name_of,
 )
-from controlplane.store import history
-from controlplane.store.record import instance_of
+from controlplane.store import history, queue
+from controlplane.store.home import Home
+from controlplane.store.record import instance_of, readable_records
+from controlplane.store.titles import title_of
 from controlplane.survey.activity import readings
 from controlplane.survey.attention import NEEDS_YOU, ORDER, since_when
 from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
@@ -54,7 +57,7 @@ class TaskRow(Fields):
     instance: str | None  #: What tells it from an earlier or later task with the same id.
     backend: str | None
     harness: str | None
-    record: Literal["valid", "unbound", "invalid", "unreadable", "remote"]
+    record: Literal["valid", "unbound", "invalid", "unreadable", "remote", "queued"]
     endpoint: Literal["present", "gone", "foreign", "unknown"]
     agent: Literal["alive", "stopped", "unknown"]
     activity: Literal["working", "idle", "blocked", "unknown"]
@@ -81,7 +84,17 @@ class TaskRow(Fields):
     leftovers: Sequence[str]
     worker: WorkerEnd | None
     diagnostic: Unseen | None
+    title: str | None  #: The first line of its brief.
+    said: str | None  #: The first line of its question, or else of its last reply.
+    tokens: int | None
+    cost: float | None  #: An estimate in US dollars. None where no price is known.
+    partial: bool  #: Whether the true tokens or cost may be higher.
+    stacked_on: str | None  #: The task whose branch is its base.
+    waits_for: Sequence[str]  #: For a queued task, those that have yet to land.
+    check: Literal["passed", "failed", "out-of-date"] | None
     unlanded: Unlanded | None = None
+    #: With `unlanded`: its base and the tasks that it will conflict with.
+    conflicts: Sequence[str] | None = None
     host: str | None = None
 
     shown_if_given = ("unlanded",)
@@ -97,13 +110,14 @@ class FleetStatus(Report):
     merged: ClassVar[Sequence[str]] = ("tasks",)
 
 
-def report(survey: Survey, *, unlanded: bool = False) -> FleetStatus:
+def report(survey: Survey, *, unlanded: bool = False, with_queue: bool = False) -> FleetStatus:
     states, diagnostics = readings(survey), survey.diagnostics
     logged = history.latest_states(survey.context.home)
     rows = [
         _row(survey, entry, states[entry.task], logged.get(entry.task, {}), diagnostics)
         for entry in survey.entries
     ]
+    rows = _with_landing_facts(survey, rows, conflicts=unlanded)
     if unlanded:
         risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
         rows = [row.but(unlanded=risk) for row, risk in zip(rows, risks.values(), strict=True)]
@@ -112,9 +126,66 @@ def report(survey: Survey, *, unlanded: bool = False) -> FleetStatus:
             for entry, risk in risks.items()
             if entry.view and risk is None
         ]
+    if with_queue:
+        try:
+            rows += queued_rows(survey.context.home)
+        except ControlError as error:
+            diagnostics.append(Diagnostic(error.code, None, error.message))
     return FleetStatus(
         complete=not diagnostics, tasks=rows, diagnostics=[each.as_unseen() for each in diagnostics]
     )
+
+
+def queued_rows(home: Home) -> list[TaskRow]:
+    waiting = queue.read(home)
+    blank = TaskRow.from_json(
+        {"other_agents": [], "leftovers": [], "busy": False, "background": False, "partial": False}
+    )
+    blank = blank.but(
+        record="queued",
+        endpoint="gone",
+        agent="stopped",
+        activity="unknown",
+        state="queued",
+        attention=ORDER.index("queued"),
+    )
+    rows = []
+    for task, awaited in queue.awaited(home, waiting).items():
+        entry = waiting[task]
+        if not os.path.lexists(home.record_path(task)):
+            options = {name: entry.options.get(name) for name in ("backend", "harness", "project", "base")}
+            facts = {"instance": entry.instance, "title": entry.title, "since": round(entry.queued_at, 3)}
+            rows.append(blank.but(task=task, waits_for=awaited, **facts, **options))
+    return rows
+
+
+def _with_landing_facts(survey: Survey, rows: Sequence[TaskRow], *, conflicts: bool) -> list[TaskRow]:
+    """git is asked only about a task that has been checked, unless the `conflicts` of all are wanted."""
+    context, entries = survey.context, {entry.task: entry for entry in survey.entries if entry.view}
+    found = {row.task: row for row in rows}
+    if stacked := [
+        each for each in entries.values() if each.record.base_branch not in (None, "main", "master")
+    ]:
+        from controlplane.landing.stacks import parent_task
+
+        owners = {record.own_branch: record for record in readable_records(context.home)}
+        for entry in stacked:
+            owner = owners.get(entry.record.base_branch)
+            if owner and parent_task([owner], entry.record):
+                found[entry.task] = found[entry.task].but(stacked_on=owner.path.stem)
+    if asked := [
+        each
+        for task, each in entries.items()
+        if conflicts or (context.home.data / task / "check.json").exists()
+    ]:
+        from controlplane.survey.outlooks import check_verdict, outlooks
+
+        for task, outlook in outlooks(context, asked, pairs=conflicts).items():
+            names = [*([str(outlook.base)] if outlook.with_base else []), *sorted(outlook.with_tasks)]
+            found[task] = found[task].but(
+                check=check_verdict(context, entries[task], outlook), conflicts=names if conflicts else None
+            )
+    return list(found.values())
 
 
 def only_waiting(status: FleetStatus) -> FleetStatus:
@@ -155,6 +226,7 @@ def _row(
         reading = activity.Reading("busy" if reading.state == "busy" else "unknown")
     address, since = entry.view.address if entry.view else None, since_when(reading, agent, logged)
     failure, worker = (journal.state["failure"], journal.state["worker"]) if journal else (None, None)
+    usage, headline = speech.summary(survey.context, entry.view, agents) if entry.view else (None, None)
     return TaskRow(
         task=entry.task,
         instance=instance_of(record) if entry.view else None,
@@ -187,6 +259,14 @@ def _row(
         leftovers=leftovers.describe(journal) if journal else [],
         worker=WorkerEnd.from_json(worker) if worker else None,
         diagnostic=diagnostic.as_unseen() if diagnostic else None,
+        title=title_of(survey.context.home, entry.task),
+        said=reading.question or (headline.text if headline else None),
+        tokens=usage.tokens.total if usage else None,
+        cost=usage.cost if usage else None,
+        partial=bool(usage and usage.partial),
+        stacked_on=None,
+        waits_for=(),
+        check=None,
     )
 
 

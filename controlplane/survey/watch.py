@@ -41,6 +41,10 @@ class Watch:
             last = now
             yield believed
 
+    def state_of(self, task: str) -> str | None:
+        """At the very last look. `states` gives it only once a second look agrees."""
+        return self._states.get(task)
+
     def _look(self) -> dict[str, str]:
         agents = [agent for seen in self.survey.seen.values() for agent in seen.agents]
         told = any(seen.where.pane and seen.where.pane.activity for seen in self.survey.seen.values())

@@ -86,6 +86,14 @@ def project_command(txn: Transaction, key: str) -> str:
     )
 
 
+def require_check(txn: Transaction) -> str:
+    """Return the project's check command, or refuse if it has none."""
+    if command := project_command(txn, "check"):
+        return command
+    step = f"fm-fleet init {shlex.quote(txn.record.project)}, or set check in its .fm.toml"
+    raise Refusal("no_check", f"{txn.record.project} has no check command", next_step=step)
+
+
 def run_project_command(txn: Transaction, key: str, command: str | None) -> None:
     if command:
         txn.context.listener(Event("waiting", f"running the {key} command: {command}"))

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from controlplane import next_steps
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import ControlError
 from controlplane.events import Event
 from controlplane.landing import checks
 from controlplane.landing.obstacles import Mendable
 from controlplane.results import (
     Done,
 )
-from controlplane.verbs.accept import project_command
+from controlplane.verbs.accept import require_check
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.work import checkout_for, scan
+from controlplane.worktrees import merges
 
 
 class Passed(Done):
@@ -40,9 +39,7 @@ class Check(Change[Passed]):
 
     def check(self, txn: Transaction) -> Plan[Passed]:
         checkout = checkout_for(txn)
-        if not (command := project_command(txn, "check")):
-            step = f"fm-fleet init {shlex.quote(str(checkout.project))}, or set check in its .fm.toml"
-            raise ControlError("no_check", f"{checkout.project} has no check command", next_step=step)
+        command = require_check(txn)
 
         def tree_now() -> str:
             with checkout.git.with_scratch_objects(checkout.common) as git:
@@ -54,7 +51,8 @@ class Check(Change[Passed]):
                 run_check(txn, command, tree, lambda: tree_now() == tree, txn.context.say)
             except Mendable as failed:
                 failed.details = [f"its output is in {log}"]
-                failed.next_step = f"fm-control {txn.task_id} land --hand-back gives that to the agent"
+                commit = "" if tree == merges.tree_of(checkout.git, "HEAD") else " --commit"
+                failed.next_step = f"fm-control {txn.task_id} land{commit} --hand-back tells the agent"
                 raise
             return Passed(result="passed", task=txn.task_id, tree=tree, log=str(log))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,8 @@ class Premise:
     stopped: bool = False
     #: No agent is seen to work or to ask a question, unless it is the caller.
     no_turn: bool = False
+    #: When its last turn began, and when it was last prompted. Another turn makes what was read of it stale.
+    last_turn: Sequence[float | None] | None = None
     #: Its agent is seen to be idle, and has been for so many seconds.
     idle_for: float | None = None
     #: The id of the command that picked it, which has not yet done its work there.
@@ -70,6 +72,12 @@ class Premise:
             return "its teardown has begun meanwhile"
         if self.intent not in (None, intent := txn.journal.state["intent"] or "running"):
             return f"it is now meant to be {intent}"
+        if self.last_turn:
+            from controlplane.agents.turns import turns_of
+
+            turns = turns_of(txn.view)
+            if tuple(self.last_turn) != (turns.began_at, turns.prompted_at):
+                return "its agent has had another turn meanwhile"
         # A teardown that has begun to remove the worktree has judged its work already.
         if self.landed and not txn.journal.state["releasing"]:
             from controlplane.endpoints.calls import ReadingCall
@@ -106,7 +114,10 @@ def current_instance(home: Home, task: str) -> str | None:
     """The instance in the task's record, or else in the journal that a killed command has left."""
     with contextlib.suppress(ControlError, OSError):
         return instance_of(read_record(home, task))
-    return Journal(home.journal_path(task), None).instance
+    from controlplane.store import queue
+
+    entry = queue.find(home, task)
+    return entry.instance if entry else Journal(home.journal_path(task), None).instance
 
 
 def to_text(premises: Mapping[str, Premise]) -> str:

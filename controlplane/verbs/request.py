@@ -50,6 +50,8 @@ class Option(NamedTuple):
     short: str | None = None
     #: Its value may itself look like an option.
     verbatim: bool = False
+    #: It may be given with no value, and is then True.
+    bare: bool = False
     #: It takes all the words that follow it.
     greedy: bool = False
 
@@ -132,12 +134,14 @@ class Request(Generic[R]):
             elif about.positional and not as_options:
                 arguments += values
             else:
-                options += [about.flag(name) + (f"={each}" if about.metavar else "") for each in values]
+                options += [about.flag(name) + (f"={each}" if each is not True else "") for each in values]
         return options, arguments, text
 
 
 def _checked(flag: str, about: Option, value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if about.bare and value is True:
+        return value
     if not about.metavar and value is not True:
         raise misuse(f"{flag} must be True or False, not {value!r}")
     if about.metavar and about.convert is str and not isinstance(value, str):
@@ -146,7 +150,8 @@ def _checked(flag: str, about: Option, value: Any) -> Any:
         try:
             return about.convert(str(value))
         except ValueError:
-            kind = "a whole number" if about.convert is int else "a time such as 90, 30m or 7d"
+            kinds: dict[object, str] = {int: "a whole number", float: "a number"}
+            kind = kinds.get(about.convert, "a time such as 90, 30m or 7d")
             raise misuse(f"{flag} must be {kind}, not '{value}'") from None
     if about.from_file:
         _require_storable(about.metavar if about.positional else flag, value, limit=about.from_file[1])
@@ -192,6 +197,10 @@ class TaskRequest(Request[R]):
 
     def run(self, context: Context, task: str) -> R | Instead:
         raise NotImplementedError
+
+    @property
+    def may_remove_task(self) -> bool:
+        return self.removes_task
 
     def admit(self, context: Context) -> None:
         """Refuse a caller that may not do this to any task."""

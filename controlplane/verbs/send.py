@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import ClassVar, NoReturn
@@ -45,8 +46,15 @@ class Sent(Done):
     woke: bool
     began: bool  #: Whether a turn was seen to run.
     state: str | None = None
+    #: After `wait`, the agent's answer to this message, where its transcript is read.
+    reply: str | None = None
 
     on_line: ClassVar[Sequence[str]] = ("harness", "state")
+    shown_if_given: ClassVar[Sequence[str]] = ("reply",)
+
+    @property
+    def document(self) -> str | None:
+        return self.reply
 
     @property
     def next_step(self) -> next_steps.Command | None:
@@ -64,7 +72,7 @@ class Send(Change[Sent]):
         "the message, of up to 512 KiB", "TEXT", positional=True, required=True, from_file=("--file", _LIMIT)
     )
     _: KW_ONLY
-    wait: bool = option("return when the turn that it began has ended", in_bulk=False)
+    wait: bool = option("return when the turn that it began has ended, and print the reply", in_bulk=False)
     timeout: float | str | None = option(
         "with --wait, give up after this long", "S", convert=parse_duration, in_bulk=False
     )
@@ -109,6 +117,7 @@ class Send(Change[Sent]):
             return DryRun.of(self.name, task, [*(woke.steps or ()), "send the message"])
         if woke:  # which has ended what a filter saw of its agent
             premise = Premise(instance=premise.instance, attempt=premise.attempt)
+        sent_at = time.time()
         sent = super().run(context, task, premise)
         if not isinstance(sent, Sent):
             return sent
@@ -118,7 +127,12 @@ class Send(Change[Sent]):
 
         hold = 0 if sent.result == "sent" and sent.began else _BETWEEN_TURNS
         state = Wait(timeout=self.timeout).on_all(context, [task], each=True, hold=hold)[task]
-        return sent.but(woke=bool(woke), state=state)
+        from controlplane.verbs.reply import reply_since
+
+        since = 0 if sent.result == "already-sent" else sent_at
+        return sent.but(
+            woke=bool(woke), state=state, reply=reply_since(context, task, since) if state == "idle" else None
+        )
 
     def check(self, txn: Transaction) -> Plan[Sent]:
         seen = txn.observe()

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from controlplane import next_steps
 from controlplane.context import Context
 from controlplane.errors import ControlError
+from controlplane.paths import canonical, inside
 from controlplane.results import Report
+from controlplane.store.home import Home
 from controlplane.store.record import named_task, read_record
-from controlplane.survey.rows import FleetStatus, TaskRow, only_waiting, report
+from controlplane.survey.rows import FleetStatus, TaskRow, only_waiting, queued_rows, report
 from controlplane.survey.survey import Survey, tasks_in
 from controlplane.verbs.request import HomeRequest, Pathlike, TaskRequest, option
 
@@ -20,6 +23,8 @@ class TaskStatus(Report, TaskRow):
     def next_step(self) -> next_steps.Command | None:
         if self.busy or self.record == "remote":
             return None
+        if self.state == "queued":
+            return next_steps.fleet("run")
         if self.diagnostic or self.unfinished or self.other_agents or self.record != "valid":
             return next_steps.fleet("doctor")
         if self.agent == "stopped" and self.intent != "asleep":
@@ -43,13 +48,35 @@ class Overview(HomeRequest[FleetStatus]):
 
     def run(self, context: Context) -> FleetStatus:
         home = context.home
-        tasks = tasks_in(home, str(self.project)) if self.project else None
+        queued = queued_rows(home) if self.project or self.tasks else []
+        if self.project:
+            queued = [row for row in queued if _is_in(row, str(self.project))]
+        tasks = _started_in(home, str(self.project), may_be_none=bool(queued)) if self.project else None
         if named := [named_task(home, each, context.caller.directory) for each in self.tasks]:
-            for task in set(named).difference(home.tasks()):
+            for task in set(named).difference(home.tasks(), (row.task for row in queued)):
                 read_record(home, task)  # which words the error, and offers the nearest id
             tasks = [task for task in named if tasks is None or task in tasks]
-        status = report(Survey(context, tasks), unlanded=self.unlanded)
+            queued = [row for row in queued if row.task in named]
+        status = report(Survey(context, tasks), unlanded=self.unlanded, with_queue=tasks is None)
+        status = status.but(tasks=[*status.tasks, *queued])
         return only_waiting(status) if self.waiting else status
+
+
+def _is_in(row: TaskRow, project: str) -> bool:
+    """`project` is a name, or a path in it."""
+    place = row.project or "/"
+    return project == os.path.basename(place) or (
+        inside(canonical(os.path.expanduser(project)), place) and os.path.exists(project)
+    )
+
+
+def _started_in(home: Home, project: str, *, may_be_none: bool) -> list[str]:
+    try:
+        return tasks_in(home, project)
+    except ControlError:
+        if may_be_none:
+            return []
+        raise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +89,8 @@ class Status(TaskRequest[TaskStatus]):
 
     def run(self, context: Context, task: str) -> TaskStatus:
         status = report(Survey(context, [task]), unlanded=self.unlanded)
+        if not status.tasks:
+            status = status.but(tasks=[row for row in queued_rows(context.home) if row.task == task])
         if not status.tasks:
             read_record(context.home, task)  # which words the error, and offers the nearest id
             raise ControlError(

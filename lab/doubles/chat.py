@@ -36,14 +36,21 @@ hooks.PostToolUse = "continued"
 hooks.Stop = "ended"
 hooks.StopFailure = "failed"
 """
+TRANSCRIPT = """\
+history = "claude"
+arguments = ["--transcript"]
+"""
 
 
-def install_chat(sandbox: Sandbox, settings: str = "", *, hooks: bool = False) -> None:
-    """Declare it in the home's configuration, after `settings`. Without `hooks`, only its screen tells."""
+def install_chat(
+    sandbox: Sandbox, settings: str = "", *, hooks: bool = False, transcript: bool = False
+) -> None:
+    """Declare it in the home's configuration, after `settings`. By default it has only a screen."""
     source = Path(__file__).with_name("chat_agent.py").read_text()
     sandbox.install_program("chat", f"#!{os.path.realpath(sys.executable)} -SE\n{source}")
     (sandbox.home / "config").mkdir(exist_ok=True)
-    (sandbox.home / "config/controlplane.toml").write_text(f"{settings}\n{HARNESS}{HOOKS if hooks else ''}")
+    declared = HARNESS + (HOOKS if hooks else "") + (TRANSCRIPT if transcript else "")
+    (sandbox.home / "config/controlplane.toml").write_text(f"{settings}\n{declared}")
 
 
 def messages(agent: Agent) -> list[str]:

@@ -5,6 +5,7 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
     hold         until `<pid>.release` exists beside its log, or Escape is pressed
     ask          a question, answered with 1 (once), 2 (always) or 3 (no)
     menu         a numbered menu that no pattern of its harness knows; a number moves the mark, Enter picks
+    say TEXT     it ends with that reply
     limit        it ends at a usage limit, which resets in an hour
     error        it ends in a server's error
     job          it ends with a background job, which runs until `<pid>.release` exists
@@ -13,15 +14,18 @@ It logs as `controlplane/testing/standin.py` does. The last line of a message ch
     die          it exits with status 1
     !COMMAND     as long as that shell command runs
 
-With `--plugin-dir` it runs hooks as claude does, and so none on Escape.
+With `--plugin-dir` it runs hooks as claude does, and so none on Escape. With `--transcript` it keeps one as
+claude does, in which each turn takes 1,000 tokens and gives 100.
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
-every message), `on_term` and `script` (for a message in plain words, the turns that it stands for).
+every message), `on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the
+turns that the message stands for).
 """
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -30,6 +34,7 @@ import termios
 import time
 import tty
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 FOLDER = os.path.dirname(os.path.realpath(sys.argv[0]))
@@ -68,6 +73,21 @@ class Chat:
             payload = json.dumps({"session_id": self.conversation, "hook_event_name": event, **facts})
             for hook in (hook for group in groups for hook in group["hooks"]):
                 subprocess.run(hook["command"], shell=True, input=payload.encode(), check=True)
+
+    def transcribe(self, kind: str, message: dict[str, Any], **more: object) -> None:
+        if "--transcript" in sys.argv:
+            folder = os.path.expanduser(f"~/.claude/projects/{re.sub('[^A-Za-z0-9]', '-', os.getcwd())}")
+            os.makedirs(folder, exist_ok=True)
+            about = {"sessionId": self.conversation, "cwd": os.getcwd(), "timestamp": datetime.now(UTC)}
+            with open(f"{folder}/{self.conversation}.jsonl", "a") as file:
+                print(json.dumps({"type": kind, "message": message, **about, **more}, default=str), file=file)
+
+    def reply(self, text: str, **more: object) -> None:
+        message = {"id": os.urandom(8).hex(), "model": "claude-sonnet-4-5", "stop_reason": "end_turn"}
+        usage = {} if more else {"usage": {"input_tokens": 1000, "output_tokens": 100}}
+        self.transcribe(
+            "assistant", {**message, **usage, "content": [{"type": "text", "text": text}]}, **more
+        )
 
     @property
     def row(self) -> int:
@@ -140,15 +160,20 @@ class Chat:
     def end(self) -> None:
         self.turn_is_over, self.has_job = None, self.has_job or self.turn == "job"
         if self.turn == "limit":
-            self.hook("StopFailure", error="rate_limit", resets_at=int(time.time()) + 3600)
+            self.reply("Too many requests.", isApiErrorMessage=True, apiErrorStatus=429)
+            reset = int(time.time()) + self.behaviour.get("resets_in", 3600)
+            self.hook("StopFailure", error="rate_limit", resets_at=reset)
         elif self.turn == "error":
+            self.reply("The server failed.", isApiErrorMessage=True, apiErrorStatus=500)
             self.hook("StopFailure", error="server_error")
         else:
+            self.reply(self.turn[4:].replace("\\n", "\n") if self.turn.startswith("say ") else "Done.")
             self.hook("Stop", background_tasks=[{"type": "shell"}] if self.has_job else [])
 
     def begin(self, message: str) -> None:
         last, end = message.rpartition("\n")[2], time.time() + self.behaviour.get("turn", 0.3)
-        last, *later = self.behaviour.get("script", {}).get(last, [last])
+        scripted = (turns for words, turns in self.behaviour.get("script", {}).items() if words in message)
+        last, *later = next(scripted, [last])
         self.queue[:0] = later
         self.said.append(f"\x1b[36myou:\x1b[0m {message.splitlines()[0][:70]}")
         if last == "/quit":
@@ -159,6 +184,7 @@ class Chat:
             return
         self.turn, self.turn_is_over = last, lambda: time.time() > end
         self.hook("UserPromptSubmit", prompt=message)
+        self.transcribe("user", {"content": message})
         if last == "die":
             sys.exit(1)
         if last in ("ask", "menu"):
@@ -191,7 +217,7 @@ class Chat:
 
 def main() -> None:
     if sys.argv[1:] == ["--help"]:
-        print("--say TEXT, --new ID, --resume ID, --plugin-dir FOLDER")
+        print("--say TEXT, --new ID, --resume ID, --plugin-dir FOLDER, --transcript")
         return
     with open(f"{FOLDER}/behaviour.json") as file:
         behaviour = json.load(file)

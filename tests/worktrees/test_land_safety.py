@@ -235,6 +235,30 @@ def test_a_base_that_moves_during_the_check_is_joined_and_checked_again(bench):
     assert files_of(bench) == ["README", "x"]
 
 
+@pytest.mark.parametrize("method", ["--merge", "--squash", "--rebase"])
+def test_a_commit_that_is_taken_off_the_base_during_the_check_stays_off(bench, method):
+    with_check(bench, "cd $FM_PROJECT; test ! -e mistake || git reset -q --hard HEAD~")
+    bench.spawn()
+    bench.commit()
+    bench.track("echo >mistake")
+    land(bench, method)
+    assert bench.in_project("git log --format= --name-only").split() == ["work", "README"]
+
+
+def test_files_that_a_refusing_hook_has_changed_are_reported(bench):
+    bench.spawn()
+    bench.sh("echo new >new")
+    install_hook(bench, "pre-commit", "echo formatted >new; exit 1")
+    assert "which changed files" in bench.sandbox.run("fm-control", "t1", "land", "--commit").stderr
+
+
+def test_the_step_that_a_failed_check_names_takes_uncommitted_work(bench):
+    with_check(bench, "false")
+    bench.spawn()
+    bench.sh("echo new >new")
+    assert "land --commit --hand-back" in refusal(bench.sandbox, "check", task="t1")["next"]
+
+
 def test_what_a_hook_changes_is_checked_too(bench):
     with_check(bench, NOT_BOTH)
     bench.spawn()
@@ -332,6 +356,18 @@ def test_a_copied_file_that_the_agent_committed_does_not_land(bench):
     assert refused(bench, "land")["code"] == "private_file"
     land(bench, "--squash")
     assert files_of(bench) == ["README", "new"]
+
+
+def test_a_copied_file_that_a_merge_commit_took_in_does_not_land(bench):
+    bench.in_project("echo secret >.env")
+    bench.configure('[projects.app]\ncopy = [".env"]\n')
+    bench.spawn("--no-fetch")
+    bench.commit()
+    bench.in_project("git commit -q --allow-empty -m Theirs")
+    bench.sh("git merge -q --no-commit main; git add -A; git commit -qm Merge")
+    bench.in_project("git commit -q --allow-empty -m Again")
+    bench.sh("git merge -q --no-commit main; git rm -q --cached .env; git commit -qm Merge")
+    assert refused(bench, "land")["details"] == [".env"]
 
 
 def test_a_rebase_moves_no_other_branch_and_keeps_each_commit_as_written(bench):

@@ -72,6 +72,13 @@ def test_a_child_whose_parent_was_thrown_away_is_asked_what_it_wants(stacked):
     ]
 
 
+def test_the_push_setting_does_not_publish_a_parents_branch(stacked):
+    stacked.in_project(f"git init -q --bare {stacked.origin}; git remote add origin {stacked.origin}")
+    stacked.configure("[projects.app]\npush = true\n")
+    assert land(stacked)["pushed"] is False
+    assert stacked.in_project("git ls-remote origin") == ""
+
+
 def test_a_task_cannot_be_stacked_on_its_own_child(stacked):
     assert refusal(stacked.sandbox, "update", "--onto=t1", task="p")["code"] == "bad_base"
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from controlplane.results import Done, Instead, Result
+from controlplane.cli.terminal import text_lines
+from controlplane.results import Done, Result
 
 if TYPE_CHECKING:
     from controlplane.store.home import Home
@@ -35,14 +36,19 @@ class ByResult(dict[str, Callable[..., Any]]):
         return next((self[kind.__name__] for kind in type(result).__mro__ if kind.__name__ in self), None)
 
 
+def next_step_of(result: Result, view: View) -> list[str]:
+    return [f"Next: {result.next_step}"] if view.for_a_person and result.next_step else []
+
+
 def lines_for(result: Result, view: View) -> Sequence[str]:
     """What a command prints on standard output."""
     if isinstance(result, Done) and not result.is_a_report:
-        if not view.for_a_person or isinstance(result, Instead):
-            return result.lines
-        from controlplane.cli.wording.sentences import with_next_step
+        document = text_lines(result.document or "")
+        if not view.for_a_person:
+            return [*result.lines, *document]
+        from controlplane.cli.wording.sentences import sentences
 
-        return with_next_step(result)
+        return [*sentences(result), *document, *next_step_of(result, view)]
     from controlplane.cli.wording.reports import report_for
 
     return report_for(result, view)

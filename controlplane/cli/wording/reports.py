@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from controlplane.api.table import VERBS
-from controlplane.cli.terminal import paint
-from controlplane.cli.wording import ByResult, View, lines_for
+from controlplane.cli.terminal import paint, text_lines
+from controlplane.cli.wording import ByResult, View, lines_for, next_step_of
 from controlplane.cli.wording.states import counted, incomplete_lines
 from controlplane.results import Done, Result, name_of
 from controlplane.text import size
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from controlplane.api.hosts import Relayed
     from controlplane.api.many import Each, Results
     from controlplane.api.next import NextUp
+    from controlplane.api.runner import Night
     from controlplane.api.waiting import AllReached
     from controlplane.cli.scripts import Script
     from controlplane.firstmate.shims import ShimStates
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from controlplane.verbs.accept import Accepted
     from controlplane.verbs.answer import Answered
     from controlplane.verbs.attach import Attachment
+    from controlplane.verbs.conflicts import Forecast
     from controlplane.verbs.diff import Difference
     from controlplane.verbs.doctor import Diagnosis, Fault
     from controlplane.verbs.init import Initialised
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from controlplane.verbs.path import Located
     from controlplane.verbs.peek import Screen
     from controlplane.verbs.plugins import Installed
+    from controlplane.verbs.queue import Plan
+    from controlplane.verbs.reply import Replies
+    from controlplane.verbs.report import Morning
     from controlplane.verbs.rescues import Rescues
     from controlplane.verbs.status import TaskStatus
     from controlplane.worktrees.rescue import Kept
@@ -83,7 +88,52 @@ def _next_up(result: NextUp, view: View) -> Sequence[str]:
 
 @_reports
 def _difference(result: Difference, view: View) -> Sequence[str]:
-    return result.diff.expandtabs().splitlines()
+    return text_lines(result.diff)
+
+
+@_reports
+def _replies(result: Replies, view: View) -> Sequence[str]:
+    if len(result.replies) == 1:
+        return text_lines(result.reply)
+    dated = (
+        (time.strftime("--- %Y-%m-%d %H:%M:%S", time.localtime(each.at)), each.text)
+        for each in result.replies
+    )
+    return [line for date, text in dated for line in (date, *text_lines(text))]
+
+
+@_reports
+def _forecast(result: Forecast, view: View) -> Sequence[str]:
+    lines = []
+    for each in result.conflicts:
+        other = f"task {each.other}" if each.other else f"its base {each.base}"
+        lines += [
+            f"{name_of(each.task, each.host)} conflicts with {other}",
+            *(f"  {path}" for path in each.files),
+        ]
+    nothing = "no conflicts" if result.complete else "no conflicts among the tasks that could be tried"
+    return [*(lines or [nothing]), *incomplete_lines(result.diagnostics)]
+
+
+@_reports
+def _plan(result: Plan, view: View) -> Sequence[str]:
+    from controlplane.cli.wording.night import plan_lines
+
+    return [*plan_lines(result), *next_step_of(result, view)]
+
+
+@_reports
+def _night(result: Night, view: View) -> Sequence[str]:
+    from controlplane.cli.wording.night import night_lines
+
+    return [*night_lines(result), *next_step_of(result, view)]
+
+
+@_reports
+def _morning(result: Morning, view: View) -> Sequence[str]:
+    from controlplane.cli.wording.night import morning_lines
+
+    return list(morning_lines(result))
 
 
 @_reports
@@ -215,7 +265,11 @@ def one_of_many(each: Each, view: View) -> Sequence[str]:
             more.append(f"Done before it stopped: {'; '.join(each.changes)}.")
         return [*each.told, *(f"  {line}" for line in (*more, f"Next: {each.error.next}"))]
     verb = VERBS["relaunch" if view.command == "recover" else view.command]
-    if not each.data or getattr(each.data, "result", None) in ("dry-run", "delegated"):
+    if (
+        not each.data
+        or getattr(each.data, "result", None) in ("dry-run", "delegated")
+        or view.command == "spawn"
+    ):
         return each.told
     result = verb.request.result_type().from_json(each.data.as_json())
     if not isinstance(result, Done) or result.is_a_report:

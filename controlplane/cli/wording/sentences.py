@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from controlplane.verbs.relaunch import Relaunched
     from controlplane.verbs.send import Sent
     from controlplane.verbs.sleep import Asleep
-    from controlplane.verbs.spawn import Spawned
+    from controlplane.verbs.spawn import Enqueued, Spawned
     from controlplane.verbs.teardown import TornDown
     from controlplane.verbs.update import Updated
     from controlplane.verbs.wait import Reached
@@ -40,8 +40,10 @@ def sentences(result: Done) -> Sequence[str]:
     return word(result) if word else result.lines
 
 
-def with_next_step(result: Done) -> Sequence[str]:
-    return [*sentences(result), f"Next: {result.next_step}"] if result.next_step else sentences(result)
+@_sentences
+def _enqueued(result: Enqueued) -> list[str]:
+    after = f", to start after {', '.join(result.after)}" if result.after else ""
+    return [f"Queued {result.task}{after}."]
 
 
 @_sentences

@@ -28,13 +28,32 @@ def time_in_state(row: TaskRow) -> str:
 
 def trouble(row: TaskRow) -> str | None:
     """What is wrong with a task's record or pane, if anything is."""
-    if row.record not in ("valid", "remote"):
+    if row.record not in ("valid", "remote", "queued"):
         return f"its record is {row.record}; see fm-fleet doctor"
     return _LOST.get(row.endpoint) if row.state not in ("asleep", "stopped", "queued") else None
 
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def money(cost: float | None, partial: bool = False) -> str:
+    """An estimate, with `+` if the true figure may be higher. Empty where there is none."""
+    if cost is None:
+        return ""
+    return f"~${cost:.{2 if cost >= 0.01 else 4}f}{'+' if partial else ''}"
+
+
+def landing_note(row: TaskRow) -> str | None:
+    """What stands between a task and its start, or its landing."""
+    notes = [f"after {some_of(row.waits_for)}"] if row.waits_for else []
+    if row.stacked_on:
+        notes.append(f"on {row.stacked_on}")
+    if row.conflicts:
+        notes.append(f"conflicts with {some_of(row.conflicts)}")
+    if row.check:
+        notes.append(f"check {row.check.replace('-', ' ')}")
+    return "; ".join(notes) or None
 
 
 def to_land(work: Unlanded) -> str:

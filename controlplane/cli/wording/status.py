@@ -12,6 +12,8 @@ from controlplane.cli import terminal
 from controlplane.cli.wording import View
 from controlplane.cli.wording.states import (
     incomplete_lines,
+    landing_note,
+    money,
     some_of,
     state_word,
     time_in_state,
@@ -79,6 +81,9 @@ def task_status(result: TaskStatus, view: View) -> list[str]:
 
 def _agent(row: TaskRow, for_a_person: bool) -> Facts:
     """A person is told the state, and is spared whatever is as it should be."""
+    if row.state == "queued":
+        yield "state", "queued"
+        return
     if for_a_person:
         since = time_in_state(row)
         yield "state", f"{state_word(row.state)}, for {since}" if since else state_word(row.state)
@@ -104,11 +109,15 @@ def _agent(row: TaskRow, for_a_person: bool) -> Facts:
 
 
 def _work(row: TaskRow) -> Facts:
-    for name in ("harness", "project", "branch", "base", "worktree"):
+    for name in ("title", "said", "harness", "project", "branch", "base", "worktree"):
         if value := getattr(row, name):
             yield name, value
     if row.unlanded:
         yield "unlanded", to_land(row.unlanded)
+    if note := landing_note(row):
+        yield "waits" if row.waits_for else "landing", note
+    if row.tokens is not None:
+        yield "spent", f"{row.tokens:,} tokens, estimated cost {money(row.cost, row.partial) or 'unknown'}"
 
 
 def _unfinished(row: TaskRow) -> Facts:

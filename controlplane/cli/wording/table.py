@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from controlplane.cli.terminal import paint
-from controlplane.cli.wording.states import state_word, time_in_state, to_land
+from controlplane.cli.wording.states import landing_note, money, state_word, time_in_state, to_land
 from controlplane.text import printable, size
 
 if TYPE_CHECKING:
@@ -23,12 +23,26 @@ _CELLS: Mapping[str, Callable[[TaskRow], str | None]] = {
     "project": lambda row: os.path.basename(row.project or ""),
     "branch": lambda row: row.branch or "",
     "to land": lambda row: to_land(row.unlanded) if row.unlanded else None,
+    "note": landing_note,
+    "cost": lambda row: money(row.cost, row.partial) or None,
     "harness": lambda row: row.harness or "",
     "memory": lambda row: size(row.memory) if row.memory else "",
+    "title": lambda row: row.title,
+    "said": lambda row: row.said and row.said[:100],
 }
-_FIRST_TO_GO = ("memory", "harness", "branch", "project", "to land", "for")
+_FIRST_TO_GO = ("memory", "branch", "harness", "title", "project", "cost", "said", "note", "to land", "for")
 #: Columns whose text is somebody else's, and the width to which each may be cut before any column goes.
-_SHORTEST = {"host": 10, "task": 20, "harness": 8, "project": 12, "branch": 14}
+_SHORTEST = {
+    "host": 10,
+    "task": 20,
+    "harness": 8,
+    "project": 12,
+    "branch": 14,
+    "note": 24,
+    "title": 16,
+    "said": 20,
+}
+_PROSE = ("note", "title", "said")
 _GAP = "  "
 _COLOURS = {
     "working": "green",
@@ -52,7 +66,7 @@ def table(rows: Sequence[TaskRow], width: int | None) -> list[str]:
     def line(at: int, colours: Mapping[str, str | None]) -> str:
         pieces: list[tuple[str, str | None]] = []
         for name, room in widths.items():
-            text = clipped(texts[name][at], room)
+            text = clipped(texts[name][at], room, at_end=name in _PROSE)
             pieces += [(text, colours.get(name)), (" " * (room - _width(text)) + _GAP, None)]
         return paint(pieces[:-1])
 
@@ -60,13 +74,14 @@ def table(rows: Sequence[TaskRow], width: int | None) -> list[str]:
     return [line(0, dict.fromkeys(texts, "bold")), *body]
 
 
-def clipped(text: str, room: int) -> str:
-    """Cut out the middle, since ids that differ often do so at the end."""
+def clipped(text: str, room: int, *, at_end: bool = False) -> str:
+    """Unless `at_end`, the middle is cut out, since ids that differ often do so at the end."""
     kept = min(len(text), room)
     shown = text
     while _width(shown) > room and kept > 1:
         kept -= 1
-        shown = f"{text[: kept - kept // 2]}~{text[len(text) - kept // 2 :]}"
+        tail = 0 if at_end else kept // 2
+        shown = f"{text[: kept - tail]}~{text[len(text) - tail :]}"
     return shown
 
 
@@ -79,7 +94,7 @@ def _fitted(natural: Mapping[str, int], width: int) -> dict[str, int]:
     for column in _FIRST_TO_GO:
         if spare() < 0:
             widths.pop(column, None)
-    for column in ("task", "host", "project", "branch", "harness"):
+    for column in ("task", "host", "note", "said", "title", "project", "branch", "harness"):
         if column in widths:
             widths[column] = max(min(widths[column] + spare(), natural[column]), 2)
     return widths

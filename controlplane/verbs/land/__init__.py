@@ -50,6 +50,8 @@ class Land(Change[Landed]):
     """Join the task with its base, run the project's check on the result, and move the base to it."""
 
     name = "land"
+    #: Whether a project with no check refuses, as it does where nobody is watching.
+    needs_check: ClassVar[bool] = False
 
     merge: bool = option("merge, or fast-forward if that is enough (the default)")
     squash: bool = option("land it as one commit", excludes=["merge"])
@@ -74,12 +76,22 @@ class Land(Change[Landed]):
     def method(self) -> Literal["merge", "squash", "rebase"]:
         return "squash" if self.squash else "rebase" if self.rebase else "merge"
 
+    @property
+    def may_remove_task(self) -> bool:
+        return self.teardown
+
     def run(self, context: Context, task: str, premise: Premise | None = None) -> Landed | Instead:
         from controlplane.verbs.update import update_idle
 
         if self.teardown:
             Teardown().admit(context)
         premise = premise or Premise(instance=current_instance(context.home, task))
+        same_task = Premise(instance=premise.instance, no_turn=True, attempt=premise.attempt)
+        if self.teardown and not self.dry_run and _is_half_torn_down(context, task, premise):
+            gone = Teardown().run(context, task, same_task)
+            if not isinstance(gone, TornDown):
+                return gone
+            return Landed(result="already-landed", task=task, into=self.into or "its base", teardown=gone)
         with handing_back(context, self, task, premise):
             done = super().run(context, task, premise)
         if isinstance(done, DryRun) and self.teardown:
@@ -89,10 +101,21 @@ class Land(Change[Landed]):
         update_idle(context, done.children)
         if not self.teardown:
             return done
-        gone = Teardown().run(context, task, Premise(instance=premise.instance, no_turn=True))
+        gone = Teardown().run(context, task, same_task)
         return done.but(teardown=gone) if isinstance(gone, TornDown) else gone
 
     def check(self, txn: Transaction) -> Plan[Landed]:
         from controlplane.verbs.land import steps
 
         return steps.check(txn, self)
+
+
+def _is_half_torn_down(context: Context, task: str, premise: Premise) -> bool:
+    """Whether the task has landed, and a kill has cut its teardown short."""
+    from controlplane.store import accounts
+    from controlplane.store.journal import Journal
+
+    if premise.instance is None:
+        return False
+    was_begun = Journal(context.home.journal_path(task), premise.instance).unfinished == "teardown"
+    return was_begun and bool(accounts.of(context.home, task, premise.instance).landed_at)

@@ -22,26 +22,42 @@ from controlplane.landing import (
     unfinished,
 )
 from controlplane.landing.bases import Base
+from controlplane.landing.obstacles import Mendable
 from controlplane.landing.proposal import Proposal, propose
+from controlplane.store import accounts
 from controlplane.store.titles import title_of
-from controlplane.verbs.accept import project_command
+from controlplane.verbs import accounting
+from controlplane.verbs.accept import project_command, require_check
 from controlplane.verbs.change import Plan
 from controlplane.verbs.check import run_check
 from controlplane.verbs.land import Land, Landed, vetting
 from controlplane.verbs.land.pull_request import PullRequest
 from controlplane.verbs.land.work import Work
-from controlplane.worktrees import base, commits, landed, merges, project_file
+from controlplane.worktrees import base, branches, commits, landed, merges, project_file
 
 _ATTEMPTS = 5
 
 
 def check(txn: Transaction, request: Land) -> Plan[Landed]:
     work = Work(txn, may_commit=request.commit)
-    command = project_command(txn, "check")
+    command = require_check(txn) if request.needs_check else project_command(txn, "check")
     if not (txn.dry_run or request.pr) and _wait_for_turn(txn, work):
         work = Work(txn, may_commit=request.commit)
     landing = _Landing(txn, request, work, command)
+    txn.releases.enter_context(_counting_failures(txn))
     return landing.plan_pull_request() if request.pr else landing.plan()
+
+
+@contextlib.contextmanager
+def _counting_failures(txn: Transaction) -> Iterator[None]:
+    try:
+        yield
+    except Mendable:
+        if not txn.dry_run:
+            accounts.update_for(
+                txn.home, txn.record, lambda each: each.but(failed_landings=each.failed_landings + 1)
+            )
+        raise
 
 
 def _wait_for_turn(txn: Transaction, work: Work) -> bool:
@@ -63,9 +79,17 @@ class _Landing:
         self.footing = footing.fetch_and_find(txn.home, txn.record, self.checkout, request.into, warn)
         self.into = self.footing.base.name
         configured = project_file.setting(txn.home, txn.config, self.checkout.project, "push")
-        self.pushes = request.push or bool(configured and not request.no_push and self.git.remotes)
+        self.pushes = request.push or bool(configured and not request.no_push and self._base_is_shared())
         #: The task's last commit of its own, below the merges with the base that this landing makes.
         self.own_tip: str | None = None
+        self.first_tip = work.head
+        #: Where the base was when an earlier attempt brought it into the task.
+        self.joined_tips: list[str] = []
+
+    def _base_is_shared(self) -> bool:
+        """A setting does not publish the unfinished work of the task that this one is stacked on."""
+        target = self.footing.base
+        return bool(self.git.remotes and (target.pushed or not branches.is_task_branch(target.name)))
 
     # Everything that can be refused before a change.
 
@@ -170,6 +194,7 @@ class _Landing:
 
     def _begin(self) -> None:
         txn = self.txn
+        txn.journal.put(attempt=txn.attempt, served=None)
         if self.footing.changes:
             txn.rewrite(self.footing.changes)
         self.work.commit(
@@ -183,6 +208,7 @@ class _Landing:
         if self.work.head != txn.record.start_commit:
             txn.rewrite({landed.LANDED: str(landed.Landing(self.work.head, commit, self.into))})
             children = stacks.hand_down(txn.home, txn.record, self.work.head, self.into)
+            accounting.note_landing(txn, self.git, self.into, commit, None)
         return Landed(result="already-landed", task=txn.task_id, into=self.into, children=children)
 
     def _attempt(self, tried: Proposal, *, is_there: bool) -> str | None:
@@ -190,6 +216,8 @@ class _Landing:
         txn, work, request = self.txn, self.work, self.request
         target = self._base_now()
         start = target.newest(self.git, candidates.merger(self.checkout, target))
+        self._leave_out_dropped(start.commit)
+        self.joined_tips = target.tips
         proposal = tried
         if (start.commit, work.head) != (tried.start, tried.tip):
             proposal = propose(self.git, txn.record, start.commit, work.head)
@@ -205,7 +233,16 @@ class _Landing:
         changes_files = merges.tree_of(self.git, work.head) != merges.tree_of(self.git, commit)
         if changes_files or (request.method == "merge" and not is_there):
             commit = self._make_commit(joined._replace(tip=self.own_tip), start.name)
-        return commit if self._publish(target, commit) else None
+        if not self._publish(target, commit):
+            return None
+        accounting.note_landing(txn, self.git, self.into, commit, start.commit)
+        return commit
+
+    def _leave_out_dropped(self, start: str) -> None:
+        """Commits that were taken off the base since we brought them into the task must not land again."""
+        for tip in self.joined_tips:
+            if not any(commits.is_ancestor(self.git, tip, holder) for holder in (start, self.first_tip)):
+                self.txn.rewrite(stacks.following(self.txn.record, tip, None))
 
     def _base_now(self) -> Base:
         return Base.read(self.git, self.checkout.refs(), self.into)

@@ -85,7 +85,9 @@ def require_nothing_private(git: Git, work: Work, proposal: Proposal, *, with_hi
     published = set(merges.changed_files(git, proposal.start, proposal.tree)) if proposal.tree else set()
     in_the_end = copied & published
     if with_history:
-        published.update(*commits.files_by_commit(git, *proposal.own_revisions).values())
+        # With -c, a merge shows what it has beyond its parents, as after a conflict and `git add -A`.
+        showing = ("-z", "--format=", "--name-only", "--no-renames", "-c")
+        published.update(git.fields("log", *showing, *proposal.own_revisions, "--"))
     if leaked := sorted(copied & published):
         known = git.fields(
             "--literal-pathspecs", "ls-tree", "-z", "--name-only", proposal.start, "--", *leaked

@@ -17,7 +17,7 @@ from controlplane.endpoints.view import TaskView
 from controlplane.errors import Refusal
 from controlplane.landing import committing, joining, moving, stacks
 from controlplane.landing.checkout import Checkout
-from controlplane.landing.obstacles import LINES_SHOWN, conflict
+from controlplane.landing.obstacles import LINES_SHOWN, Mendable, conflict
 from controlplane.landing.proposal import Proposal
 from controlplane.worktrees import branches, dirty, merges, ownership, provision
 from controlplane.worktrees.git import Git
@@ -91,12 +91,21 @@ class Work:
     def commit(self, message: str) -> None:
         if not self.uncommitted:
             return
+        before = self._tree_as_it_stands()
         try:
             committing.commit_everything(self.checkout, message)
+        except Mendable:
+            if self._tree_as_it_stands() != before:
+                self._txn.changed(Effect.HOOKS_CHANGED_FILES)
+            raise
         finally:
             self._note_move(Effect.WORK_COMMITTED)
         self.uncommitted = []
         self.require_unchanged("the commit's hooks ran")
+
+    def _tree_as_it_stands(self) -> str:
+        with self.git.with_scratch_objects(self.checkout.common) as git:
+            return self.checkout.tree_as_it_stands(git)
 
     def join(self, proposal: Proposal, base_name: str, *, must_replay: bool = False) -> Proposal:
         """Bring the base in. Return the proposal, with the task's own commits as they are now."""

@@ -7,14 +7,20 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from controlplane import next_steps
+from controlplane.errors import misuse
 from controlplane.results import (
     Done,
+    DryRun,
+    Instead,
 )
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.request import EFFORTS, Pathlike, option
 
 if TYPE_CHECKING:
+    from controlplane.context import Context
     from controlplane.endpoints.transaction import Transaction
+    from controlplane.store.queue import Queued
+    from controlplane.verbs.premise import Premise
 
 
 class Spawned(Done):
@@ -45,6 +51,14 @@ class Spawned(Done):
         return shlex.split(self.attach) if self.attaches and self.attach else ()
 
 
+class Enqueued(Instead):
+    after: Sequence[str]
+
+    @property
+    def next_step(self) -> next_steps.Command | None:
+        return next_steps.fleet("run")
+
+
 @dataclass(frozen=True)
 class Spawn(Change[Spawned]):
     """Start an agent on a new branch, in its own git worktree and terminal pane."""
@@ -59,16 +73,26 @@ class Spawn(Change[Spawned]):
     prompt: str | None = option(
         "the agent's instructions", "TEXT", from_file=("--brief", 16 << 20), short="-p"
     )
-    base: str | None = option("the branch to start from and land in (default: the default branch)", "REF")
+    base: str | None = option(
+        "the branch or task to start from and land in (default: the default branch)", "REF|TASK"
+    )
     branch: str | None = option("work on this local or remote branch, or make it", "NAME")
     pr: int | None = option(
         "work on this pull request's branch; needs gh", "N", convert=int, excludes=["branch"]
+    )
+    issue: int | None = option(
+        "take its instructions from this GitHub issue, before any --prompt; needs gh", "N", convert=int
     )
     no_fetch: bool = option("do not fetch the base first")
     worktree: Pathlike | None = option(
         "adopt this linked worktree instead of making one; teardown removes it like any other",
         "PATH",
         excludes=["base", "branch", "pr"],
+    )
+    resume: str | bool | None = option(
+        "with --worktree: take over the conversation that was begun there, or the one with this id",
+        "ID",
+        bare=True,
     )
     backend: str | None = option(
         "the runtime (default: FM_BACKEND, the configured one, the one this runs in, else tmux)", "B"
@@ -91,6 +115,43 @@ class Spawn(Change[Spawned]):
     )
     trust: bool = option("say yes if the agent asks whether to trust the folder, at every launch")
     attach: bool = option("go to its pane afterwards")
+    queue: bool = option(
+        "only check and store this request; fm-fleet run starts it", excludes=["attach", "resume"]
+    )
+    after: Sequence[str] = option(
+        "queue it, to start once this task has landed; repeatable",
+        "TASK",
+        many=True,
+        excludes=["attach", "resume"],
+    )
+    land: bool = option(
+        "have fm-fleet run land it when it is done; the project needs a check", excludes=["scout"]
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resume and not self.worktree:
+            raise misuse("--resume goes with --worktree, the folder in which the conversation was begun")
+
+    def run(self, context: Context, task: str, premise: Premise | None = None) -> Spawned | Instead:
+        if not (self.queue or self.after):
+            return super().run(context, task, premise)
+        from controlplane.verbs.queue import adding
+
+        if given := next((each.partition("=")[0] for each in self.env if "=" in each), None):
+            raise misuse(
+                f"the value of --env {given} may be a secret, and none is stored with a queued task",
+                next_step=f"give --env {given}, which takes it from the runner, or set env in the settings",
+            )
+        adding.add(context, {task: self}, dry_run=self.dry_run, may_repeat=False)
+        if self.dry_run:
+            return DryRun.of(self.name, task, ["put it in the queue"])
+        return Enqueued(result="queued", task=task, after=self.after)
+
+    @property
+    def queued_as(self) -> Queued | None:
+        """For a task that is being started from the queue: its entry there."""
+        return None
 
     @property
     def place(self) -> str | None:

@@ -42,6 +42,17 @@ def resolve(context: Context, given: Mapping[str, Any], project: Path) -> dict[s
     return chosen
 
 
+def setting(context: Context, project: Path, key: str, default: Any) -> Any:
+    """The project's, or else the home's."""
+    return project_settings(context.home, context.config, project).get(key, context.config.get(key, default))
+
+
+def model_for(context: Context, project: Path, harness: str) -> str | None:
+    """The model that a spawn with this harness gets where it is told none."""
+    model: str | None = resolve(context, {"harness": harness}, project).get("model")
+    return model
+
+
 def _applies(context: Context, harness: Harness, key: str, value: str, meant_for: str | None) -> bool:
     """A model or effort that is set for no harness in particular applies to those that can take it."""
     if key == "effort" and value not in EFFORTS:

@@ -7,7 +7,9 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from controlplane import next_steps
 from controlplane.agents import brief, leftovers
 from controlplane.agents.placement import give_index, place_for_launch, require_launchable, wake_runtime
 from controlplane.agents.plan import LaunchPlan, choice_fields, extra_fields, plan_launch, recorded_choice
@@ -21,10 +23,11 @@ from controlplane.endpoints.validate import ABANDONED, UNNAMED_BACKEND
 from controlplane.errors import ControlError
 from controlplane.hookspecs import Capability, Pane
 from controlplane.processes.table import Process
-from controlplane.store import files
+from controlplane.store import files, queue
+from controlplane.store.home import Home
 from controlplane.store.journal import Journal
 from controlplane.store.record import BINDING, FORMAT, Record, read_record
-from controlplane.verbs.accept import project_command
+from controlplane.verbs.accept import project_command, require_check
 from controlplane.verbs.change import Plan
 from controlplane.verbs.spawn import Spawn, Spawned, defaults
 from controlplane.verbs.spawn.undo import undo, undo_after, undo_killed_spawn
@@ -33,12 +36,18 @@ from controlplane.worktrees import branches, layout, provision, starting_point
 from controlplane.worktrees.branches import current_branch
 from controlplane.worktrees.starting_point import EXISTING, Wanted
 
+if TYPE_CHECKING:
+    from controlplane.transcripts.adopting import Adoptable
+
 
 def open_task(txn: Transaction, request: Spawn) -> None:
     """Give the task a new record, unless a killed spawn has left one."""
     path = txn.home.record_path(txn.task_id)
     journal = Journal(txn.home.journal_path(txn.task_id), None)
     if not os.path.lexists(path):
+        if not request.queued_as and queue.find(txn.home, txn.task_id):
+            step = f"fm-fleet run starts it; or {next_steps.teardown(txn.task_id)}, or choose another id"
+            raise ControlError("task_exists", f"task {txn.task_id} is queued already", next_step=step)
         if journal.unwritten_record and not txn.dry_run:
             txn.context.say(f"undoing an unfinished spawn of {txn.task_id}")
             undo_killed_spawn(txn, journal)
@@ -56,6 +65,8 @@ def check(txn: Transaction, request: Spawn) -> Plan[Spawned]:
     text = _brief_text(txn, request)
     plan = _plan(txn, request, text)
     _require_no_agent(txn)
+    if request.land:
+        require_check(txn)
     setup = None if request.worktree else project_command(txn, "setup")
     return Plan(lambda: _steps(txn, request, plan, setup), lambda: _apply(txn, request, text, plan, setup))
 
@@ -141,7 +152,11 @@ def _new_record(txn: Transaction, request: Spawn) -> None:
     """Give the task a record that has no endpoint yet, and is not on disk."""
     context, home, adopted = txn.context, txn.home, request.worktree
     project = provision.Project.find(home, request.place)
-    options = defaults.resolve(context, request.given(), project.primary)
+    given, conversation = request.given(), {}
+    if request.resume:
+        found = _begun_by_hand(txn, request)
+        given["harness"], conversation = found.harness.name, found.fields
+    options = defaults.resolve(context, given, project.primary)
     backend = options["backend"]
     if adopted:
         where = provision.plan_adoption(home, txn.task_id, project, str(adopted))
@@ -156,7 +171,7 @@ def _new_record(txn: Transaction, request: Spawn) -> None:
         start = starting_point.choose(txn.task_id, wanted, project.checkout, txn.warn)
         where = provision.plan_new(home, txn.config, txn.task_id, project) | start.fields
         context.say(f"{txn.task_id}: {start.summary}")
-    scout, instance = options.get("scout"), os.urandom(6).hex()
+    scout, instance = request.scout, request.queued_as.instance if request.queued_as else os.urandom(6).hex()
     fields = {
         BINDING: txn.task_id,
         "worktree": where["worktree"],
@@ -172,6 +187,9 @@ def _new_record(txn: Transaction, request: Spawn) -> None:
         "fm_trust": "yes" if options.get("trust") else None,
         **choice_fields(options.get("model"), options.get("effort")),
         **extra_fields(options["env"], options.get("agent_args", ())),
+        queue.FROM_QUEUE: "yes" if request.queued_as else None,
+        queue.TO_LAND: "yes" if request.land else None,
+        **conversation,
         **(request.revived or {}),
         ABANDONED: "none",
     }
@@ -181,14 +199,38 @@ def _new_record(txn: Transaction, request: Spawn) -> None:
     require_available(txn, request)
 
 
+def _begun_by_hand(txn: Transaction, request: Spawn) -> Adoptable:
+    from controlplane.transcripts.adopting import begun_by_hand
+
+    catalog = txn.context.harnesses
+    harnesses = [catalog.named(request.harness)] if request.harness else catalog
+    conversation = request.resume if isinstance(request.resume, str) else None
+    return begun_by_hand(os.path.expanduser(str(request.worktree)), harnesses, conversation)
+
+
+def prompt_with_issue(home: Home, request: Spawn) -> str | None:
+    if not request.issue:
+        return request.prompt
+    from controlplane.worktrees import forge
+
+    issue = forge.issue(provision.Project.find(home, request.place).checkout, request.issue)
+    parts = (
+        f"# {issue.title}",
+        issue.body.replace("\r\n", "\n").strip(),
+        f"This is {issue.url}",
+        request.prompt,
+    )
+    return "\n\n".join(part for part in parts if part)
+
+
 def _brief_text(txn: Transaction, request: Spawn) -> str:
     path = txn.home.brief_path(txn.task_id)
-    if request.prompt is not None:
-        prompt, report = request.prompt, path.with_name("report.md")
+    if (prompt := prompt_with_issue(txn.home, request)) is not None:
+        report = path.with_name("report.md")
         if request.scout and str(report) not in prompt:
             return f"{prompt}\n\nWrite your report to {report}.\n"
         return f"{prompt}\n"
-    if not os.path.lexists(path):
+    if request.resume or not os.path.lexists(path):
         return ""
     if _is_an_earlier_tasks(txn, path):
         txn.warn(f"the agent gets no instructions: {path} is an earlier task's; give --prompt or --brief")
@@ -207,7 +249,7 @@ def _plan(txn: Transaction, request: Spawn, text: str) -> LaunchPlan:
     choice = recorded_choice(txn.record, txn.home.brief_path(txn.task_id))
     if request.revived is not None:
         return plan_launch(txn, choice, brief.with_notice(text), resume_with=brief.RELAUNCH_NOTICE)
-    return plan_launch(txn, choice, text)
+    return plan_launch(txn, choice, text, resume_with=text.strip() if request.resume else None)
 
 
 def _require_no_agent(txn: Transaction) -> None:
@@ -229,7 +271,12 @@ def _write_brief(txn: Transaction, request: Spawn, text: str) -> None:
     if _is_an_earlier_tasks(txn, report := path.with_name("report.md")):
         # Or it would pass for this scout's.
         report.rename(report.with_stem(f"report.{txn.journal.instance}"))
-    if os.path.lexists(path) and request.prompt is None and not _is_an_earlier_tasks(txn, path):
+    if (
+        os.path.lexists(path)
+        and request.prompt is None
+        and not request.issue
+        and not _is_an_earlier_tasks(txn, path)
+    ):
         return
     earlier = path.with_stem(f"brief.{txn.journal.instance}") if os.path.lexists(path) else None
     txn.stage("brief", brief={"earlier": str(earlier) if earlier else None})

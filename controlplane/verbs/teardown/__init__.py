@@ -33,6 +33,7 @@ class TornDown(Done):
     set_aside: Sequence[str] = ()
     mid_turn: bool | None = None
     legacy_record: bool = False
+    was_queued: bool = False
     children: Sequence[str] = ()  #: The tasks that were stacked on it.
     notes: Sequence[str] | None = None
 
@@ -41,6 +42,8 @@ class TornDown(Done):
         """firstmate's."""
         place = f"worktree left to task {self.left_to}" if self.left_to else f"worktree {self.worktree}"
         facts = f"window {self.endpoint}, {place}" if self.endpoint else "unfinished spawn"
+        if self.was_queued:
+            facts = "queued task"
         legacy = ", legacy record accepted" if self.legacy_record else ""
         return [f"teardown {self.task} complete ({facts}{legacy})", *(self.notes or ())]
 
@@ -74,6 +77,8 @@ class Teardown(Change[TornDown]):
     def open(self, txn: Transaction) -> Plan[TornDown] | None:
         if os.path.lexists(txn.home.record_path(txn.task_id)):
             return super().open(txn)
+        from controlplane.store import queue
+
         journal = Journal(txn.home.journal_path(txn.task_id), None)
         outcome = journal.state["outcome"]
 
@@ -85,10 +90,13 @@ class Teardown(Change[TornDown]):
             from controlplane.verbs.spawn.undo import undo_killed_spawn
 
             undo_killed_spawn(txn, journal)
+            queue.remove(txn.home, txn.task_id)
             txn.changed(Effect.SPAWN_UNDONE)
             return TornDown(result="complete", task=txn.task_id)
 
         if not (outcome or journal.unwritten_record):
+            if queue.find(txn.home, txn.task_id):
+                return Plan(lambda: ["take it out of the queue"], lambda: _dequeue(txn))
             return super().open(txn)
         return Plan(lambda: [f"remove {journal.path}" if outcome else "undo its unfinished spawn"], finish)
 
@@ -96,3 +104,13 @@ class Teardown(Change[TornDown]):
         from controlplane.verbs.teardown import steps
 
         return steps.check(txn, self)
+
+
+def _dequeue(txn: Transaction) -> TornDown:
+    from controlplane.store import queue
+
+    queue.remove(txn.home, txn.task_id)
+    txn.changed(Effect.DEQUEUED)
+    if held := [task for task, entry in queue.read(txn.home).items() if txn.task_id in entry.after]:
+        txn.context.say(f"these still wait for a task called {txn.task_id}: {' '.join(held)}")
+    return TornDown(result="complete", task=txn.task_id, was_queued=True)

@@ -28,7 +28,8 @@ from controlplane.hookspecs import Capability, Workspace
 from controlplane.landing import stacks
 from controlplane.paths import canonical, inside
 from controlplane.processes.table import Process
-from controlplane.store import files, locks
+from controlplane.store import files, locks, queue
+from controlplane.verbs import accounting
 from controlplane.verbs.accept import project_command, run_project_command
 from controlplane.verbs.change import Plan
 from controlplane.verbs.teardown import Teardown, TornDown
@@ -80,6 +81,7 @@ def _apply(
     mid_turn = activity_now(txn.context, txn.view, seen) == "working"
     with txn.journalled(seen):
         txn.call_hook("fm_begin_teardown")
+        accounting.note_merge_by_others(txn)
         children = stacks.note_end(txn.home, txn.record)
         facts = take_away(txn, workspace, _with_restored_pane(txn, seen), cleanup)
         if mid_turn:
@@ -87,6 +89,8 @@ def _apply(
         outcome = _report(txn, request, facts).but(mid_turn=mid_turn, children=children)
         if (ended := txn.home.ended_path(txn.task_id)).parent.is_dir() and not ended.parent.is_symlink():
             files.write_private(ended, "", durable=False)
+        accounting.note_end(txn)
+        queue.remove(txn.home, txn.task_id)
         remove_state(txn, outcome=outcome)
     if not request.goes_with_its_home:
         _say_what_was_kept(txn, outcome)

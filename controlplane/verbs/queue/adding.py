@@ -1,0 +1,206 @@
+"""Putting tasks in the queue, once all that can be checked now has been."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from controlplane import next_steps
+from controlplane.context import Context
+from controlplane.effects import Effect
+from controlplane.errors import ControlError
+from controlplane.store import accounts, files, history, queue, titles
+from controlplane.store.queue import Queued
+from controlplane.store.record import instance_of, read_record
+from controlplane.text import suggestion
+from controlplane.verbs.queue import Planned
+from controlplane.verbs.spawn import Spawn, defaults
+from controlplane.verbs.spawn.steps import prompt_with_issue
+from controlplane.worktrees import branches, layout, provision, starting_point
+from controlplane.worktrees.git import Git
+
+
+def add(context: Context, requests: Mapping[str, Spawn], *, dry_run: bool, may_repeat: bool) -> list[Planned]:
+    """With `may_repeat`, a task that the very same request has queued before is passed over."""
+    home = context.home
+    context.require_sound()
+    context.plugins.call("fm_admit", verb="spawn")
+    vetting = _Vetting(context)
+    already: dict[str, str | None] = {}
+    new: dict[str, tuple[Queued, str]] = {}
+    waiting = queue.read(home)
+    for task, request in requests.items():
+        with _about(task, several=may_repeat):
+            origin = vetting.origin_of(task, request)
+            already[task] = _earlier_fate(context, waiting, task, origin if may_repeat else None)
+            if not already[task]:
+                new[task] = vetting.entry_for(task, request, origin)
+    entries = {task: entry for task, (entry, _) in new.items()}
+    _require_sound_order(context, waiting, entries)
+    if new and not dry_run:
+        home.make()
+        with queue.changing(home) as waiting:
+            for task, (_, prompt) in new.items():
+                _earlier_fate(context, waiting, task, None)  # another command may have been first
+                files.private_folder(home.data / task)
+                files.write_private(queue.prompt_path(home, task), prompt)
+            _require_sound_order(context, waiting, entries)
+            waiting |= entries
+        context.changed(Effect.TASKS_QUEUED, len(new))
+        for task in new:
+            history.append(home, task, "queue", "queued", f"queued {task}")
+    return _planned(requests, entries, already)
+
+
+@contextlib.contextmanager
+def _about(task: str, *, several: bool) -> Iterator[None]:
+    try:
+        yield
+    except ControlError as error:
+        if several:
+            error.message = f"task '{task}': {error.message}"
+        raise
+
+
+def _earlier_fate(
+    context: Context, waiting: Mapping[str, Queued], task: str, origin: str | None
+) -> str | None:
+    """What has become of this very request, if it was queued before. Refuse if another has the id."""
+    home = context.home
+    if os.path.lexists(home.record_path(task)):
+        fate, its_origin = "started", accounts.of(home, task, instance_of(read_record(home, task))).origin
+    elif task in waiting:
+        fate, its_origin = "queued", waiting[task].origin
+    else:
+        last = accounts.latest(home, task)
+        return "landed" if origin and last and last.landed_at and last.origin == origin else None
+    if origin is None or its_origin != origin:
+        cause = "is queued already" if fate == "queued" else "already exists"
+        step = f"choose another id, or remove that one: {next_steps.teardown(task)}"
+        raise ControlError(
+            "task_exists", f"task {task} {cause}{', with other settings' if origin else ''}", next_step=step
+        )
+    return fate
+
+
+class _Vetting:
+    """A plan's tasks mostly share their options, so a spawn is rehearsed once for each set of them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._settled: dict[str, dict[str, Any]] = {}
+        self._refs: dict[str, branches.Refs] = {}
+
+    def origin_of(self, task: str, request: Spawn) -> str:
+        project = provision.Project.find(self._context.home, request.place).primary
+        given = {key: value for key, value in request.given().items() if key != "dry_run"}
+        return hashlib.sha256(
+            json.dumps([task, given | {"project": str(project)}], sort_keys=True).encode()
+        ).hexdigest()[:16]
+
+    def entry_for(self, task: str, request: Spawn, origin: str) -> tuple[Queued, str]:
+        """The entry, and the task's prompt."""
+        prompt = prompt_with_issue(self._context.home, request)
+        if not (prompt and prompt.strip()):
+            message = "a queued task needs instructions, since nobody will be there to give it any"
+            raise ControlError("no_brief", message, next_step="give it a prompt, a brief or an issue")
+        plain = replace(request, prompt=None, issue=None, queue=False, after=(), dry_run=False)
+        if (key := json.dumps(plain.given(), sort_keys=True)) not in self._settled:
+            self._settled[key] = self._settle(task, replace(plain, prompt=prompt))
+        options = self._settled[key]
+        self._require_free_names(task, options)
+        entry = Queued(
+            task,
+            os.urandom(6).hex(),
+            time.time(),
+            titles.first_line(prompt),
+            origin,
+            options,
+            list(request.after),
+        )
+        return entry, prompt
+
+    def _settle(self, task: str, request: Spawn) -> dict[str, Any]:
+        """Settle the options that depend on the caller's folder and runtime, since the runner has others."""
+        context = self._context
+        project = provision.Project.find(context.home, request.place)
+        chosen = defaults.resolve(context, request.given(), project.primary)
+        rehearsal = Context(context.home, context.caller)
+        request.as_dry_run().run(rehearsal, task)
+        for warning in rehearsal.warnings:
+            context.warn(warning)
+        options = {key: value for key, value in request.given().items() if key != "prompt"}
+        options |= {
+            "project": str(project.primary),
+            "backend": chosen["backend"].name,
+            "harness": chosen["harness"],
+        }
+        if request.worktree:
+            options["worktree"] = str(layout.physical(str(request.worktree)))
+        if request.base in ("HEAD", "@"):
+            here = layout.git_dir(project.checkout) or project.common
+            options["base"] = branches.branch_at(here) or Git(project.checkout).commit("HEAD")
+        settled: dict[str, Any] = json.loads(json.dumps(options))
+        return settled
+
+    def _require_free_names(self, task: str, options: Mapping[str, Any]) -> None:
+        if options.keys() & {"branch", "pr", "worktree"}:
+            return
+        project = Path(options["project"])
+        if options["project"] not in self._refs:
+            self._refs[options["project"]] = branches.Refs(
+                Git(project), layout.repository(project) or project
+            )
+        prefix = defaults.setting(self._context, project, "branch_prefix", branches.PREFIX)
+        starting_point.require_free(
+            self._refs[options["project"]], branches.branch_for(task, prefix), project
+        )
+
+
+def _require_sound_order(context: Context, waiting: Mapping[str, Queued], new: Mapping[str, Queued]) -> None:
+    home, everyone = context.home, {**waiting, **new}
+    for task, entry in new.items():
+        for name in entry.after:
+            if not (
+                name in everyone
+                or os.path.lexists(home.record_path(name))
+                or queue.landing_of(home, everyone, name)
+            ):
+                hint = suggestion(name, [*everyone, *home.tasks()])
+                message = f"task '{task}' is to come after '{name}', and there is no such task{hint}"
+                raise ControlError("no_task", message, next_step="correct its `after`")
+    try:
+        TopologicalSorter({task: entry.after for task, entry in everyone.items()}).prepare()
+    except CycleError as circle:
+        message = (
+            f"these tasks would wait for each other for ever: {' after '.join(reversed(circle.args[1]))}"
+        )
+        raise ControlError("circle", message, next_step="take one of those out of its `after`") from None
+
+
+def _planned(
+    requests: Mapping[str, Spawn], new: Mapping[str, Queued], already: Mapping[str, str | None]
+) -> list[Planned]:
+    steps: dict[str, int] = {}
+    graph = {task: [name for name in request.after if name in requests] for task, request in requests.items()}
+    for task in TopologicalSorter(graph).static_order():
+        steps[task] = 1 + max((steps[name] for name in graph[task]), default=0)
+    return [
+        Planned(
+            task=task,
+            title=new[task].title if task in new else titles.first_line(request.prompt or ""),
+            after=request.after,
+            land=request.land,
+            step=steps[task],
+            already=already[task],
+        )
+        for task, request in sorted(requests.items(), key=lambda pair: steps[pair[0]])
+    ]

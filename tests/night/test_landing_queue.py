@@ -1,0 +1,86 @@
+"""`fm-fleet conflicts` and `fm-fleet land`, and their marks in the status."""
+
+from tests.core.helpers import control, in_background
+
+COMMIT = "git add -A; git commit -qm Work"
+
+
+def outcomes(done):
+    return [(each["task"], each.get("result") or each["error"]["code"]) for each in done.json["results"]]
+
+
+def test_conflicts_are_forecast_with_uncommitted_work_and_nothing_is_written(sandbox, night):
+    for task, script in {
+        "a": "echo a >f",
+        "b": f"echo b >f; {COMMIT}",
+        "c": "echo c >g",
+        "d": "touch d",
+    }.items():
+        night.finish(task, f"!{script}")
+    sandbox.ok("sh", "-c", f"echo base >g; {COMMIT}", cwd=sandbox.project)
+
+    def repository():
+        return {path: path.read_bytes() for path in (sandbox.project / ".git").rglob("*") if path.is_file()}
+
+    before = repository()
+    found = night.fleet("conflicts", "--json").json["conflicts"]
+    assert [(each["task"], each["base"] or each["other"], each["files"]) for each in found] == [
+        ("a", "b", ["f"]),
+        ("c", "main", ["g"]),
+    ]
+    rows = night.fleet("status", "--unlanded", "--json").json["tasks"]
+    assert {row["task"]: row["conflicts"] for row in rows} == {"a": ["b"], "b": ["a"], "c": ["main"], "d": []}
+    assert repository() == before
+
+
+def test_status_shows_a_check_that_passed_failed_or_is_out_of_date(sandbox, night):
+    night.finish("a1", "!touch x")
+    seen = [control(sandbox, "status")["check"]]
+    for step in ("fm-control a1 check", "touch y", "fm-control a1 check"):
+        sandbox.run(*step.split(), cwd=sandbox.worktree("a1"))
+        seen.append(control(sandbox, "status")["check"])
+    assert seen == [None, "passed", "out-of-date", "failed"]
+
+
+def test_a_fleet_lands_parents_first_and_sets_a_failure_aside(sandbox, night):
+    night.finish("parent", f"!touch x; {COMMIT}")
+    night.finish("child", f"!touch c; {COMMIT}", "--base=parent")
+    night.finish("rival", f"!touch y; {COMMIT}")
+    night.finish("last", f"!touch last; {COMMIT}")
+    assert night.rows()["child"]["stacked_on"] == "parent"
+    order = ("child", "parent", "rival", "last")
+    assert night.fleet("land", *order, "--dry-run").stdout.startswith("dry run: land parent would")
+    done = night.fleet("land", *order, "--yes", "--json")
+    assert outcomes(done) == [
+        ("parent", "landed"),
+        ("child", "landed"),
+        ("rival", "check_failed"),
+        ("last", "landed"),
+    ]
+    assert (done.status, night.files() & {"x", "c", "y", "last"}) == (1, {"x", "c", "last"})
+
+
+def test_ready_takes_idle_tasks_that_have_work_and_asks_first(sandbox, night):
+    sandbox.behave(script={"Busy": [f"!touch busy; {COMMIT}", "hold"]})
+    night.finish("done", f"!touch done; {COMMIT}")
+    night.finish("empty", "say Nothing to do.")
+    night.spawn("busy", "Busy")
+    sandbox.eventually(lambda: "busy" in night.files("fm/busy"))
+    assert (night.fleet("land", "--ready").status != 0, "done" in night.files()) == (True, False)
+    night.fleet("land", "--ready", "--yes")
+    assert night.files() & {"done", "busy"} == {"done"}
+
+
+def test_after_a_kill_the_same_command_goes_on_and_lands_nothing_twice(sandbox, night):
+    reached = sandbox.root / "reached"
+    night.configure(check=f"! test -e b || test -e {reached} || {{ touch {reached}; sleep 3; }}")
+    for task in "abc":
+        night.finish(task, f"!touch {task}")
+    command = ("land", "a", "b", "c", "--commit", "--squash", "--teardown", "--yes")
+    with in_background(sandbox, "fm-fleet", *command) as lander:
+        sandbox.eventually(reached.exists)
+        lander.kill()
+    done = night.fleet(*command)
+    assert (done.status, night.rows()) == (0, {}), done.stderr
+    subjects = sandbox.git(sandbox.project, "log", "--format=%s", "-4").splitlines()
+    assert [each[:7] for each in subjects[:3]] == ["!touch "] * 3 != [each[:7] for each in subjects[1:]]

@@ -1,0 +1,126 @@
+"""Queued tasks and plans."""
+
+import pytest
+
+PLAN = """
+[defaults]
+land = true
+
+[tasks.lexer]
+prompt = "Write the lexer"
+
+[tasks.parser]
+brief = "briefs/parser.md"
+after = "lexer"
+land = false
+"""
+
+
+@pytest.fixture
+def plan(sandbox):
+    (sandbox.root / "briefs").mkdir()
+    (sandbox.root / "briefs/parser.md").write_text("# The parser\n\nWrite it.\n")
+
+    def write(text=PLAN):
+        (sandbox.root / "plan.toml").write_bytes(text.encode())
+        return sandbox.root / "plan.toml"
+
+    return write
+
+
+def test_a_queued_task_has_no_record_pane_or_branch_and_shows_what_it_waits_for(sandbox, night):
+    night.queue("a", "First.")
+    night.queue("b", "Second.", "--after=a")
+    assert (list(sandbox.home.glob("state/*.meta")), sandbox.agents()) == ([], [])
+    assert sandbox.git(sandbox.project, "branch", "--list", "fm/*") == ""
+    assert {task: (row["state"], row["title"], row["waits_for"]) for task, row in night.rows().items()} == {
+        "a": ("queued", "First.", []),
+        "b": ("queued", "Second.", ["a"]),
+    }
+    assert "queued" in sandbox.ok("fm-control", "b", "status").stdout
+    refused = sandbox.run("fm-control", "b", "send", "Hello.")
+    assert (refused.status, "queued" in refused.stderr) == (1, True)
+
+
+def test_teardown_takes_a_task_out_of_the_queue_and_its_dependant_stays_back(sandbox, night):
+    night.queue("a", "First.")
+    night.queue("b", "Second.", "--after=a")
+    sandbox.ok("fm-teardown", "a")
+    assert list(night.rows()) == ["b"]
+    assert (night.run()["waiting"], sandbox.agents()) == ([{"task": "b", "reason": "a"}], [])
+
+
+def test_a_queued_id_is_taken(sandbox, night):
+    night.queue("a", "First.")
+    for options in ((), ("--queue",)):
+        assert night.spawn("a", "Other.", "--json", *options).json["error"]["code"] == "task_exists"
+    assert night.rows()["a"]["title"] == "First."
+
+
+def test_no_variable_of_the_caller_is_stored(sandbox, night):
+    secrets = {"ANTHROPIC_API_KEY": "hush-one", "TOKEN": "hush-two"}
+    queueing = ("fm-spawn", "a", "--queue", "--prompt=Work.")
+    assert sandbox.run(*queueing, "--env=TOKEN=hush-three", cwd=sandbox.project).status == 2
+    sandbox.ok(*queueing, "--env=TOKEN", cwd=sandbox.project, env=secrets)
+    assert not [path for path in sandbox.home.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+    night.run(env={"TOKEN": "the runner's"})
+    assert sandbox.agent("a").start["environment"]["TOKEN"] == "the runner's"
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [(["--after=nobody"], "nobody"), (["--after=a"], "a after a"), (["--base=nowhere"], "nowhere")],
+)
+def test_what_cannot_start_is_refused_by_name(night, options, named):
+    done = night.spawn("a", "Work.", "--queue", *options)
+    assert (done.status != 0, named in done.stderr, night.rows()) == (True, True, {})
+
+
+def test_land_needs_a_check(night):
+    night.configure(check=None)
+    assert night.spawn("a", "Work.", "--queue", "--land", "--json").json["error"]["code"] == "no_check"
+
+
+def test_a_plan_is_drawn_and_then_queued_once(night, plan):
+    drawn = night.fleet("queue", plan(), "--dry-run").stdout.splitlines()
+    assert drawn[:2] == ["1. lexer (to be landed): Write the lexer", "  2. parser (after lexer): The parser"]
+    assert night.rows() == {}
+    assert "queued 2 tasks" in night.fleet("queue", plan()).stdout
+    before = night.rows()
+    assert "queued 0 tasks" in night.fleet("queue", plan("\ufeff" + PLAN.replace("\n", "\r\n"))).stdout
+    assert night.rows() == before
+
+
+def test_a_plan_that_has_run_queues_nothing_again(night, plan):
+    path = plan('[tasks.a]\nprompt = "!touch a"\nland = true\n[tasks.b]\nprompt = "say Done."\n')
+    night.fleet("queue", path)
+    assert night.run()["status"] == 0
+    again = night.fleet("queue", path, "--json").json["tasks"]
+    assert {each["task"]: each["already"] for each in again} == {"a": "landed", "b": "started"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ('modle = "x"', ["parser", "modle"]),
+        ("trust = 1", ["parser", "trust"]),
+        ('harness = "nosuch"', ["parser", "nosuch"]),
+        ('prompt = "Too."', ["parser", "prompt", "brief"]),
+        ('[tasks.x]\nprompt = "X"\nafter = "lexr"', ["'x'", "lexr", "lexer"]),
+        ('[tasks.x]\nprompt = "X"\nafter = "y"\n[tasks.y]\nprompt = "Y"\nafter = "x"', ["x after y"]),
+        ("[tasks.x]", ["'x'", "instructions"]),
+    ],
+)
+def test_a_fault_in_one_task_is_named_and_queues_none(night, plan, fault, words):
+    done = night.fleet("queue", plan(f"{PLAN}{fault}\n"))
+    assert done.status != 0
+    assert [word for word in words if word not in done.stderr] == [], done.stderr
+    assert night.rows() == {}
+
+
+def test_a_brief_comes_from_an_issue(sandbox, night, github):
+    github.open_issue(github.host(sandbox.project), "Mend the $(lexer)", "It drops tabs.")
+    sandbox.ok("fm-spawn", "a", "--queue", "--issue=1", cwd=sandbox.project)
+    assert "Mend the $(lexer)" in night.rows()["a"]["title"]
+    night.run()
+    assert "It drops tabs." in sandbox.agent("a").start["argv"][-1]

@@ -1,0 +1,190 @@
+"""`fm-fleet run` and `report`, on the double of a chat agent."""
+
+import json
+import signal
+
+import pytest
+
+from lab.doubles.chat import HARNESS, HOOKS, messages, release
+from tests.core.helpers import in_background
+
+TURN_COST = 1000 * 3e-6 + 100 * 15e-6
+QUICK = {"FM_CONTROL_LIMIT_PAUSE": "1"}
+
+
+def reasons(tasks):
+    return {each["task"]: each["reason"] for each in tasks}
+
+
+def test_a_chain_lands_in_order_and_the_report_tells_of_tasks_that_are_gone(sandbox, night):
+    night.queue("a", "Add a\n!seq 3 >a", "--land")
+    night.queue("b", "Copy a\n!cp a b", "--land", "--after=a")
+    ran = night.run()
+    assert (ran["status"], ran["landed"], ran["cost"]) == (0, ["a", "b"], pytest.approx(2 * TURN_COST))
+    assert night.files() >= {"a", "b"}
+    assert (night.rows(), [agent.alive for agent in sandbox.agents()]) == ({}, [False, False])
+    report = night.fleet("report", "--json").json
+    assert [(each["title"], each["added"], each["attempts"]) for each in report["landed"]] == [
+        ("Add a", 3, 1),
+        ("Copy a", 3, 1),
+    ]
+    assert report["landed"][1]["commit"] == sandbox.git(sandbox.project, "rev-parse", "main")
+    assert (report["totals"]["tokens"], report["totals"]["cost"]) == (2200, pytest.approx(2 * TURN_COST))
+    assert night.fleet("report", "--since=0s", "--json").json["landed"] == []
+    assert night.fleet("events", "--since=0s").stdout == ""
+    assert "landed b" in night.fleet("events", "--since=1h").stdout
+
+
+def test_what_needs_a_person_is_left_and_holds_back_only_its_dependants(sandbox, night):
+    night.configure(f'notify = "echo $FM_TASK >>{sandbox.root}/notices"')
+    sandbox.behave(script={"Wonder": ["!touch w", "say Shall I go on?"]})
+    for task, prompt in {"asks": "ask", "fails": "error", "idles": "say Done.", "wonders": "Wonder"}.items():
+        night.queue(task, prompt, "--land")
+    night.queue("later", "!touch later", "--land", "--after=asks")
+    night.queue("free", "!touch free", "--land")
+    ran = night.run("--jobs=1")
+    assert (ran["status"], ran["landed"], reasons(ran["waiting"])) == (1, ["free"], {"later": "asks"})
+    assert reasons(ran["left"]) == {
+        "asks": "its agent asks a question",
+        "fails": "its agent's turn ended in an error",
+        "idles": "its turn ended with no work",
+        "wonders": "its reply ends in a question",
+    }
+    assert sandbox.agent("asks").events("input") == []
+    sandbox.eventually(
+        lambda: set((sandbox.root / "notices").read_text().split()) == set(reasons(ran["left"]))
+    )
+    page = night.fleet("report").stdout
+    assert page.startswith("Needs you")
+    assert "its reply ends in a question: Shall I go on?" in page
+
+
+def test_no_more_agents_work_than_jobs_and_ctrl_c_leaves_them(sandbox, night):
+    for task in "abc":
+        night.queue(task, "hold")
+    with in_background(sandbox, "fm-fleet", "run", "--jobs=2") as runner:
+        sandbox.eventually(lambda: len(night.events("started")) == 2)
+        assert night.fleet("run", "--json").json["error"]["code"] == "lock_busy"
+        assert night.rows()["c"]["state"] == "queued"
+        release(sandbox, sandbox.agent("a"))
+        sandbox.eventually(lambda: "c" in night.events("started"))
+        runner.send_signal(signal.SIGINT)
+        assert runner.wait(60) == 130
+    assert [agent.alive for agent in sandbox.agents()] == [True] * 3
+
+
+def test_a_background_job_holds_the_landing_back(sandbox, night):
+    sandbox.behave(script={"Build": ["!touch built", "job"]})
+    night.queue("a", "Build", "--land")
+    night.queue("b", "!touch b", "--land")
+    with in_background(sandbox, "fm-fleet", "run") as runner:
+        sandbox.eventually(lambda: night.events("landed") == ["b"] and night.rows()["a"]["background"])
+        assert "built" not in night.files()
+        release(sandbox, sandbox.agent("a"))
+        assert runner.wait(60) == 0
+    assert "built" in night.files()
+
+
+def test_two_that_fail_only_together_are_mended_by_a_hand_back(sandbox, night):
+    sandbox.behave(script={"could not land": ["!git mv x z || git mv y z"]})
+    night.queue("x", "!echo x >x", "--land")
+    night.queue("y", "!echo y >y", "--land")
+    assert night.run()["status"] == 0
+    assert (len(night.files() & {"x", "y"}), "z" in night.files()) == (1, True)
+    assert [each["attempts"] for each in night.fleet("report", "--json").json["landed"]] == [1, 2]
+
+
+def test_a_failure_is_handed_back_three_times_over_any_number_of_runs(sandbox, night):
+    night.queue("a", "!touch x y", "--land")
+    for _ in range(2):
+        assert "after 3 hand-backs" in reasons(night.run()["left"])["a"]
+    assert (len(messages(sandbox.agent("a"))), night.files() & {"x", "y"}) == (3, set())
+
+
+def test_an_agent_that_dies_is_resumed_twice(sandbox, night):
+    sandbox.behave(script={"": ["!sleep 2; kill -9 $PPID"]})
+    night.queue("a", "Work.", "--land")
+    assert reasons(night.run()["left"]) == {"a": "its agent has died 3 times"}
+    assert ["--resume" in each.start["argv"] for each in sandbox.agents()] == [False, True, True]
+
+
+def test_a_limit_pauses_its_harness_until_the_reset(sandbox, night):
+    sandbox.behave(resets_in=4, script={"usage limit": ["!touch a"]})
+    night.queue("a", "limit", "--land")
+    night.queue("b", "say Done.")
+    with in_background(sandbox, "fm-fleet", "run", "--jobs=1", env=QUICK) as runner:
+        reset = sandbox.eventually(lambda: night.rows()["a"]["resets_at"])
+        assert runner.wait(60) == 0
+    first, second = sandbox.agents()
+    assert (second.start["time"] > reset, len(messages(first)), "a" in night.files()) == (True, 1, True)
+
+
+def test_an_agent_that_went_on_by_itself_is_not_prompted(sandbox, night, tmux):
+    night.queue("a", "limit", "--land")
+    with in_background(sandbox, "fm-fleet", "run", env=QUICK) as runner:
+        sandbox.eventually(lambda: night.rows()["a"]["state"] == "limited")
+        tmux.type(sandbox.record("a")["tmux_pane_id"], "!touch a\r")
+        assert runner.wait(60) == 0
+    assert messages(sandbox.agents()[0]) == ["!touch a"]
+
+
+def test_at_a_limit_the_task_moves_to_the_fallback_with_a_note(sandbox, night):
+    other = (HARNESS + HOOKS).replace("harnesses.chat", "harnesses.spare").replace('["chat"]', '["spare"]')
+    night.configure(f'fallback = "spare"\n{other}')
+    sandbox.install_program("spare", (sandbox.bin / "chat").read_text())
+    sandbox.behave(script={"reached its usage limit": ["!touch a"], "Port": ["say Half is done.", "limit"]})
+    night.queue("a", "Port the lexer", "--land")
+    assert night.run()["landed"] == ["a"]
+    told = sandbox.agents()[1].start["argv"]
+    assert (told[0].endswith("spare"), "Port the lexer" in told[-1], "> Half is done." in told[-1]) == (
+        True,
+    ) * 3
+
+
+def test_a_spent_budget_starts_nothing_and_hands_nothing_back(sandbox, night):
+    night.queue("a", "!touch x y", "--land")
+    night.queue("b", "!touch b", "--land")
+    ran = night.run("--jobs=1", f"--budget={TURN_COST / 2}")
+    assert "the budget is spent" in reasons(ran["left"])["a"]
+    assert (reasons(ran["waiting"]), messages(sandbox.agent("a"))) == ({"b": "the budget is spent"}, [])
+
+
+def test_a_budget_refuses_a_task_with_no_known_price(sandbox, night):
+    night.queue("a", "Work.", "--harness=claude", "--model=home-made")
+    assert night.fleet("run", "--budget=5", "--json").json["error"]["code"] == "cost_unknown"
+    assert sandbox.agents() == []
+
+
+@pytest.mark.parametrize("where", ["setup", "check", "cleanup"])
+def test_a_killed_runner_goes_on_and_does_nothing_twice(sandbox, night, where):
+    reached = sandbox.root / "reached"
+    pause = f"test -e {reached} || {{ touch {reached}; sleep 3; }}"
+    if where == "check":
+        night.configure(check=pause)
+    else:
+        night.configure(f"{where} = '{pause}'")
+    night.queue("a", "!echo once >>a", "--land")
+    night.queue("b", "!echo once >>b", "--land", "--after=a")
+    with in_background(sandbox, "fm-fleet", "run") as runner:
+        sandbox.eventually(reached.exists)
+        runner.kill()
+    assert night.run()["status"] == 0
+    assert [(sandbox.project / name).read_text() for name in "ab"] == ["once\n"] * 2
+    assert (len(sandbox.agents()), night.rows()) == (2, {})
+    assert [each["task"] for each in night.fleet("report", "--json").json["landed"]] == ["a", "b"]
+
+
+def test_keep_going_takes_up_a_task_that_is_queued_later(sandbox, night):
+    with in_background(sandbox, "fm-fleet", "run", "--keep-going", "--json") as runner:
+        sandbox.eventually((sandbox.home / "state/.runner.lock").exists)
+        night.queue("a", "!touch a", "--land")
+        sandbox.eventually(lambda: night.events("landed"))
+        runner.send_signal(signal.SIGINT)
+        lines = [json.loads(line) for line in runner.communicate(timeout=60)[0].splitlines()]
+    assert [each["event"] for each in lines[:-1]] == ["started", "landed"]
+
+
+def test_a_task_that_was_spawned_by_hand_is_not_the_runners(sandbox, night):
+    night.finish("own", "!touch own")
+    assert night.run()["status"] == 0
+    assert ("own" in night.files(), sandbox.agent("own").alive) == (False, True)
