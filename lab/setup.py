@@ -67,7 +67,8 @@ class Lab:
         settings = b"".join((project / "pyproject.toml").read_bytes() for project in projects)
         python = target / "bin/python"
         wanted = [python, *(target / f"bin/fm-{each}" for each in ("control", "fleet", "spawn", "teardown"))]
-        with self._part(target, hashlib.sha256(settings).hexdigest(), wanted) as stale:
+        made_for = f"{CHECKOUT}\n{target}\n{hashlib.sha256(settings).hexdigest()}\n"
+        with self._part(target, made_for, wanted) as stale:
             if stale:
                 say(f"setting up {target}")
                 editable = [f"--editable={project}{extra}" for project, extra in projects.items()]
@@ -80,9 +81,10 @@ class Lab:
 
     def runtime(self, package: str) -> Path:
         """A folder with the package's own programs, and none of its dependencies' such as `tput`."""
-        prefix = self.folder / "runtimes" / package
+        # Several labs and checkouts may share these through a link, so the stamp names only the real place.
+        prefix = (self.folder / "runtimes").resolve() / package
         links = [prefix / "links" / name for name, owner in TEST_PROGRAMS.items() if owner == package]
-        with self._part(prefix, package, links) as stale:
+        with self._part(prefix, f"{prefix}\n", links) as stale:
             if stale:
                 say(f"getting {package} from conda-forge")
                 fetch = (self.python, "-I", "-m", "lab.setup_conda")
@@ -93,9 +95,9 @@ class Lab:
         return prefix / "links"
 
     @contextlib.contextmanager
-    def _part(self, target: Path, version: str, wanted: Sequence[Path]) -> Iterator[bool]:
+    def _part(self, target: Path, made_for: str, wanted: Sequence[Path]) -> Iterator[bool]:
         """Yield whether `target` has to be made. Its stamp comes last, so half a part counts as none."""
-        stamp, text = target / _STAMP, os.fsencode(f"{CHECKOUT}\n{target}\n{version}\n")
+        stamp, text = target / _STAMP, os.fsencode(made_for)
         # The mark outlives a half-removed part, and keeps us from removing a folder of somebody else's.
         mark = target.with_name(f".{target.name}.lock")
         if target.exists() and not mark.exists():

@@ -96,6 +96,25 @@ def test_a_program_that_cannot_be_had_only_warns(tmp_path, monkeypatch, capsys):
     assert "going on without tmux" in capsys.readouterr().err
 
 
+def test_labs_that_share_their_runtimes_fetch_each_once(tmp_path, monkeypatch):
+    fetched = []
+
+    def fetch(_lab, *argv):
+        fetched.append(prefix := argv[-2])
+        (prefix / "bin").mkdir(parents=True)
+        (prefix / "bin/jq").touch()
+
+    monkeypatch.setattr(Lab, "_step", fetch)
+    (tmp_path / "shared").mkdir()
+    for lab in (tmp_path / "one", tmp_path / "two"):
+        lab.mkdir()
+        (lab / "runtimes").symlink_to(tmp_path / "shared")
+        monkeypatch.setenv("FM_LAB_DIR", str(lab))
+        monkeypatch.setattr("lab.setup.CHECKOUT", lab)
+        assert (Lab().runtime("jq") / "jq").exists()
+    assert len(fetched) == 1
+
+
 @pytest.mark.usefixtures("namespaces")
 def test_a_contained_command_sees_only_its_own_processes():
     count = "import psutil, sys; print(len(psutil.pids())); sys.exit(7)"
