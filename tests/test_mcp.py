@@ -20,8 +20,11 @@ from tests.core.helpers import patched
 LOOKING = {
     "status": "task project waiting unlanded offset",
     "peek": "task lines offset",
-    "diff": "task stat name_only offset",
-    "wait": "task until timeout",
+    "diff": "task paths stat name_only against offset",
+    "wait": "task tasks until each timeout",
+    "reply": "task last offset",
+    "report": "since",
+    "conflicts": "project offset",
     "log": "task offset",
     "path": "task",
     "doctor": "offset",
@@ -29,14 +32,16 @@ LOOKING = {
     "plugins": "",
 }
 CHANGING = {
-    "spawn": "task project prompt base branch pr no_fetch worktree backend harness model effort scout",
+    "spawn": "task project prompt base branch pr issue no_fetch worktree resume backend harness model effort "
+    "scout queue after land",
     "send": "task message wait timeout",
     "interrupt": "task",
     "sleep": "task",
     "exit": "task",
     "relaunch": "task backend harness model effort note resume",
-    "update": "task",
-    "land": "task merge squash rebase pr into message commit teardown",
+    "check": "task",
+    "update": "task onto hand_back",
+    "land": "task merge squash rebase pr into message commit push no_push hand_back teardown",
     "teardown": "task",
     "restore": "task to",
     "recover": "project backend harness jobs",

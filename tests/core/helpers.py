@@ -66,6 +66,6 @@ def refusal(sandbox, *words, task="a1"):
     return result.json["error"]
 
 
-def in_background(sandbox, *argv):
+def in_background(sandbox, *argv, env=None):
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(argv, env=sandbox.env, cwd=sandbox.root, text=True, **streams)
+    return subprocess.Popen(argv, env=sandbox.env | (env or {}), cwd=sandbox.root, text=True, **streams)

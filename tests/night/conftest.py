@@ -12,9 +12,9 @@ class Night:
         self.sandbox = sandbox
         self.configure()
 
-    def configure(self, settings="", check="! { test -e x && test -e y; }"):
-        project = f"[projects.app]\ncheck = '''{check}'''" if check else ""
-        settings = f'harness = "chat"\n{settings}\n{project}'
+    def configure(self, settings="", check="! { test -e x && test -e y; }", **commands):
+        lines = [f"{name} = '''{text}'''" for name, text in {"check": check, **commands}.items() if text]
+        settings = "\n".join(['harness = "chat"', settings, "[projects.app]", *lines])
         install_chat(self.sandbox, settings, hooks=True, transcript=True)
 
     def fleet(self, *arguments, **how):
@@ -36,7 +36,7 @@ class Night:
     def run(self, *options, **how):
         """The runner's summary, and its exit status."""
         done = self.fleet("run", "--json", *options, **how)
-        return {**json.loads(done.stdout.splitlines()[-1]), "status": done.status}
+        return {**done.json, "status": done.status}
 
     def rows(self):
         return {row["task"]: row for row in self.fleet("--json").json["tasks"]}
@@ -45,9 +45,9 @@ class Night:
         return set(self.sandbox.git(self.sandbox.project, "ls-tree", "-r", "--name-only", revision).split())
 
     def events(self, kind):
-        """The tasks of the runner's events of this kind, in their order."""
+        """The tasks of the history's events of this kind, in their order."""
         lines = map(json.loads, self.fleet("events", "--json").stdout.splitlines())
-        return [each["task"] for each in lines if (each.get("verb"), each["event"]) == ("run", kind)]
+        return [each["task"] for each in lines if each["event"] == kind]
 
 
 @pytest.fixture

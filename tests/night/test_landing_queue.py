@@ -6,7 +6,7 @@ COMMIT = "git add -A; git commit -qm Work"
 
 
 def outcomes(done):
-    return [(each["task"], each.get("result") or each["error"]["code"]) for each in done.json["results"]]
+    return [(each["task"], each["error"] and each["error"]["code"]) for each in done.json["results"]]
 
 
 def test_conflicts_are_forecast_with_uncommitted_work_and_nothing_is_written(sandbox, night):
@@ -52,10 +52,10 @@ def test_a_fleet_lands_parents_first_and_sets_a_failure_aside(sandbox, night):
     assert night.fleet("land", *order, "--dry-run").stdout.startswith("dry run: land parent would")
     done = night.fleet("land", *order, "--yes", "--json")
     assert outcomes(done) == [
-        ("parent", "landed"),
-        ("child", "landed"),
+        ("parent", None),
+        ("child", None),
         ("rival", "check_failed"),
-        ("last", "landed"),
+        ("last", None),
     ]
     assert (done.status, night.files() & {"x", "c", "y", "last"}) == (1, {"x", "c", "last"})
 

@@ -1,6 +1,5 @@
 """`fm-fleet run` and `report`, on the double of a chat agent."""
 
-import json
 import signal
 
 import pytest
@@ -32,11 +31,11 @@ def test_a_chain_lands_in_order_and_the_report_tells_of_tasks_that_are_gone(sand
     assert (report["totals"]["tokens"], report["totals"]["cost"]) == (2200, pytest.approx(2 * TURN_COST))
     assert night.fleet("report", "--since=0s", "--json").json["landed"] == []
     assert night.fleet("events", "--since=0s").stdout == ""
-    assert "landed b" in night.fleet("events", "--since=1h").stdout
+    assert night.fleet("events", "--since=1h").stdout.count("b  landed") == 1
 
 
 def test_what_needs_a_person_is_left_and_holds_back_only_its_dependants(sandbox, night):
-    night.configure(f'notify = "echo $FM_TASK >>{sandbox.root}/notices"')
+    sandbox.install_program("notify-send", f'#!/bin/sh\necho "$2" >>{sandbox.root}/notices\n')
     sandbox.behave(script={"Wonder": ["!touch w", "say Shall I go on?"]})
     for task, prompt in {"asks": "ask", "fails": "error", "idles": "say Done.", "wonders": "Wonder"}.items():
         night.queue(task, prompt, "--land")
@@ -63,11 +62,11 @@ def test_no_more_agents_work_than_jobs_and_ctrl_c_leaves_them(sandbox, night):
     for task in "abc":
         night.queue(task, "hold")
     with in_background(sandbox, "fm-fleet", "run", "--jobs=2") as runner:
-        sandbox.eventually(lambda: len(night.events("started")) == 2)
+        sandbox.eventually(lambda: len(night.events("spawned")) == 2)
         assert night.fleet("run", "--json").json["error"]["code"] == "lock_busy"
         assert night.rows()["c"]["state"] == "queued"
         release(sandbox, sandbox.agent("a"))
-        sandbox.eventually(lambda: "c" in night.events("started"))
+        sandbox.eventually(lambda: "c" in night.events("spawned"))
         runner.send_signal(signal.SIGINT)
         assert runner.wait(60) == 130
     assert [agent.alive for agent in sandbox.agents()] == [True] * 3
@@ -159,10 +158,7 @@ def test_a_budget_refuses_a_task_with_no_known_price(sandbox, night):
 def test_a_killed_runner_goes_on_and_does_nothing_twice(sandbox, night, where):
     reached = sandbox.root / "reached"
     pause = f"test -e {reached} || {{ touch {reached}; sleep 3; }}"
-    if where == "check":
-        night.configure(check=pause)
-    else:
-        night.configure(f"{where} = '{pause}'")
+    night.configure(**{where: pause})
     night.queue("a", "!echo once >>a", "--land")
     night.queue("b", "!echo once >>b", "--land", "--after=a")
     with in_background(sandbox, "fm-fleet", "run") as runner:
@@ -175,13 +171,12 @@ def test_a_killed_runner_goes_on_and_does_nothing_twice(sandbox, night, where):
 
 
 def test_keep_going_takes_up_a_task_that_is_queued_later(sandbox, night):
-    with in_background(sandbox, "fm-fleet", "run", "--keep-going", "--json") as runner:
+    with in_background(sandbox, "fm-fleet", "run", "--keep-going") as runner:
         sandbox.eventually((sandbox.home / "state/.runner.lock").exists)
         night.queue("a", "!touch a", "--land")
-        sandbox.eventually(lambda: night.events("landed"))
+        lines = [runner.stdout.readline().split(maxsplit=2)[2] for _ in range(2)]
         runner.send_signal(signal.SIGINT)
-        lines = [json.loads(line) for line in runner.communicate(timeout=60)[0].splitlines()]
-    assert [each["event"] for each in lines[:-1]] == ["started", "landed"]
+    assert lines == ["started a with chat\n", "landed a\n"]
 
 
 def test_a_task_that_was_spawned_by_hand_is_not_the_runners(sandbox, night):

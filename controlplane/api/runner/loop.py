@@ -234,7 +234,8 @@ class Runner:
             event, sentence = _SAID[action.kind]
             if action.kind in ("land", "tear down"):
                 self._landed.append(task)
-            self._tell(task, event, sentence.format(task=task, harness=action.harness))
+            message = sentence.format(task=task, harness=action.harness)
+            self._tell(task, event, message, is_news=action.kind not in ("start", "land", "tear down"))
             return
         setback = self._setbacks.setdefault(task, _Setback((known.instance, known.moment)))
         setback.tries += 1
@@ -257,8 +258,10 @@ class Runner:
 
     # Telling.
 
-    def _tell(self, task: str, event: str, message: str) -> None:
-        history.append(self._context.home, task, "run", event, message)
+    def _tell(self, task: str, event: str, message: str, *, is_news: bool = True) -> None:
+        """What is no news is in the history already, from the verb that did it."""
+        if is_news:
+            history.append(self._context.home, task, "run", event, message)
         entry = {"task": task, "event": event, "at": round(time.time(), 3), "verb": "run", "message": message}
         self._context.listener(Event("history", f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {message}", entry))
 
