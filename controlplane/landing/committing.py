@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,20 +50,20 @@ def _commit(checkout: Checkout, message: str) -> Finished:
 def commit_everything(checkout: Checkout, message: str) -> None:
     """If a hook refuses, the index is put back as it was."""
     index, head = checkout.git_dir / "index", checkout.head()
-    before, written = index.read_bytes(), index.stat().st_mtime_ns
+    # A rename brings it back, which needs no room and leaves no lock behind, whatever stops us.
+    before = index.with_name("fm-index-before")
     try:
-        checkout.stage_everything(checkout.git)
-        if (done := _commit(checkout, message)).status:
-            raise obstacles.refused_by_git("commit", done)
-    except BaseException:
-        # Written as git writes it: whoever makes the lock file may replace the index.
-        with contextlib.suppress(FileExistsError):
-            if checkout.head() == head:
-                with open(lock := index.with_name("index.lock"), "xb") as file:
-                    file.write(before)
-                os.utime(lock, ns=(written, written))  # by its time, git knows which entries to doubt
-                lock.replace(index)
-        raise
+        shutil.copy2(index, before)  # by its time, git knows which entries to doubt
+        try:
+            checkout.stage_everything(checkout.git)
+            if (done := _commit(checkout, message)).status:
+                raise obstacles.refused_by_git("commit", done)
+        except BaseException:
+            if checkout.head() == head and not index.with_name("index.lock").exists():
+                before.replace(index)
+            raise
+    finally:
+        before.unlink(missing_ok=True)
 
 
 def commit_on_top_of(checkout: Checkout, start: str, message: str, merging: str | None = None) -> str:

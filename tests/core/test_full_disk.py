@@ -75,6 +75,21 @@ def test_a_teardown_frees_space_and_loses_no_work(sandbox, fill, chat):
     assert not clean.exists()
 
 
+def test_a_commit_that_runs_out_of_room_leaves_the_index_as_it_was_and_unlocked(sandbox, fill, chat):
+    project = sandbox.project = sandbox.make_project(sandbox.home / "projects/app")
+    chat()
+    (sandbox.worktree("a1") / "work").write_text("done\n")
+    control(sandbox, "wait")
+    (project / ".git/hooks").mkdir()
+    hook = sandbox.install_program("pre-commit", f"#!/bin/sh\ncat /dev/zero >{sandbox.home}/filler/blocks\n")
+    (project / ".git/hooks/pre-commit").symlink_to(hook)
+    assert sandbox.run("fm-control", "a1", "land", "--commit").status == 1
+    hook.unlink()
+    (sandbox.home / "filler/blocks").unlink()
+    assert sandbox.git(sandbox.worktree("a1"), "status", "--porcelain") == "?? work"
+    assert control(sandbox, "land", "--commit")["result"] == "landed"
+
+
 def test_rescues_are_pruned(sandbox, fill, chat):
     chat()
     (sandbox.worktree("a1") / "work").write_text("unsaved\n")
