@@ -5,26 +5,42 @@ import os
 import re
 import subprocess
 import termios
+from pathlib import Path
 
-from lab.doubles.chat import HARNESS, install_chat
+from lab.doubles.chat import HARNESS, HOOKS, TRANSCRIPT, install_chat
 from lab.setup import CHECKOUT
 
-#: What the double does for the page's message.
-SCRIPT = {"Create hello.py, one line that prints Hello.": ["ask", "!echo 'print(\"Hello\")' >hello.py"]}
+PAGE = CHECKOUT / "docs/tutorial.md"
+#: What the double does for each of the page's prompts. The German is slower, as in the page's report.
+SCRIPT = {
+    "Explain hello.py.": ["say It prints Hi."],
+    "Make it print Hello.": ["ask", "!echo 'print(\"Hello\")' >hello.py"],
+    "Add french.py": ["!echo 'print(\"Bonjour\")' >french.py"],
+    "Add german.py": [
+        "!until git cat-file -e main:french.py; do sleep 0.1; done; echo 'print(\"Hallo\")' >german.py"
+    ],
+    "Write a README": ["!ls *.py >README"],
+}
 #: What differs from run to run: colours, commits, times, sizes, and so the widths of columns.
 VARYING = {
     r"\x1b\[[0-9;?]*[A-Za-z]|\x1b[=>]": "",
     r"\b[0-9a-f]{7,40}\b": "COMMIT",
-    r"\b\d+s\b": "TIME",
+    r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": "DATE",
+    r"\b\d+[sm]\b": "TIME",
     r"\b\d+(\.\d)?[BKM]\b": "SIZE",
+    r"\$\d+\.\d+": "COST",
     r" +": " ",
 }
 
 
 def steps():
     """Each command of the page's `console` blocks, and the output under it, where `...` skips lines."""
-    blocks = re.findall(r"```console\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```console\n(.*?)```", PAGE.read_text(), re.DOTALL)
     return [step.partition("\n")[::2] for step in re.split(r"(?m)^\$ ", "".join(blocks))[1:]]
+
+
+def files_to_save():
+    return dict(re.findall(r"Save this [^`]*`(.+?)`:\n\n```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL))
 
 
 def essence(text):
@@ -48,23 +64,28 @@ def type_in(command, directory, env):
             while data := terminal.read(4096):
                 shown += data
     with open(note) as file:
-        return shell.returncode, shown.decode(), file.read().rstrip("\n")
+        return shell.returncode, shown.decode(), Path(file.read().rstrip("\n"))
 
 
 def test_the_tutorial_runs_as_printed(sandbox, need):
     need("tmux")
+    need("make")
     user = sandbox.root / "user"
     install_chat(sandbox)
     (sandbox.bin / "chat").replace(sandbox.bin / "claude")
     config = user / ".local/state/fm-controlplane/config/controlplane.toml"
     config.parent.mkdir(parents=True)
-    config.write_text(HARNESS.replace("harnesses.chat", "harnesses.claude").replace('"chat"', '"claude"'))
+    harness = HARNESS + HOOKS + TRANSCRIPT
+    config.write_text(harness.replace("harnesses.chat", "harnesses.claude").replace('"chat"', '"claude"'))
     sandbox.behave(trust=True, script=SCRIPT)
     env = {name: value for name, value in sandbox.env.items() if name != "FM_HOME"} | {"GIT_PAGER": "cat"}
 
     directory = user
     assert len(steps()) > 15
     for command, printed in steps():
+        for name, text in files_to_save().items():
+            if name in command.split():
+                (directory / name).write_text(text)
         status, shown, directory = type_in(command, directory, env)
         shown = "".join(f"{line}\n" for line in essence(shown.replace(str(user), "/home/me")))
         wanted = ("(.*\n)+" if line == "..." else f"{re.escape(line)}\n" for line in essence(printed))
