@@ -1,6 +1,6 @@
 """A control plane for coding agents. Plugins import `controlplane.sdk`; tests, `controlplane.testing`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ControlError", "Event", "Fleet"]
 
 _PLACES = {"ControlError": "errors", "Event": "events", "Fleet": "api.fleet"}
