@@ -76,7 +76,9 @@ class Events(HomeRequest[Happenings]):
 
     def across(self, context: Context, hosts: Sequence[str]) -> Happenings:
         known = context.trusted_setting("hosts", {})
-        words = ["events", "--json", *["--follow"] * self._follows]
+        words = ["events", "--json"]
+        if self._follows:
+            words.append("--follow")
         with contextlib.closing(
             _from_hosts(context, [Host(each, known) for each in hosts], words)
         ) as batches:

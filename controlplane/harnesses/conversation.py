@@ -49,7 +49,8 @@ def own_conversation(
     since, digest = int(start[2]) / 1000, start[3]
     found = [recorded] if recorded else []
     if harness.history:
-        from controlplane.harnesses.history import READERS, Search
+        from controlplane.harnesses.history import READERS
+        from controlplane.harnesses.stores import Search
 
         # File times are coarser than the clock.
         stored = READERS[harness.history](Search(canonical(record["worktree"]), since - 2, variable))

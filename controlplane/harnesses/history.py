@@ -12,8 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from controlplane.harnesses.stores import STORES, project_hash
-from controlplane.harnesses.stores import Search as Search
+from controlplane.harnesses.stores import STORES, Search, project_hash
 from controlplane.store import files
 
 if TYPE_CHECKING:

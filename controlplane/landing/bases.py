@@ -31,14 +31,15 @@ class Diverged(Refusal):
 class Base(NamedTuple):
     name: str
     remote: str | None
+    name_on_remote: str
     local: str | None  #: The branch's tip here.
     pushed: str | None  #: Its tip on the remote, as last fetched.
 
     @classmethod
     def read(cls, git: Git, refs: Refs, name: str) -> Base:
         name = refs.symbolic.get(HEADS + name, name).removeprefix(HEADS)
-        remote = base.remote_of(git, name)
-        return cls(name, remote, refs.branch(name), refs.remote(name, remote))
+        remote, there = base.remote_of(git, name), base.name_on_remote(git, name)
+        return cls(name, remote, there, refs.branch(name), refs.remote(there, remote))
 
     @property
     def tips(self) -> list[str]:
@@ -46,7 +47,7 @@ class Base(NamedTuple):
 
     def newest(self, git: Git, make_commit: Callable[..., str] = merges.throwaway_commit) -> base.Tip:
         """The commit that has all of both tips. If they have diverged, `make_commit` makes their merge."""
-        local, pushed, theirs = self.local, self.pushed, f"{self.remote}/{self.name}"
+        local, pushed, theirs = self.local, self.pushed, f"{self.remote}/{self.name_on_remote}"
         if local and (not pushed or commits.is_ancestor(git, pushed, local)):
             return base.Tip(self.name, local)
         if not pushed:

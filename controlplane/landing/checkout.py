@@ -13,7 +13,7 @@ from controlplane import next_steps
 from controlplane.errors import ControlError
 from controlplane.landing import stacks
 from controlplane.store.record import Record
-from controlplane.worktrees import base, branches, dirty, hidden, layout, merges, prepared
+from controlplane.worktrees import base, branches, commits, content, dirty, hidden, layout, merges, prepared
 from controlplane.worktrees.git import Git, nul_joined
 
 
@@ -70,6 +70,16 @@ class Checkout:
         if not tips or (found := self.git.attempt("merge-base", "--end-of-options", "HEAD", *tips)).status:
             raise ControlError("bad_base", f"{self.root} shares no commit with its base")
         return found.text.strip()
+
+    def dropped_start(self, record: Record) -> str | None:
+        """The commit that the task was made from, if its work has been taken off the base since."""
+        git, start = self.git, record.start_commit
+        tips = base.tips(git, self.refs(), record.base_branch) if record.own_branch else []
+        if not (start and tips) or start in tips or not commits.is_ancestor(git, start, "HEAD"):
+            return None
+        if not commits.beyond(git, [start], tips, "-1"):
+            return None
+        return None if any(content.is_inside(git, tip, start) for tip in tips) else start
 
     def new_files(self, git: Git) -> list[str]:
         """The untracked files that are work. Another repository has a slash after its name."""

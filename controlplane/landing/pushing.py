@@ -13,21 +13,31 @@ from controlplane.worktrees.branches import HEADS
 from controlplane.worktrees.git import Git
 
 
-def remote_for(git: Git, base: Base) -> str:
-    """Where `git push` would send the branch."""
+def destination(git: Git, base: Base) -> tuple[str, str]:
+    """The remote and the branch to which `git push` would send it."""
     configured = git.config.get(f"branch.{base.name}.pushremote") or git.config.get("remote.pushdefault")
-    if remote := configured or base.remote:
-        return remote
-    raise ControlError("no_remote", f"{base.name} has no remote to push to", next_step="land with --no-push")
+    if not (remote := configured or base.remote):
+        message = f"{base.name} has no remote to push to"
+        raise ControlError("no_remote", message, next_step="land with --no-push")
+    rule = git.config.get("push.default", "simple")
+    if remote != base.remote or base.name_on_remote == base.name or rule in ("current", "matching"):
+        return remote, base.name
+    if rule in ("upstream", "tracking"):
+        return remote, base.name_on_remote
+    raise ControlError(
+        "no_remote",
+        f"{base.name} follows {remote}/{base.name_on_remote}, and git pushes to another name only if told to",
+        next_step="run git config push.default upstream, or land with --no-push",
+    )
 
 
 def push(checkout: Checkout, base: Base, commit: str) -> Finished:
-    remote = remote_for(checkout.git, base)
+    remote, branch = destination(checkout.git, base)
     git = for_remote(Git.committing(checkout.root, checkout.project), remote, checkout.project)
     only_this = git.using({f"remote.{remote}.mirror": "false"})
     if git.config.get("push.recursesubmodules") == "only":  # git would succeed, and not push the branch
         only_this = only_this.using({"push.recurseSubmodules": "on-demand"})
-    return only_this.perform("push", "--no-follow-tags", "--", remote, f"{commit}:{HEADS}{base.name}")
+    return only_this.perform("push", "--no-follow-tags", "--", remote, f"{commit}:{HEADS}{branch}")
 
 
 def refusal(task: str, base: Base, done: Finished) -> Refusal:

@@ -11,9 +11,7 @@ from controlplane.endpoints.transaction import Transaction
 from controlplane.events import Event
 from controlplane.landing import checks
 from controlplane.landing.obstacles import Mendable
-from controlplane.results import (
-    Done,
-)
+from controlplane.results import Done
 from controlplane.verbs.accept import require_check
 from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.land.work import checkout_for, scan
@@ -41,14 +39,23 @@ class Check(Change[Passed]):
         checkout = checkout_for(txn)
         command = require_check(txn)
 
-        def tree_now() -> str:
+        def state_now() -> tuple[str, Sequence[str]]:
+            """The tree, and the work that no tree can hold, such as edits in a submodule."""
+            found = scan(txn, checkout)
+            beside = [*found.nested, *(path for path in found.edited if path in found.submodules)]
             with checkout.git.with_scratch_objects(checkout.common) as git:
-                return checkout.tree_as_it_stands(git, scan(txn, checkout).concealed)
+                return checkout.tree_as_it_stands(git, found.concealed), beside
 
         def apply() -> Passed:
-            tree, log = tree_now(), checks.log_path(txn.home, txn.task_id)
+            (tree, beside), log = state_now(), checks.log_path(txn.home, txn.task_id)
+
+            def doubt() -> str | None:
+                if beside:
+                    return f"uncommitted work in {', '.join(beside)} is no part of the task's tree"
+                return None if state_now() == (tree, beside) else "files changed while the check ran"
+
             try:
-                run_check(txn, command, tree, lambda: tree_now() == tree, txn.context.say)
+                run_check(txn, command, tree, doubt, txn.context.say)
             except Mendable as failed:
                 failed.details = [f"its output is in {log}"]
                 commit = "" if tree == merges.tree_of(checkout.git, "HEAD") else " --commit"
@@ -63,10 +70,10 @@ def run_check(
     txn: Transaction,
     command: str,
     tree: str,
-    is_unchanged: Callable[[], bool],
+    doubt: Callable[[], str | None],
     on_line: Callable[[str], None] = lambda _: None,
 ) -> None:
-    """Raise `Mendable` if it fails. The result is kept only if the files were `tree` from start to end."""
+    """Raise `Mendable` if it fails. A pass is kept unless `doubt` says why it may not hold for `tree`."""
     txn.context.listener(Event("waiting", f"{txn.task_id}: running the check: {command}"))
     try:
         checks.run(command, txn.home, txn.record, on_line)
@@ -75,7 +82,7 @@ def run_check(
         raise
     finally:
         txn.context.listener(Event("waiting", ""))
-    if is_unchanged():
-        checks.remember(txn.home, txn.record, checks.Checked(tree, command, passed=True))
+    if cause := doubt():
+        txn.warn(f"{cause}, so a landing will run the check again")
     else:
-        txn.warn("files changed while the check ran, so its result holds for neither state of them")
+        checks.remember(txn.home, txn.record, checks.Checked(tree, command, passed=True))

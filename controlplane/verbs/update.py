@@ -62,8 +62,9 @@ class Update(Change[Updated]):
         target, changes, record = footing.fetch_and_find(txn.home, txn.record, checkout, named, warn)
         if self.onto:
             _require_no_circle(txn, work.branch, target.name)
-            changes = stacks.following(record, checkout.fork_point(record), target.name)
-            record = record.changed(changes)
+            for origin in filter(None, (checkout.fork_point(record), checkout.dropped_start(record))):
+                changes = stacks.following(record, origin, target.name)
+                record = record.changed(changes)
         with work.on_trial() as (git, tip):
             start = target.newest(git)
             proposal = propose(git, record, start.commit, tip)

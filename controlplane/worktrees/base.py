@@ -37,19 +37,36 @@ def remote_of(git: Git, branch: str | None) -> str | None:
     return upstream if upstream in git.remotes else next(iter(git.remotes), None)
 
 
+def name_on_remote(git: Git, branch: str) -> str:
+    """Its upstream's name, unless it only branched off there, as when either name exists at both ends."""
+    remote, upstream = (git.config.get(f"branch.{branch}.{key}", "") for key in ("remote", "merge"))
+    name = upstream.removeprefix(HEADS)
+    if name in (branch, upstream) or remote not in git.remotes:
+        return branch
+    is_taken = git.commit(HEADS + name) and remote_of(git, name) == remote
+    return branch if is_taken or git.commit(f"refs/remotes/{remote}/{branch}") else name
+
+
+def pushed_tip(git: Git, refs: Refs, branch: str) -> Tip | None:
+    """The branch on its remote, as last fetched."""
+    remote, name = remote_of(git, branch), name_on_remote(git, branch)
+    return Tip(f"{remote}/{name}", commit) if (commit := refs.remote(name, remote)) else None
+
+
 def tips(git: Git, refs: Refs, branch: str | None) -> list[str]:
     """The branch here, and on its remote as last fetched."""
-    return list(filter(None, (refs.branch(branch), refs.remote(branch, remote_of(git, branch)))))
+    there = pushed_tip(git, refs, branch) if branch else None
+    return list(filter(None, (refs.branch(branch), there and there.commit)))
 
 
 def newest(git: Git, refs: Refs, branch: str, warn: Callable[[str], None]) -> Tip | None:
     """The local branch, unless its remote has all of that and more."""
-    remote = remote_of(git, branch)
-    here, there = refs.branch(branch), refs.remote(branch, remote)
-    if there and there != here and (not here or not commits.beyond(git, [here], [there], "-1")):
-        return Tip(f"{remote}/{branch}", there)
-    if here and there and here != there and (behind := commits.beyond(git, [there], [here])):
-        warn(f"{branch} and {remote}/{branch} have diverged; using {branch}, {len(behind)} behind")
+    here, there = refs.branch(branch), pushed_tip(git, refs, branch)
+    if there and there.commit != here:
+        if not here or not commits.beyond(git, [here], [there.commit], "-1"):
+            return there
+        if behind := commits.beyond(git, [there.commit], [here]):
+            warn(f"{branch} and {there.name} have diverged; using {branch}, {len(behind)} behind")
     return Tip(branch, here) if here else None
 
 
@@ -66,7 +83,8 @@ def fetch(git: Git, names: list[str], warn: Callable[[str], None], *more: str) -
     if not (remote := remote_of(git, names[0])):
         return
     # As patterns, since a plain name that the remote lacks would fail the whole fetch.
-    wanted = [f"+{HEADS}{name}*:refs/remotes/{remote}/{name}*" for name in dict.fromkeys(names)]
+    there = dict.fromkeys(name_on_remote(git, name) for name in names)
+    wanted = [f"+{HEADS}{name}*:refs/remotes/{remote}/{name}*" for name in there]
     try:
         with sole_writer(git.directory):
             limit = seconds("FM_CONTROL_FETCH_WAIT", 10)

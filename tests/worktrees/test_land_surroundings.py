@@ -4,7 +4,7 @@ import pytest
 
 from tests.core.helpers import control, refusal
 from tests.worktrees.test_land import install_hook, land, refused
-from tests.worktrees.test_land_safety import GIT, THEIRS, files_of
+from tests.worktrees.test_land_safety import GIT, THEIRS, files_of, with_check
 
 pytestmark = pytest.mark.agent(started=False)
 
@@ -123,3 +123,58 @@ def test_landing_in_a_task_whose_own_landing_was_killed_moves_its_files_too(benc
     control(bench.sandbox, "land", task="child")
     land(bench, "--commit")
     assert files_of(bench) == ["README", "more", "work"]
+
+
+def test_a_base_whose_upstream_has_another_name_is_fetched_and_pushed_as_git_would(bench):
+    bench.add_origin()
+    bench.in_project("git branch -qu origin/main; git branch -m trunk")
+    bench.spawn("--base=trunk")
+    bench.commit()
+    bench.elsewhere(THEIRS)
+    assert refusal(bench.sandbox, "land", "--push", task="t1")["code"] == "no_remote"
+    bench.in_project("git config push.default upstream")
+    commit = land(bench, "--push")["commit"]
+    assert bench.sandbox.git(bench.origin, "show-ref") == f"{commit} refs/heads/main"
+    assert files_of(bench, "trunk") == ["README", "theirs", "work"]
+
+
+def test_a_base_that_only_branched_off_its_upstream_is_not_pushed_to_it(bench):
+    bench.add_origin()
+    bench.in_project("git branch -q --track feature origin/main; git config push.default upstream")
+    bench.spawn("--base=feature")
+    bench.commit()
+    commit = land(bench, "--push")["commit"]
+    assert bench.sandbox.git(bench.origin, "branch", "--contains", commit).split() == ["feature"]
+
+
+def test_a_commit_that_was_dropped_from_the_base_does_not_come_back(bench):
+    bench.track("echo >secret")
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git reset -q --hard HEAD^")
+    assert refused(bench, "land")["code"] == "foreign_commits"
+    control(bench.sandbox, "update", "--onto=main", task="t1")
+    land(bench)
+    assert bench.in_project("git log --format= --name-only main").split() == ["work", "README"]
+
+
+def test_a_base_that_was_only_reworded_takes_the_work(bench):
+    bench.track("echo >kept")
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git commit -q --amend -m Reworded")
+    land(bench)
+    assert files_of(bench) == ["README", "kept", "work"]
+
+
+def test_a_check_that_passed_on_edits_in_a_submodule_is_run_again(bench):
+    library = bench.sandbox.make_project(bench.sandbox.root / "library")
+    bench.in_project("git config --global protocol.file.allow always")
+    bench.track(f"git submodule -q add {library} lib")
+    with_check(bench, "grep -q mended lib/README")
+    bench.spawn("--no-fetch")
+    bench.commit()
+    bench.sh("echo mended >lib/README")
+    control(bench.sandbox, "check", task="t1")
+    bench.sh("git -C lib checkout -q README")
+    assert refusal(bench.sandbox, "land", task="t1")["code"] == "check_failed"

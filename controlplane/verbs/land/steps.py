@@ -96,7 +96,7 @@ class _Landing:
     def plan(self) -> Plan[Landed]:
         txn, request, target = self.txn, self.request, self.footing.base
         if self.pushes:
-            pushing.remote_for(self.git, target)
+            pushing.destination(self.git, target)
         if not txn.dry_run:
             moving.settle(self.into, self.checkout)
         with self.work.on_trial() as (git, tip):
@@ -151,13 +151,12 @@ class _Landing:
 
     def plan_pull_request(self) -> Plan[Landed]:
         txn, work = self.txn, self.work
-        pull = PullRequest(txn, self.checkout.root, work.branch, self.into)
-        pushed = self.checkout.refs().remote(self.into, pull.base_remote)
+        into = self.footing.base.name_on_remote
+        pull = PullRequest(txn, self.checkout.root, work.branch, into)
+        pushed = self.checkout.refs().remote(into, pull.base_remote)
         with work.on_trial() as (git, tip):
             start = (
-                base.Tip(f"{pull.base_remote}/{self.into}", pushed)
-                if pushed
-                else self.footing.base.newest(git)
+                base.Tip(f"{pull.base_remote}/{into}", pushed) if pushed else self.footing.base.newest(git)
             )
             proposal = propose(git, self.footing.record, start.commit, tip)
             vetting.require_own_work_only(txn, git, work, self.footing.record, start, named=True)
@@ -268,12 +267,12 @@ class _Landing:
         tree, last = merges.tree_of(self.git, work.head), checks.last(txn.home, txn.record)
         if last and last.verdict(tree, self.command) == "passed":
             return
-
-        def is_unchanged() -> bool:
-            work.require_unchanged("the check command ran", "check_wrote_files")
-            return True
-
-        run_check(txn, self.command, tree, is_unchanged)
+        run_check(
+            txn,
+            self.command,
+            tree,
+            lambda: work.require_unchanged("the check command ran", "check_wrote_files"),
+        )
         work.require_no_turn()
 
     def _make_commit(self, proposal: Proposal, base_name: str) -> str:

@@ -42,7 +42,8 @@ def require_own_work_only(
 ) -> None:
     """`diff` does not show the commits that the task started from, so they land only in a `named` branch."""
     held = [start.commit, *inherited_commits(git, record, start.commit, work.head)]
-    if carried := commits.beyond(git, [work.checkout.fork_point(record)], held):
+    origins = [work.checkout.fork_point(record), *filter(None, [work.checkout.dropped_start(record)])]
+    if carried := commits.beyond(git, origins, held):
         cause = f"{len(carried)} commit(s) that task {txn.task_id} started from are not in {start.name}"
         if not named:
             step = "name the branch with --into, and they come along; or leave them behind with update --onto"
