@@ -9,7 +9,9 @@ import contextlib
 import hashlib
 import itertools
 import json
+import math
 import os
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -27,6 +29,8 @@ from controlplane.store.record import Record, readable_records
 from controlplane.worktrees import landed, merges, tree
 
 _VERSION = 1
+#: The problem of a task for whose trials the time did not suffice.
+OUT_OF_TIME = "the time ran out before its trials; the next run goes on from here"
 _STATUS = ("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uall", "-z")
 #: How many fields stand before the path in each kind of entry.
 _BEFORE_THE_PATH = {"1": 8, "u": 10, "?": 1}
@@ -44,9 +48,14 @@ class Outlook:
     problem: str | None = None  #: Why nothing can be said.
 
 
-def forecast(home: Home, wired: Mapping[str, Collection[str]], *, pairs: bool = True) -> dict[str, Outlook]:
-    """The outlook of each task that `wired` names. `pairs` also tries them against each other."""
-    cache, records = _Cache(home), list(readable_records(home))
+def forecast(
+    home: Home, wired: Mapping[str, Collection[str]], *, pairs: bool = True, seconds: float | None = None
+) -> dict[str, Outlook]:
+    """The outlook of each task that `wired` names. `pairs` also tries them against each other.
+
+    No new trial begins once those that were not in the cache have taken `seconds`.
+    """
+    cache, records = _Cache(home, seconds), list(readable_records(home))
     outlooks = {task: Outlook() for task in wired}
     with contextlib.ExitStack() as scratch, ThreadPoolExecutor(os.cpu_count()) as threads:
         repositories: dict[object, _Repository] = {}
@@ -61,7 +70,8 @@ def forecast(home: Home, wired: Mapping[str, Collection[str]], *, pairs: bool = 
         with_work = [task for task in tasks if task.outlook.has_work and pairs]
         candidates = [pair for pair in itertools.combinations(with_work, 2) if _may_collide(*pair)]
         list(threads.map(lambda pair: _try_pair(pair[0], pair[1], cache), candidates))
-    cache.save(is_whole=pairs and len(wired) == len(records))
+    is_finished = all(outlook.problem != OUT_OF_TIME for outlook in outlooks.values())
+    cache.save(is_whole=pairs and is_finished and len(wired) == len(records))
     return outlooks
 
 
@@ -180,8 +190,9 @@ class _Cache:
 
     _MOST = 20_000
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, seconds: float | None) -> None:
         self._path = home.data / ".forecast.json"
+        self._seconds_left = math.inf if seconds is None else seconds
         self._stored: dict[str, Any] = {}
         self._used: dict[str, Any] = {}
         with contextlib.suppress(OSError, ControlError, ValueError, LookupError, TypeError):
@@ -190,8 +201,17 @@ class _Cache:
                 self._stored = dict(saved["results"])
 
     def get(self, key: str, work_out: Callable[[], Any]) -> Any:
-        self._used[key] = self._stored[key] if key in self._stored else work_out()
+        self._used[key] = self._stored[key] if key in self._stored else self._timed(work_out)
         return self._used[key]
+
+    def _timed(self, work_out: Callable[[], Any]) -> Any:
+        if self._seconds_left < 0:
+            raise ControlError("timeout", OUT_OF_TIME)
+        began = time.monotonic()
+        found = work_out()
+        spent = time.monotonic() - began
+        self._seconds_left -= spent
+        return found
 
     def save(self, *, is_whole: bool) -> None:
         """A forecast of the whole home drops what it did not need."""

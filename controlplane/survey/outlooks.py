@@ -13,12 +13,13 @@ from controlplane.survey.entries import Entry
 from controlplane.worktrees import layout, project_file
 
 
-def outlooks(context: Context, entries: Iterable[Entry], *, pairs: bool = True) -> dict[str, Outlook]:
+def outlooks(
+    context: Context, entries: Iterable[Entry], *, pairs: bool = True, seconds: float | None = None
+) -> dict[str, Outlook]:
     """For those of the entries that deliver commits."""
     views = (entry.view for entry in entries if entry.view and entry.record.kind in (None, "ship"))
-    return forecast(
-        context.home, {view.task: ReadingCall(context, view).wired_files() for view in views}, pairs=pairs
-    )
+    wired = {view.task: ReadingCall(context, view).wired_files() for view in views}
+    return forecast(context.home, wired, pairs=pairs, seconds=seconds)
 
 
 def check_verdict(context: Context, entry: Entry, outlook: Outlook) -> checks.Verdict | None:
