@@ -47,7 +47,7 @@ def stage(sandbox: Sandbox, fleet: Fleet) -> None:
 
 async def photograph(feed: Feed) -> str:
     async with (app := Dashboard([feed])).run_test(size=(124, 16)) as pilot, asyncio.timeout(120):
-        while len(feed.work) < len(TASKS):
+        while len(feed.prospects.work) < len(TASKS):
             await pilot.pause(0.2)
         await pilot.press("down")
         while "Allow" not in (picture := app.export_screenshot()):

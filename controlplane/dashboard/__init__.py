@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Top(HomeRequest[Result]):
-    """Every task, the most urgent first, beside the selected one's screen or diff. Press ? for the keys."""
+    """Every task, the most urgent first, with the selected one's screen, reply or diff. ? lists the keys."""
 
     streams = True
     project: Pathlike | None = option("only the tasks of this project", "PROJECT", short="-p")

@@ -20,10 +20,11 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from controlplane.cli.wording.failures import explained
-from controlplane.cli.wording.states import state_word
+from controlplane.cli.wording.states import money, state_word
 from controlplane.dashboard import actions
 from controlplane.dashboard.dialog import Closed, Dialog
-from controlplane.dashboard.feed import Feed, Subject
+from controlplane.dashboard.facts import facts
+from controlplane.dashboard.feed import Feed, Subject, View
 from controlplane.dashboard.listing import STATE_STYLES, Listing, Task
 from controlplane.dashboard.preview import Preview
 from controlplane.dashboard.text import plain
@@ -37,27 +38,37 @@ _KEYS = (
     ("home,g", "move(-99999)", "home g", "the most urgent"),
     ("end,G", "move(99999)", "", ""),
     ("enter", "attach", "enter", "attach; detach to come back (inside tmux: the prefix, then l or L)"),
-    ("d", "diff", "d", "its diff, or its screen again; page up and page down scroll"),
+    ("v", "swap", "v", "its screen in place of its last reply, or the other way round"),
+    ("d", "diff", "d", "its diff, or back again; page up and page down scroll"),
+    ("f", "facts", "f", "its title, its cost, and every file in which it will conflict"),
     ("pagedown,space", "page(1)", "", ""),
     ("pageup", "page(-1)", "", ""),
     ("s", "send", "s", "send a message"),
-    ("a", "answer", "a", "answer its question"),
+    ("a", "answer", "a", "answer its question, or pick a choice by its number"),
     ("m", "seen", "m", "mark it as seen"),
     ("i", "confirm('interrupt')", "i", "interrupt its turn"),
-    ("r", "confirm('relaunch')", "r", "relaunch its agent"),
+    ("r", "confirm('relaunch', 'resume')", "r", "relaunch its agent"),
+    ("c", "check", "c", "run the project's check on it"),
     ("l", "confirm('land')", "l", "land its work"),
+    ("h", "confirm('land', 'hand_back')", "h", "land it, or else hand the conflict or failure to its agent"),
+    ("L", "land_ready", "L", "land every listed task that is idle and has work"),
     ("x", "confirm('teardown')", "x", "tear it down"),
     ("n", "spawn", "n", "start a new task"),
     ("p", "project", "p", "each project's tasks in turn, then all"),
     ("question_mark", "help", "", ""),
     ("q,ctrl+c", "leave", "q", "quit; the agents go on"),
 )
-_LEGEND = "TO LAND counts commits, and * is uncommitted work."
-_HINTS = (
-    *("? help", "q quit", "enter attach", "d diff", "s send", "a answer", "l land", "n new"),
-    *("x teardown", "r relaunch", "i interrupt", "p project"),
+_LEGEND = (
+    "TO LAND counts commits, and * is uncommitted work. ✗ is what a task will conflict with.",
+    "An old check ran on other files. COST is an estimate, and with + it may be higher.",
 )
-_SIDE_BY_SIDE = 120
+_HINTS = (
+    *("? help", "q quit", "enter attach", "d diff", "s send", "a answer", "c check", "l land", "n new"),
+    *("v screen/reply", "L land ready", "x teardown", "r relaunch", "i interrupt", "p project"),
+)
+_SIDE_BY_SIDE = 170
+#: In these states the last reply says more than the screen.
+_TURN_IS_OVER = ("finished", "idle", "asleep", "stopped")
 _MOST_PROBLEMS = 3
 
 
@@ -73,7 +84,7 @@ class Board(Screen[None]):
     Board Listing { height: auto; max-height: 50%; }
     Board Preview { height: 1fr; border: round $primary; border-title-color: $text; }
     Board.wide Container { layout: horizontal; }
-    Board.wide Listing { width: auto; max-width: 62%; height: 1fr; max-height: 100%; }
+    Board.wide Listing { width: 52%; height: 1fr; max-height: 100%; }
     Board.wide Preview { width: 1fr; }
     """
 
@@ -88,7 +99,7 @@ class Board(Screen[None]):
         self._project: str | None = None
         self._said: Sequence[str] = ()
         self._busy: set[str] = set()
-        self._diff = self._told = self._warned = False
+        self._swapped = self._diff = self._told = self._warned = False
 
     def compose(self) -> ComposeResult:
         summary, *below = self._bars.values()
@@ -114,7 +125,11 @@ class Board(Screen[None]):
         self._told = False
         self.redraw()
 
+    def on_listing_resized(self) -> None:
+        self._ask_for_more()
+
     def on_listing_moved(self) -> None:
+        self._swapped = False
         self._say()
 
     def redraw(self) -> None:
@@ -123,15 +138,19 @@ class Board(Screen[None]):
         answered = all(feed.rows is not None for feed in self._feeds)
         empty = "No tasks. Press n to start one." if answered else "Looking…"
         otherwise = "The selected task has gone. Choose another." if tasks else empty
-        self.preview.show(self.listing.selected, diff=self._diff, otherwise=otherwise)
+        self.preview.show(self.listing.selected, self._view, otherwise=otherwise)
         counts = Counter(task.row.state for task in tasks)
         summary = plain([self._project or "all projects"], "bold")
         for state, count in counts.items():
             summary.append(f"   {count} {state_word(state)}", STATE_STYLES.get(state, "dim"))
+        if costs := [task.row.cost for task in tasks if task.row.cost is not None]:
+            ran = (task.row for task in tasks if task.row.state != "queued")
+            may_be_more = any(row.partial or row.cost is None for row in ran)
+            summary.append(f"   {money(sum(costs), may_be_more)} estimated")
         problems = [line for feed in self._feeds for line in feed.problems][:_MOST_PROBLEMS]
         notes = [*(plain([line]) for line in self._said), *(plain([line], "yellow") for line in problems)]
         hints = Text()
-        for key, does in map(str.split, _HINTS):
+        for key, does in (hint.split(" ", 1) for hint in _HINTS):
             if len(hints) + len(key) + len(does) + 3 <= self.app.size.width:
                 hints.append(key, "bold yellow").append(f" {does}  ")
         for bar, text in zip(self._bars.values(), (summary, Text("\n").join(notes), hints), strict=True):
@@ -140,10 +159,21 @@ class Board(Screen[None]):
             bar.display = bool(text)
         self.call_after_refresh(self._ask_for_more)
 
+    @property
+    def _view(self) -> View:
+        if self._diff:
+            return "diff"
+        row = self.listing.selected and self.listing.selected.row
+        has_replied = bool(row and row.state in _TURN_IS_OVER and row.said)
+        return "reply" if has_replied != self._swapped else "screen"
+
     def _ask_for_more(self) -> None:
         task = self.listing.selected
+        in_sight = [*([task] if task else []), *self.listing.in_sight]
         for feed in self._feeds:
-            feed.show(Subject(task.id, self._diff) if task and task.feed is feed else None)
+            is_shown = task and task.feed is feed and task.row.state != "queued"
+            subject = Subject(task.id, self._view) if task and is_shown else None
+            feed.show(subject, [each.id for each in in_sight if each.feed is feed])
         for feed in [each for each in self._unbegun if each.rows is not None]:
             self._unbegun.remove(feed)
             feed.begin()
@@ -163,7 +193,16 @@ class Board(Screen[None]):
         self.listing.move(step)
 
     def action_page(self, step: int) -> None:
-        self.preview.scroll_by(step * max(self.preview.size.height - 1, 1))
+        self.preview.turn_page(step)
+
+    def action_swap(self) -> None:
+        self._swapped, self._diff = not self._swapped, False
+        self._say()
+
+    async def action_facts(self) -> None:
+        if task := self.listing.selected:
+            await self.app.push_screen(dialog := Dialog(task.name, {}))
+            dialog.say([line.plain for line in facts(task)] or ["Nothing more is known of it."])
 
     def action_diff(self) -> None:
         self._diff = not self._diff
@@ -185,10 +224,20 @@ class Board(Screen[None]):
 
     async def action_help(self) -> None:
         await self.app.push_screen(dialog := Dialog("Keys", {}))
-        dialog.say([*(f"{keys:<8}{does}" for _, _, keys, does in _KEYS if does), _LEGEND])
+        dialog.say([*(f"{keys:<8}{does}" for _, _, keys, does in _KEYS if does), *_LEGEND])
 
-    async def action_confirm(self, verb: str) -> None:
-        await self._on_selected(verb, lambda dialog, task: actions.confirm(dialog, task, verb))
+    async def action_confirm(self, verb: str, *turned_on: str) -> None:
+        await self._on_selected(verb, lambda dialog, task: actions.confirm(dialog, task, verb, turned_on))
+
+    async def action_check(self) -> None:
+        await self._on_selected("check", actions.check)
+
+    async def action_land_ready(self) -> None:
+        if (name := "the ready tasks") in self._busy:
+            self._say(f"Still at work on {name}.")
+            return
+        await self.app.push_screen(dialog := Dialog(f"land {name}", {}))
+        self._start(name, actions.land_ready(dialog, self.listing.tasks), dialog)
 
     async def action_send(self) -> None:
         await self._on_selected("send to", actions.send, {"message": ""})
@@ -198,11 +247,14 @@ class Board(Screen[None]):
 
     async def action_spawn(self) -> None:
         row, host = self.listing.selected and self.listing.selected.row, self._feeds[0].host
-        values = {
+        values: dict[str, str | bool] = {
             "task": "",
             "prompt": "",
             "project": (row and row.project) or "",
             "harness": (row and row.harness) or "",
+            "model": "",
+            "base": "",
+            "unattended": False,
         }
         if host:
             values["host"] = (row and row.host) or host

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import psutil
 
 from controlplane.api.fleet import Fleet
 from controlplane.cli.wording.failures import explained
 from controlplane.cli.wording.states import incomplete_lines
+from controlplane.dashboard.pace import Pace, processor_time
+from controlplane.dashboard.prospects import Prospects
 from controlplane.errors import ControlError, as_control_error
 from controlplane.events import Event
 from controlplane.survey.rows import TaskRow
@@ -25,26 +26,23 @@ from controlplane.waiting import wait_for
 # In seconds. Events announce whatever is urgent, so a fleet at rest needs few looks; see `Feed._resting`.
 _LIST_AT_REST, _COUNT_AT_REST, _PREVIEW_AT_REST, _EVENTS_AT_REST = 60, 60, 15, 0.9
 _COUNT_EVERY, _PREVIEW_SOONEST, _FOLLOW_AGAIN, _SLOW = 10, 0.5, 10, 3
+_FORECAST_AT_REST, _FORECAST_EVERY = 180, 30
 _LARGE_FLEET = 50
+#: The share of a core that each thread may use for long, and the seconds that it may use at once.
+_SHARE, _BURST = 0.12, 6
 
-
-class Work(NamedTuple):
-    """What a task has to show for itself. None is unknown."""
-
-    at: float
-    lines: tuple[int, int] | None = None
-    unlanded: Any = None
+View = Literal["screen", "reply", "diff"]
 
 
 class Subject(NamedTuple):
     task: str
-    diff: bool
+    view: View
 
 
 class Sight(NamedTuple):
     subject: Subject
     text: str
-    kind: str  #: `live`, `saved`, `diff` or `error`.
+    kind: str  #: `live`, `saved`, `reply`, `diff` or `note`.
 
 
 class Feed:
@@ -54,16 +52,16 @@ class Feed:
         self.host, self._project = host, project
         self.fleet = Fleet(host=host or ())
         self.rows: Mapping[str, TaskRow] | None = None
-        self.work: Mapping[str, Work] = {}
+        self.prospects = Prospects(self.fleet, project)
         self.sight: Sight | None = None
         self.on_change: Callable[[], None] = lambda: None
         self._problems: Sequence[str] = ()
         self._asked_at: float | None = None
         self._subject: Subject | None = None
-        self._stale_at: dict[str, float] = {}
+        self._in_sight: Sequence[str] = ()
         self._preview_pause = _PREVIEW_SOONEST
-        self._deaf = self._closed = False
-        steps = (self._list, self._follow, self._count, self._preview)
+        self._deaf, self._closed = False, threading.Event()
+        steps = (self._list, self._follow, self._ask_git, self._preview)
         self._alarms = {step: threading.Event() for step in steps}
         self.threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
         for thread in self.threads:
@@ -77,15 +75,18 @@ class Feed:
         late = [f"no answer for {waited} s, so this may be out of date"] * (waited >= _SLOW)
         return [f"{self.host}: {line}" if self.host else line for line in (*self._problems, *late)]
 
-    def show(self, subject: Subject | None) -> None:
-        """Keep `sight` on this."""
+    def show(self, subject: Subject | None, in_sight: Sequence[str]) -> None:
+        """Keep `sight` on the subject, and the prospects of the tasks in sight up to date."""
+        before, self._in_sight = self._in_sight, in_sight
+        if set(in_sight) - set(before):
+            self._alarms[self._ask_git].set()
         if subject != self._subject:
             self._subject = subject
             self._alarms[self._preview].set()
 
     def refresh(self, task: str) -> None:
         """Something has happened to the task."""
-        self._stale_at[task] = time.monotonic()
+        self.prospects.note_change(task)
         self._alarms[self._list].set()
         if self._subject and self._subject.task == task:
             self._preview_pause = _PREVIEW_SOONEST
@@ -94,26 +95,32 @@ class Feed:
     def begin(self) -> None:
         """Start on what the first screen can do without."""
         self._alarms[self._follow].set()
-        self._alarms[self._count].set()
 
     def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         for alarm in self._alarms.values():
             alarm.set()
 
     def _repeat(self, step: Callable[[], float | None]) -> None:
-        """A step returns the time until its next turn, which an alarm cuts short."""
+        """A step returns the time until its next turn, which an alarm cuts short, but not below its pace."""
         alarm, pause = self._alarms[step], None
+        # What another host spends on git shows here only as time.
+        is_far = self.host and step == self._ask_git
+        pace = Pace(_SHARE, _BURST, time.monotonic if is_far else processor_time)
         while True:
             alarm.wait(pause)
             alarm.clear()
-            if self._closed:
+            if self._closed.is_set():
                 return
+            pace.begin()
             try:
                 pause = step()
             except (Exception, KeyboardInterrupt) as error:
                 self._problems, pause = [as_control_error(error).message], _SLOW
             self.on_change()
+            # The follower keeps its own pace, and the preview goes at a person's.
+            if step in (self._list, self._ask_git):
+                self._closed.wait(pace.end())
 
     def _resting(self, seconds: float, otherwise: float) -> float:
         """A pause for when no agent works. Each look costs less in a small fleet, so there it is shorter."""
@@ -135,23 +142,24 @@ class Feed:
         unseen = [each.but(host=None) for each in status.diagnostics]
         self._problems = [*incomplete_lines(unseen), *status.warnings]
         if before is not None:
-            self._alarms[self._count].set()
+            self._alarms[self._ask_git].set()
         settled = status.complete and not self._deaf and all(row.state != "busy" for row in status.tasks)
         return self._resting(_LIST_AT_REST, _COUNT_EVERY) if settled else _SLOW
 
     def _follow(self) -> float:
-        self._deaf, turns = False, itertools.count()
+        self._deaf, turns, pace = False, itertools.count(), Pace(_SHARE * 2, _BURST)
 
         def listen(event: Event) -> None:
             if event.data and event.data.get("live"):
                 self.refresh(event.data["task"])
             elif event.kind == "waiting" and not self.host:
                 # A follower looks again when this returns.
-                self._alarms[self._follow].wait(self._resting(_EVENTS_AT_REST, 0))
+                self._closed.wait(max(self._resting(_EVENTS_AT_REST, 0), pace.end()))
+                pace.begin()
                 # It does not announce what changed while it was starting.
                 if next(turns) == 1:
                     self._alarms[self._list].set()
-            if self._closed:
+            if self._closed.is_set():
                 raise ControlError("closed", "the dashboard has ended")
 
         with contextlib.suppress(ControlError):  # the list says what is wrong, and is polled meanwhile
@@ -160,43 +168,33 @@ class Feed:
         self._alarms[self._list].set()
         return _FOLLOW_AGAIN
 
-    def _count(self) -> float:
-        """git is dear, so this takes one task: one that has changed, else the one that has waited longest."""
-        rows, work, now = self.rows or {}, self.work, time.monotonic()
-        ages = {task: now - work[task].at if task in work else now for task in rows}
-        due = [task for task in rows if task not in work or work[task].at < self._stale_at.get(task, 0)]
-        pause = self._resting(_COUNT_AT_REST, _COUNT_EVERY)
-        if not due and min(ages.values(), default=0) < pause:
-            return pause
-        watched = self._subject and self._subject.task
-        weights = {task: 10 if task == watched or rows[task].state == "working" else 1 for task in rows}
-        task = max(due or rows, key=lambda task: (ages[task] * weights[task], -rows[task].attention))
-        found = Work(now)
-        with contextlib.suppress(ControlError):
-            total = self.fleet.diff(task, stat=True).diff.rstrip().rpartition("\n")[2]
-            counts = {sign: int(count) for count, sign in re.findall(r"(\d+) \w+\(([+-])\)", total)}
-            found = Work(now, (counts.get("+", 0), counts.get("-", 0)))
-            found = found._replace(unlanded=self.fleet.status(task, unlanded=True).unlanded)
-        self.work = {**{name: work[name] for name in rows if name in work}, task: found}
-        for gone in set(self._stale_at) - set(rows):
-            del self._stale_at[gone]
-        return 0 if due else pause
+    def _ask_git(self) -> float:
+        return self.prospects.step(
+            self.rows or {},
+            self._in_sight,
+            count_every=self._resting(_COUNT_AT_REST, _COUNT_EVERY),
+            forecast_every=self._resting(_FORECAST_AT_REST, _FORECAST_EVERY),
+        )
 
     def _preview(self) -> float | None:
         if not (subject := self._subject):
             return None
         try:
-            if subject.diff:
-                sight = Sight(subject, self.fleet.diff(subject.task).diff, "diff")
-            else:
-                screen = self.fleet.peek(subject.task, colour=True, unseen=True)
-                sight = Sight(subject, screen.screen, screen.source)
+            sight = self._look_at(subject)
         except ControlError as error:
-            sight = Sight(subject, "\n".join(explained(error)), "error")
+            sight = Sight(subject, "\n".join(explained(error)), "note")
         slower = min(self._preview_pause * 1.5, self._resting(_PREVIEW_AT_REST, 2))
         self._preview_pause = slower if sight == self.sight else _PREVIEW_SOONEST
         self.sight = sight
-        return self._preview_pause * (3 if subject.diff else 1)
+        return self._preview_pause * (3 if subject.view == "diff" else 1)
+
+    def _look_at(self, subject: Subject) -> Sight:
+        if subject.view == "diff":
+            return Sight(subject, self.fleet.diff(subject.task).diff, "diff")
+        if subject.view == "reply":
+            return Sight(subject, self.fleet.reply(subject.task, unseen=True).reply, "reply")
+        screen = self.fleet.peek(subject.task, colour=True, unseen=True)
+        return Sight(subject, screen.screen, screen.source)
 
 
 @contextlib.contextmanager

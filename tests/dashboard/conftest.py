@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 
 import pytest
@@ -30,20 +31,31 @@ class Person:
 
 
 @pytest.fixture
-def at_dashboard(sandbox, monkeypatch):
-    """Runs `story(person)` at 80x24, in this process and with the sandbox's environment."""
+def inside(sandbox, monkeypatch):
+    """In `with inside():` this process has the sandbox's environment."""
+
+    @contextlib.contextmanager
+    def enter():
+        with monkeypatch.context() as patch:
+            for name in os.environ.keys() - {"PYTEST_CURRENT_TEST"}:
+                patch.delenv(name)
+            for name, value in sandbox.env.items():
+                patch.setenv(name, value)
+            yield
+
+    return enter
+
+
+@pytest.fixture
+def at_dashboard(inside):
+    """Runs `story(person)` at 80x24, in this process."""
 
     def run(story, hosts=()):
         async def play(feeds):
             async with Dashboard(feeds).run_test(size=(80, 24)) as pilot:
                 await story(Person(pilot))
 
-        with monkeypatch.context() as patch:
-            for name in os.environ.keys() - {"PYTEST_CURRENT_TEST"}:
-                patch.delenv(name)
-            for name, value in sandbox.env.items():
-                patch.setenv(name, value)
-            with feeding(hosts) as feeds:
-                asyncio.run(play(feeds))
+        with inside(), feeding(hosts) as feeds:
+            asyncio.run(play(feeds))
 
     return run

@@ -1,9 +1,16 @@
+import re
 import threading
+from types import SimpleNamespace
 
 import psutil
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
 
-from controlplane.dashboard.text import diff_lines, screen_lines
+from controlplane.dashboard import pace
+from controlplane.dashboard.text import diff_lines, screen_lines, wrapped
 from lab.doubles.chat import messages
+from tests.core.helpers import pane_of
 
 
 def test_a_day_s_work_by_keys(sandbox, chat, at_dashboard):
@@ -106,6 +113,62 @@ def test_a_question_below_a_full_screen_is_in_sight(sandbox, chat, at_dashboard)
     at_dashboard(story)
 
 
+def test_a_choice_is_picked_by_its_number(sandbox, chat, at_dashboard):
+    agent = chat("a1", "--prompt=menu")
+
+    async def story(person):
+        await person.until("1 asking")
+        await person.press("a")
+        await person.until("1-3 choose")
+        assert "2. Teal" in person.screen
+        await person.press("7", "2")
+        await person.until("Answered the question of a1.")
+
+    at_dashboard(story)
+    assert agent.received == b"2\r"
+
+
+def test_the_end_of_a_command_that_awaits_approval_is_never_clipped(sandbox, chat, tmux, at_dashboard):
+    command = f"echo {'a' * 130};rm${{IFS}}-rf"
+    sandbox.behave(screen=f"{command}\r\nAllow this command?\r\n 1. Yes, once")
+    agent = chat("a1")
+    tmux.tmux("resize-window", "-t", pane_of(sandbox, "a1"), "-x200")
+    assert command in sandbox.ok("fm-control", "a1", "peek").stdout
+
+    async def story(person):
+        await person.until("Allow this command?")
+        assert command.replace(" ", "") in re.sub(r"[\s│]", "", person.screen)
+        await person.press("a")
+        await person.until("y yes")
+        assert command.replace(" ", "") in re.sub(r"[\s│]", "", person.screen)
+
+    at_dashboard(story)
+    assert not agent.received
+
+
+def test_wrapping_drops_only_the_frame_of_a_wider_pane():
+    lines = screen_lines(f"╭{'─' * 30}╮\n│ ls{' ' * 27}│\n│ {'日本' * 4} end{' ' * 9}│")
+    rows = [row.plain.rstrip() for row in wrapped(lines, Console(), 10)]
+    assert rows[:2] == [f"╭{'─' * 9}", "│ ls"]
+    assert "".join(rows[2:]).replace(" ", "") == f"│{'日本' * 4}end"
+    assert max(map(cell_len, rows)) == 10
+
+
+def test_a_job_that_has_spent_its_burst_rests_in_proportion(monkeypatch):
+    clock = {"now": 0, "spent": 0}
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock["now"]))
+    job = pace.Pace(0.1, 5, lambda: clock["spent"])
+
+    def rest_after(idle, work):
+        clock["now"] += idle
+        job.begin()
+        clock["spent"] += work
+        return job.end()
+
+    assert [rest_after(0, 4), rest_after(0, 3), rest_after(20, 1)] == pytest.approx([0, 20, 10])
+    assert rest_after(10**6, 6) == pytest.approx(10)  # a long rest earns no more than the burst
+
+
 def test_hung_servers_and_hosts_freeze_nothing_and_leave_nothing(sandbox, chat, tmux, at_dashboard):
     sandbox.behave(screen="[red]not markup[/nothing]\r\nchat> ")
     chat("a1")
@@ -122,7 +185,7 @@ def test_hung_servers_and_hosts_freeze_nothing_and_leave_nothing(sandbox, chat, 
         await person.press("i")
         await person.until("Checking…")
         await person.press("escape", "question_mark")
-        await person.until("start a new task")
+        await person.until("send a message")
 
     try:
         at_dashboard(story, hosts=[".", "far"])
