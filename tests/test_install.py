@@ -36,7 +36,10 @@ def test_the_wheel_ships_the_product_and_nothing_else(built):
     assert names >= {
         *(f"{package}/py.typed" for package in packages),
         *(f"controlplane/cli/completions/fm.{shell}" for shell in ("bash", "fish", "zsh")),
-        *(f"controlplane/testing/{module}.py" for module in ("conformance", "sandbox", "standin")),
+        *(
+            f"controlplane/testing/{module}.py"
+            for module in ("chat_agent", "conformance", "sandbox", "standin")
+        ),
     }
 
 
