@@ -49,6 +49,11 @@ class Turns:
         """Whether the last launch, such as a wake, has had neither a prompt nor a turn."""
         return self.launched is not None and (self.last is None or self.last.at < self.launched.at)
 
+    def has_moved_since(self, moment: float) -> bool:
+        """Whether a turn was prompted, went on or ended after it. A question's hook may lag its screen."""
+        last_at = self.last.at if self.last and self.last.kind != "asked" else 0
+        return max(last_at, self.began_at or 0, self.prompted_at or 0) > moment
+
     def is_of(self, view: TaskView) -> bool:
         """Whether the last launch is the one in the record. Another program may have made a later one."""
         return bool(self.launched and self.launched.launch == view.record.launch)

@@ -24,9 +24,9 @@ class Mendable(Refusal):
 
 
 def conflict(other: str, files: Sequence[str], *, rebasing: bool = False) -> Mendable:
-    how = f"Rebase onto {other}" if rebasing else f"Merge {other} into your branch"
+    how = f"rebase onto {other}" if rebasing else f"merge {other} into your branch"
     details = [f"conflict: {path}" for path in files[:LINES_SHOWN]]
-    wanted = f"{how}, resolve the conflicts, and commit."
+    wanted = f"Commit your work, {how}, resolve the conflicts, and commit again."
     return Mendable("conflict", f"the task conflicts with {other}", details, wanted)
 
 

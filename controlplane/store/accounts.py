@@ -42,6 +42,8 @@ class Account(Fields):
     resumes: int = 0
     limits: int = 0
     left_because: str | None = None
+    left_at: float = 0
+    question: str | None = None  #: What its agent was asking then.
 
 
 def of(home: Home, task: str, instance: str) -> Account:

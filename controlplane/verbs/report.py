@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from controlplane.agents.turns import turns_of
 from controlplane.context import Context
 from controlplane.results import Fields, Report
 from controlplane.store import accounts
@@ -103,18 +104,19 @@ class MorningReport(HomeRequest[Morning]):
 
     def run(self, context: Context) -> Morning:
         start = time.time() - float(_USUAL_SPAN if self.since is None else self.since)
-        status = rows.report(Survey(context), with_queue=True)
+        survey = Survey(context)
+        status = rows.report(survey, with_queue=True)
+        turns = {entry.task: turns_of(entry.view) for entry in survey.entries if entry.view}
         live = {row.instance: row for row in status.tasks}
         kept = {account.instance: account for account in accounts.every(context.home)}
         groups: dict[str, list[Open]] = {"needs_you": [], "running": [], "waiting": []}
         for row in sorted(status.tasks, key=by_urgency):
             account = kept.get(row.instance or "")
             is_at_work = row.state in ("working", "busy")
-            reason = account.left_because if account and not is_at_work else None
-            group = (
-                "needs_you" if reason or row.state in NEEDS_YOU else "running" if is_at_work else "waiting"
-            )
-            groups[group].append(_open(row, reason))
+            has_moved = account and row.task in turns and turns[row.task].has_moved_since(account.left_at)
+            left = account if account and account.left_because and not (is_at_work or has_moved) else None
+            group = "needs_you" if left or row.state in NEEDS_YOU else "running" if is_at_work else "waiting"
+            groups[group].append(_open(row, left))
         landed = [
             _landed(each, live.get(each.instance))
             for each in kept.values()
@@ -139,7 +141,8 @@ class MorningReport(HomeRequest[Morning]):
         )
 
 
-def _open(row: TaskRow, reason: str | None) -> Open:
+def _open(row: TaskRow, left: Account | None) -> Open:
+    """`left` is its account, if what the runner noted there as it left the task still holds."""
     return Open(
         task=row.task,
         title=row.title,
@@ -147,8 +150,8 @@ def _open(row: TaskRow, reason: str | None) -> Open:
         cost=row.cost,
         partial=row.partial,
         state=row.state,
-        reason=reason,
-        said=row.said,
+        reason=left.left_because if left else None,
+        said=(left.question if left and row.state != "blocked" else None) or row.said,
         waits_for=row.waits_for,
     )
 

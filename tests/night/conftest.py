@@ -12,10 +12,10 @@ class Night:
         self.sandbox = sandbox
         self.configure()
 
-    def configure(self, settings="", check="! { test -e x && test -e y; }", **commands):
+    def configure(self, settings="", check="! { test -e x && test -e y; }", hooks=True, **commands):
         lines = [f"{name} = '''{text}'''" for name, text in {"check": check, **commands}.items() if text]
         settings = "\n".join(['harness = "chat"', settings, "[projects.app]", *lines])
-        install_chat(self.sandbox, settings, hooks=True, transcript=True)
+        install_chat(self.sandbox, settings, hooks=hooks, transcript=hooks)
 
     def fleet(self, *arguments, **how):
         return self.sandbox.run("fm-fleet", *arguments, cwd=self.sandbox.project, **how)

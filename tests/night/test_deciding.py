@@ -44,9 +44,16 @@ def decided(*jobs, slots=4, spent=False, pauses=None):
         *(({"state": state}, "left") for state in ("blocked", "failed", "stalled", "stopped")),
         ({"state": "died", "resumes": 1}, "resume"),
         ({"state": "died", "resumes": 2}, "left"),
+        ({"state": "died", "died_asking": True}, "left"),
+        ({**DONE, "state": "died", "died_asking": True}, "left"),
+        ({"state": "died", "ending": "interrupted"}, "left"),
+        ({"state": "died", "ending": "failed"}, "left"),
         ({"state": "limited", "resets_at": NOW + 1}, "waiting"),
         ({"state": "limited", "resets_at": NOW + 1, "fallback": "codex"}, "move"),
-        ({"state": "limited", "since": 0, "resets_at": NOW - 31}, "go on"),
+        ({"state": "limited", "since": 0, "resets_at": NOW - 59}, "waiting"),
+        ({"state": "limited", "since": 0, "resets_at": NOW - 61}, "go on"),
+        ({"state": "limited", "since": NOW - 30, "resets_at": NOW - 61, "limits": 3}, "go on"),
+        ({"state": "limited", "since": NOW - 30, "resets_at": 1}, "waiting"),
         ({"state": "limited", "since": NOW - 61}, "go on"),
         ({"state": "limited", "since": NOW - 61, "limits": 1}, "waiting"),
         ({"state": "limited", "since": 0, "limits": 12}, "left"),
@@ -62,6 +69,10 @@ def test_work_under_way_gets_a_slot_before_new_work():
     assert decided(job("new", state="queued"), job("old", state="died"), slots=1).actions == [
         Action("resume", "old")
     ]
+
+
+def test_the_task_that_finished_first_lands_first():
+    assert decided(job("a", **DONE), job("z", **DONE, since=NOW - 9)).actions == [Action("land", "z")]
 
 
 def test_a_limit_holds_back_its_own_harness_only_and_outlasts_the_task_that_met_it():
@@ -99,7 +110,7 @@ any_job = st.builds(
     resets_at=st.none() | moments,
     obstacle=st.sampled_from([None, "a conflict"]),
     doing=st.sampled_from([None, None, None, "start", "land"]),
-    **dict.fromkeys(("managed", "land", "has_work", "asks"), st.booleans()),
+    **dict.fromkeys(("managed", "land", "has_work", "asks", "died_asking"), st.booleans()),
     **dict.fromkeys(("hand_backs", "resumes", "limits"), st.integers(0, 4)),
 )
 
@@ -122,6 +133,8 @@ def test_on_any_fleet_it_keeps_its_bounds_and_decides_nothing_for_a_person(fleet
         assert its.managed
         assert not its.doing
         assert its.state not in ("working", "busy", "blocked", "failed", "stalled", "stopped", "unknown")
+        if action.kind in ("land", "hand back", "resume"):
+            assert not its.died_asking
         if action.kind in ("land", "hand back"):
             assert (its.land, its.has_work, its.asks, its.ending) == (True, True, False, "ended")
         if action.kind == "land":
@@ -133,4 +146,4 @@ def test_on_any_fleet_it_keeps_its_bounds_and_decides_nothing_for_a_person(fleet
         assert action.kind != "hand back" or its.hand_backs < 3
         assert action.kind != "resume" or its.resumes < 2
     assert decision.look_again_at is None or decision.look_again_at > NOW
-    assert decision.moving or not (decision.actions or decision.working)
+    assert decision.moving or not (decision.actions or any(jobs[each].managed for each in decision.working))

@@ -1,5 +1,6 @@
 """`fm-fleet run` and `report`, on the double of a chat agent."""
 
+import os
 import signal
 
 import pytest
@@ -105,6 +106,55 @@ def test_an_agent_that_dies_is_resumed_twice(sandbox, night):
     night.queue("a", "Work.", "--land")
     assert reasons(night.run()["left"]) == {"a": "its agent has died 3 times"}
     assert ["--resume" in each.start["argv"] for each in sandbox.agents()] == [False, True, True]
+
+
+def kill_agent(sandbox, task):
+    agent = sandbox.agent(task)
+    os.kill(agent.pid, signal.SIGKILL)
+    sandbox.eventually(lambda: not agent.alive)
+
+
+@pytest.mark.parametrize(("hooks", "last_step"), [(True, "job"), (False, "hold")])
+def test_work_that_a_death_cut_off_is_carried_on_and_not_landed_half_done(sandbox, night, hooks, last_step):
+    night.configure(hooks=hooks)
+    sandbox.behave(script={"carry on": ["!mv half whole"]})
+    assert night.spawn("a", last_step, "--land").status == 0
+    (sandbox.worktree("a") / "half").touch()
+    sandbox.eventually(lambda: sandbox.agent("a").events("idle" if hooks else "ready"))
+    kill_agent(sandbox, "a")
+    assert (night.run()["landed"], night.files() & {"half", "whole"}) == (["a"], {"whole"})
+
+
+def test_an_agent_that_recover_brought_back_untold_is_not_taken_for_done(sandbox, night):
+    night.configure(hooks=False)
+    assert night.spawn("a", "hold", "--land").status == 0
+    (sandbox.worktree("a") / "half").touch()
+    kill_agent(sandbox, "a")
+    sandbox.ok("fm-fleet", "recover")
+    assert (reasons(night.run()["left"]), "half" in night.files()) == (
+        {"a": "its turn was interrupted"},
+        False,
+    )
+
+
+@pytest.mark.parametrize("hooks", [True, False])
+def test_a_question_outlasts_the_agent_that_asked_it(sandbox, night, hooks):
+    night.configure(hooks=hooks)
+    night.queue("a", "ask", "--land")
+    night.run()
+    kill_agent(sandbox, "a")
+    assert reasons(night.run()["left"]) == {"a": "its agent died while it asked a question"}
+    assert "asked a question: Allow this command?" in night.fleet("report").stdout
+    assert len(sandbox.agents()) == 1
+
+
+def test_the_report_drops_a_reason_that_a_person_has_dealt_with(sandbox, night):
+    night.queue("a", "ask", "--land")
+    night.run()
+    sandbox.ok("fm-control", "a", "answer", "yes")
+    sandbox.ok("fm-control", "a", "wait", "--timeout=60")
+    (line,) = night.fleet("report", "--json").json["needs_you"]
+    assert (line["state"], line["reason"], line["said"]) == ("finished", None, "Done.")
 
 
 def test_a_limit_pauses_its_harness_until_the_reset(sandbox, night):

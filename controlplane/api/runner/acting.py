@@ -14,7 +14,7 @@ from controlplane.store.titles import title_of
 from controlplane.verbs.land import Land
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.queue.starting import Start
-from controlplane.verbs.relaunch import Relaunch, Revive
+from controlplane.verbs.relaunch import Relaunch
 from controlplane.verbs.request import TaskRequest
 from controlplane.verbs.send import Send
 from controlplane.verbs.teardown import Teardown
@@ -40,7 +40,7 @@ def verb_for(
         case "tear down":
             return Teardown(), Premise(instance=known.instance, no_turn=True)
         case "resume":
-            return Revive(resume=True), has_died
+            return Relaunch(resume=True), has_died
         case "move":
             return Relaunch(harness=action.harness, note=_handing_over(context, known)), at_rest
     text = obstacle.for_the_agent if obstacle and action.kind == "hand back" else _GO_ON

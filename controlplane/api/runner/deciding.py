@@ -36,10 +36,12 @@ class Job(NamedTuple):
     waits_for: Sequence[str] = ()
     fallback: str | None = None
     #: How its last turn ended, if it did so after the last prompt: `ended`, `interrupted` and so on.
+    #: A turn or a background job that its agent's death cut off has no ending.
     ending: str | None = None
     resets_at: float | None = None
     has_work: bool = False
     asks: bool = False  #: Its last reply ends in a question.
+    died_asking: bool = False  #: A question went with its agent, and nobody has prompted it since.
     has_landed: bool = False
     unfinished: str | None = None  #: A verb that was cut short.
     hand_backs: int = 0
@@ -83,15 +85,19 @@ def decide(jobs: Sequence[Job], rules: Rules, pauses: Mapping[str, float], now: 
     """`pauses` are the last decision's: a limit outlasts the task that met it."""
     decision = Decision(pauses=_pauses(jobs, rules, pauses, now))
     wanting_a_slot: list[Action] = []
-    landing_in = {job.project for job in jobs if job.doing == "land"}
+    to_land: list[tuple[Job, Action]] = []
     for job in jobs:
         if _takes_a_slot(job, now):
             decision.working.append(job.task)
         if not job.managed or not (action := _next_for(job, rules, decision, now)):
             continue
-        if action.kind not in ("land", "tear down"):
+        if action.kind in ("land", "tear down"):
+            to_land.append((job, action))
+        else:
             wanting_a_slot.append(action)
-        elif job.project not in landing_in:
+    landing_in = {job.project for job in jobs if job.doing == "land"}
+    for job, action in sorted(to_land, key=lambda each: each[0].since):
+        if job.project not in landing_in:
             landing_in.add(job.project)
             decision.actions.append(action)
     free = rules.jobs - len(decision.working)
@@ -107,14 +113,14 @@ def _takes_a_slot(job: Job, now: float) -> bool:
         return job.doing not in ("land", "tear down")
     is_about_to_begin = job.managed and job.state in ("unknown", "idle", "finished") and job.ending is None
     return job.state in ("working", "busy") or (
-        is_about_to_begin and not job.failure and now < job.since + PATIENCE
+        is_about_to_begin and not (job.failure or job.died_asking) and now < job.since + PATIENCE
     )
 
 
 def _limit_ends(job: Job, rules: Rules) -> float:
-    """After a known reset, the agent gets a moment to resume by itself."""
-    if job.resets_at and job.resets_at > job.since:
-        return job.resets_at + rules.first_pause / 2
+    """A known reset is often given only to the minute, and the agent may resume by itself after it."""
+    if job.resets_at and (end := job.resets_at + rules.first_pause) > job.since:
+        return end
     return job.since + min(rules.first_pause * 2.0**job.limits, _LONGEST_PAUSE)
 
 
@@ -144,9 +150,11 @@ def _next_for(job: Job, rules: Rules, decision: Decision, now: float) -> Action 
         return _after_a_limit(job, rules, decision)
     elif job.state in _TROUBLES:
         decision.left[job.task] = _TROUBLES[job.state]
+    elif job.died_asking:
+        decision.left[job.task] = "its agent died while it asked a question"
     elif job.ending == "ended" and job.state != "unknown":
         return _after_a_turn(job, rules, decision, now)
-    elif job.state == "died":
+    elif job.state == "died" and not job.ending:
         return _after_a_death(job, rules, decision)
     elif job.ending:
         decision.left[job.task] = (

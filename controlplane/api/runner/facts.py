@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.agents import speech
-from controlplane.agents.activity import Reading
-from controlplane.agents.turns import turns_of
+from controlplane.agents.activity import Reading, was_cut_off
+from controlplane.agents.turns import Turns, turns_of
 from controlplane.api.runner.deciding import SETTLING, Job
 from controlplane.context import Context
 from controlplane.endpoints.view import TaskView
 from controlplane.store import accounts, queue
+from controlplane.store.accounts import Account
 from controlplane.store.queue import FROM_QUEUE, TO_LAND, Queued
 from controlplane.store.record import instance_of
 from controlplane.survey.entries import Entry
@@ -31,6 +32,8 @@ class Known(NamedTuple):
     entry: Queued | None = None
     last_turn: tuple[float | None, float | None] | None = None  #: For a `Premise`.
     can_be_told: bool = False  #: Its agent runs, or is asleep.
+    #: The line that its agent asks, or died asking. It is empty if that could not be read.
+    question: str | None = None
 
 
 class Facts:
@@ -106,15 +109,32 @@ class Facts:
             resumes=account.resumes,
             limits=account.limits,
         )
+        turns = turns_of(view)
+        question = _question(reading, turns, account)
+        job = job._replace(
+            ending=self._ending(view, reading, turns),
+            died_asking=question is not None and job.state != "blocked",
+        )
         if job.state == "died" and job.ending == "limited":
             job = job._replace(state="limited")
         if job.ending == "ended" and job.state != "busy" and time.time() >= job.since + SETTLING:
-            has_work, asks = self._outcome_of_turn(survey, entry, view, moment)
+            has_work, asks = self._outcome_of_turn(survey, entry, view, (moment, turns.last))
             job = job._replace(has_work=has_work, asks=asks)
         can_be_told = bool(survey.agents_of(entry)) or view.journal.state["intent"] == "asleep"
-        return Known(
-            job, account.instance, moment, view, last_turn=(moment[2], moment[1]), can_be_told=can_be_told
-        )
+        last_turn = (moment[2], moment[1])
+        return Known(job, account.instance, moment, view, None, last_turn, can_be_told, question)
+
+    def _ending(self, view: TaskView, reading: Reading, turns: Turns) -> str | None:
+        """An agent that is at rest only because it was stopped has not done its work."""
+        if reading.state == "died":
+            has_lost_a_job = reading.ending == "ended" and turns.last and turns.last.background
+            return (
+                None
+                if has_lost_a_job or (reading.ending and was_cut_off(self._context, view))
+                else reading.ending
+            )
+        only_looks_ended = reading.ending == "ended" and reading.activity and not reading.since_is_exact
+        return "interrupted" if only_looks_ended and turns.has_had_no_turn else reading.ending
 
     def _since(self, task: str, moment: object, reading: Reading) -> float:
         """A terminal's stamp moves with every redraw, so there our own first sight of the state counts."""
@@ -139,3 +159,14 @@ class Facts:
                 any(speech.ends_in_a_question(each.text) for each in replies),
             )
         return self._after_turn[entry.task][1:]
+
+
+def _question(reading: Reading, turns: Turns, account: Account) -> str | None:
+    """A question shows only on a screen, so once that has gone a hook or our own note has to tell."""
+    if reading.state == "blocked":
+        return reading.question or ""
+    if reading.state != "died" and not turns.has_had_no_turn:
+        return None
+    if account.question is not None and not turns.has_moved_since(account.left_at):
+        return account.question
+    return "" if turns.last and turns.last.kind == "asked" else None

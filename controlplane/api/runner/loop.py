@@ -190,11 +190,12 @@ class Runner:
     def _note_reason(self, known: Known, reason: str | None) -> None:
         """For the report and for status, which may run long after the runner has ended."""
         origin = {"origin": known.entry.origin} if known.entry else {}
+        at, question = (time.time(), known.question) if reason else (0, None)
         accounts.update(
             self._context.home,
             known.job.task,
             known.instance,
-            lambda account: account.but(left_because=reason, **origin),
+            lambda account: account.but(left_because=reason, left_at=at, question=question, **origin),
         )
 
     def _begin(self, action: Action, known: Known) -> None:
