@@ -14,11 +14,12 @@ from lab.setup import AGENT_PROGRAMS, CHECKOUT, DEMO_PROGRAMS, TEST_PROGRAMS, La
 #: Each command, what it does, and the programs that it needs.
 COMMANDS = {
     "setup": ("get everything that the other commands need", TEST_PROGRAMS),
-    "demo": ("play a day's work on private tmux and zellij servers", DEMO_PROGRAMS),
+    "demo": ("play a day's work and a short night on private tmux and zellij servers", DEMO_PROGRAMS),
     "picture": ("make the README's picture of the dashboard from a real run", {"tmux": "tmux"}),
     "reference": ("make the manual's generated pages from the source", {}),
     "test": ("run the tests, or with --quick a sample; arguments go to pytest", TEST_PROGRAMS),
     "agents": ("install the real agent programs and try them offline", AGENT_PROGRAMS),
+    "night": ("leave twenty tasks to real claude and codex and a mock model, with faults", AGENT_PROGRAMS),
     "bench": ("time the commands", {**DEMO_PROGRAMS, "jq": "jq"}),
     "runtime": ("run the tests and the soak on a given herdr, tmux or zellij binary", TEST_PROGRAMS),
     "soak": ("run random verbs under faults", DEMO_PROGRAMS),

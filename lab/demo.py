@@ -1,50 +1,22 @@
-"""`fm-lab demo`: a day's work, played with the real commands on private servers, each step checked."""
+"""`fm-lab demo`: a day and a short night, with the real commands on private servers, each step checked."""
 
 from __future__ import annotations
 
-import shlex
 import shutil
 import sys
-import textwrap
 from collections.abc import Sequence
 
 import psutil
 
 from controlplane.sdk import Home, wait_for
-from controlplane.testing import Result, Sandbox
+from controlplane.testing import Sandbox
 from lab.doubles.chat import install_chat, messages
+from lab.night.double import play_on_the_double
+from lab.night.script import SHORT
 from lab.runtimes.zellij import RealZellij
+from lab.story import Story
 
 TASKS = {"docs": "tmux", "login": "zellij"}
-
-
-class Story:
-    """Tells what is done, and stops at the first thing that is not as told."""
-
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
-        self.checks = 0
-        self._chapters = 0
-
-    def chapter(self, text: str) -> None:
-        self._chapters += 1
-        heading = textwrap.fill(f"{self._chapters}. {text}", 100, subsequent_indent="   ")
-        print(f"\n\x1b[1m{heading}\x1b[0m" if sys.stdout.isatty() else f"\n{heading}", flush=True)
-
-    def command(self, *argv: str, status: int = 0) -> Result:
-        print(f"   $ {shlex.join(argv)}", flush=True)
-        result = self.sandbox.run(*argv, cwd=self.sandbox.project)
-        said = (result.stderr + result.stdout).replace(str(self.sandbox.root), "…")
-        print(textwrap.indent(said, "     "), end="", flush=True)
-        if result.status != status:
-            raise AssertionError(f"{argv[0]} exited with status {result.status}, not {status}")
-        return result
-
-    def check(self, claim: str, holds: object) -> None:
-        if not holds:
-            raise AssertionError(f"it is not true that {claim}")
-        self.checks += 1
-        print(f"   ok: {claim}", flush=True)
 
 
 def play(story: Story) -> None:
@@ -140,6 +112,7 @@ def main(argv: Sequence[str]) -> int:
             print(f"Everything happens on private servers under {sandbox.root}, shown as … below.")
             story = Story(sandbox)
             play(story)
+            play_on_the_double(story, SHORT)
             story.chapter("Stop the servers and clean up.")
         story.check("nothing is left running", wait_for(lambda: not _processes_of(sandbox), 10))
         story.check("its folder is gone", not sandbox.root.exists())

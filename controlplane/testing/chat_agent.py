@@ -21,6 +21,9 @@ claude does, in which each turn takes 1,000 tokens and gives 100.
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
 every message), `on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the
 turns that the message stands for).
+
+With `model` there, the address of the lab's mock, that model chooses every turn instead. It is sent the
+transcript, its shell commands are run, any other tool shows the menu, and the tokens are those that it gives.
 """
 
 import json
@@ -31,6 +34,7 @@ import signal
 import subprocess
 import sys
 import termios
+import threading
 import time
 import tty
 from collections.abc import Callable
@@ -54,6 +58,31 @@ def log(event: str, **facts: object) -> None:
         file.write(json.dumps({"event": event, **facts}) + "\n")
 
 
+def ask_model(address: str, transcript: str) -> dict[str, Any]:
+    """The model's next message, put together from its stream."""
+    from urllib.request import ProxyHandler, build_opener  # late, since it would double every start
+
+    with open(transcript) as file:
+        history = [{"role": line["type"], **line["message"]} for line in map(json.loads, file)]
+    request = {"model": "claude-sonnet-4-5", "tools": [{"name": "Bash"}], "messages": history}
+    with build_opener(ProxyHandler({})).open(
+        f"{address}/v1/messages", json.dumps(request).encode()
+    ) as stream:
+        opening, *events = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
+    message: dict[str, Any] = opening["message"]
+    for event in events:
+        delta = event.get("delta", {})
+        if "content_block" in event:
+            message["content"].append(event["content_block"])
+        elif "text" in delta:
+            message["content"][-1]["text"] += delta["text"]
+        elif "partial_json" in delta:
+            message["content"][-1]["input"] = json.loads(delta["partial_json"])
+        elif "stop_reason" in delta:
+            message.update(delta, usage=event["usage"])
+    return message
+
+
 class Chat:
     def __init__(self, behaviour: dict[str, Any], opening: list[str]) -> None:
         self.behaviour, self.queue = behaviour, opening
@@ -64,6 +93,7 @@ class Chat:
         self.turn_is_over: Callable[[], bool] | None = None
         self.turn = ""
         self.has_job = False
+        self.resets_at: int | None = None
         self.conversation = argument("--new") or argument("--resume")
 
     def hook(self, event: str, **facts: object) -> None:
@@ -74,20 +104,47 @@ class Chat:
             for hook in (hook for group in groups for hook in group["hooks"]):
                 subprocess.run(hook["command"], shell=True, input=payload.encode(), check=True)
 
+    @property
+    def transcript(self) -> str:
+        folder = os.path.expanduser(f"~/.claude/projects/{re.sub('[^A-Za-z0-9]', '-', os.getcwd())}")
+        return f"{folder}/{self.conversation}.jsonl"
+
     def transcribe(self, kind: str, message: dict[str, Any], **more: object) -> None:
         if "--transcript" in sys.argv:
-            folder = os.path.expanduser(f"~/.claude/projects/{re.sub('[^A-Za-z0-9]', '-', os.getcwd())}")
-            os.makedirs(folder, exist_ok=True)
+            os.makedirs(os.path.dirname(self.transcript), exist_ok=True)
             about = {"sessionId": self.conversation, "cwd": os.getcwd(), "timestamp": datetime.now(UTC)}
-            with open(f"{folder}/{self.conversation}.jsonl", "a") as file:
+            with open(self.transcript, "a") as file:
                 print(json.dumps({"type": kind, "message": message, **about, **more}, default=str), file=file)
 
     def reply(self, text: str, **more: object) -> None:
         message = {"id": os.urandom(8).hex(), "model": "claude-sonnet-4-5", "stop_reason": "end_turn"}
-        usage = {} if more else {"usage": {"input_tokens": 1000, "output_tokens": 100}}
+        usage = {"model": "<synthetic>"} if more else {"usage": {"input_tokens": 1000, "output_tokens": 100}}
         self.transcribe(
             "assistant", {**message, **usage, "content": [{"type": "text", "text": text}]}, **more
         )
+
+    def consult_the_model(self) -> None:
+        """Until it asks for no more commands. `turn` then says how the turn ends."""
+        from urllib.error import HTTPError
+
+        while True:
+            try:
+                message = ask_model(self.behaviour["model"], self.transcript)
+            except HTTPError as refusal:
+                self.resets_at = json.load(refusal)["error"].get("resets_at")
+                self.turn = "limit" if refusal.code == 429 else "error"
+                return
+            self.transcribe("assistant", message)
+            call = message["content"][-1]
+            if call["type"] != "tool_use":
+                return
+            if call["name"] != "Bash":
+                self.hook("PermissionRequest")
+                self.question = MENU
+                self.paint()
+                return
+            ran = subprocess.run(call["input"]["command"], shell=True, input=b"", capture_output=True)
+            self.transcribe("user", {"content": [{"type": "tool_result", "content": repr(ran)}]})
 
     @property
     def row(self) -> int:
@@ -161,13 +218,14 @@ class Chat:
         self.turn_is_over, self.has_job = None, self.has_job or self.turn == "job"
         if self.turn == "limit":
             self.reply("Too many requests.", isApiErrorMessage=True, apiErrorStatus=429)
-            reset = int(time.time()) + self.behaviour.get("resets_in", 3600)
+            reset = self.resets_at or int(time.time()) + self.behaviour.get("resets_in", 3600)
             self.hook("StopFailure", error="rate_limit", resets_at=reset)
         elif self.turn == "error":
             self.reply("The server failed.", isApiErrorMessage=True, apiErrorStatus=500)
             self.hook("StopFailure", error="server_error")
         else:
-            self.reply(self.turn[4:].replace("\\n", "\n") if self.turn.startswith("say ") else "Done.")
+            if "model" not in self.behaviour:
+                self.reply(self.turn[4:].replace("\\n", "\n") if self.turn.startswith("say ") else "Done.")
             self.hook("Stop", background_tasks=[{"type": "shell"}] if self.has_job else [])
 
     def begin(self, message: str) -> None:
@@ -187,7 +245,10 @@ class Chat:
         self.transcribe("user", {"content": message})
         if last == "die":
             sys.exit(1)
-        if last in ("ask", "menu"):
+        if "model" in self.behaviour:
+            (talk := threading.Thread(target=self.consult_the_model, daemon=True)).start()
+            self.turn_is_over = lambda: not talk.is_alive()
+        elif last in ("ask", "menu"):
             self.question = ALLOW if last == "ask" else MENU
             self.hook("PermissionRequest")
         elif last == "hold":

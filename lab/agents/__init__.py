@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from controlplane.sdk import ControlError
@@ -17,7 +18,6 @@ _OLDEST_NODE = (22, 19)  # for pi and kimi
 
 
 def main(argv: list[str]) -> int:
-    from lab.agents.containment import run_contained
     from lab.agents.scenarios import scenarios_for
 
     known = {name: None for program in PROGRAMS.values() for name in scenarios_for(program)}
@@ -29,10 +29,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=f"default: {', '.join(PROGRAMS)}")
     parser.add_argument("--scenario", action="append", choices=known, help="run only this one; repeatable")
-    parser.add_argument(
-        "--dir", type=Path, help="where they are installed; default: agents/ under $FM_LAB_DIR"
-    )
-    parser.add_argument("--latest", action="store_true", help="try the newest versions, not the known ones")
+    add_install_options(parser)
     parser.add_argument(
         "--changes",
         type=int,
@@ -43,17 +40,31 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:
         parser.error(f"unknown program '{unknown[0]}'; choose from {', '.join(PROGRAMS)}")
-    lab = Lab()
-    folder = (arguments.dir or lab.folder / "agents").resolve()
     chosen = (",".join(arguments.programs or PROGRAMS), ",".join(arguments.scenario or known))
+    return install_and_run(arguments, PROGRAMS, "lab.agents.matrix", *chosen, str(arguments.changes))
+
+
+def add_install_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dir", type=Path, help="where the agents are installed; default: agents/ under $FM_LAB_DIR"
+    )
+    parser.add_argument("--latest", action="store_true", help="try the newest versions, not the known ones")
+
+
+def install_and_run(options: argparse.Namespace, programs: Iterable[str], module: str, *words: str) -> int:
+    """Run `module`, contained. Its arguments are the programs' folder and `words`."""
+    from lab.agents.containment import run_contained
+
+    lab = Lab()
+    folder = (options.dir or lab.folder / "agents").resolve()
     try:
         # Tried first, so that a system which cannot contain them downloads nothing.
         if status := run_contained(["-m", "lab.agents.matrix"]):
             return status
         if _node_version() < _OLDEST_NODE:
             os.environ["PATH"] = os.pathsep.join([str(lab.runtime("nodejs")), *os.get_exec_path()])
-        install(folder, list(PROGRAMS.values()), latest=arguments.latest)
-        return run_contained(["-u", "-m", "lab.agents.matrix", str(folder), *chosen, str(arguments.changes)])
+        install(folder, [PROGRAMS[name] for name in programs], latest=options.latest)
+        return run_contained(["-u", "-m", module, str(folder), *words])
     except (ControlError, SetupError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

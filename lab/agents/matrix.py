@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
 import sys
 import time
 from pathlib import Path
@@ -17,8 +14,6 @@ from lab.agents.trial import Failed, Trial, new_trial
 
 
 def run_matrix(installed: Path, programs: list[str], scenarios: list[str], changes: int) -> int:
-    if not os.access(installed / "node_modules/.bin", os.R_OK | os.X_OK):
-        raise ControlError("unreadable", f"an unprivileged user cannot read {installed}; pass another --dir")
     results = []
     for program in map(PROGRAMS.__getitem__, programs):
         for name, scenario in scenarios_for(program).items():
@@ -40,16 +35,8 @@ def _run(trial: Trial, scenario: Scenario) -> str:
     try:
         scenario(trial)
     except (Failed, AssertionError) as failure:
-        with contextlib.suppress(AssertionError, OSError):
-            screens = (f"pane {pane}:\n{_last_lines(trial.tmux.screen(pane))}" for pane in trial.tmux.panes())
-            return "\n".join([str(failure), *screens])
-        return str(failure) or repr(failure)
+        return f"{str(failure) or repr(failure)}\n{trial.last_screens()}"
     return ""
-
-
-def _last_lines(screen: str) -> str:
-    lines = [re.sub(r"(.)\1{20,}", r"\1" * 20, line.rstrip()) for line in screen.splitlines()]
-    return "\n".join([line for line in lines if line.strip(" █")][-20:])
 
 
 def _main(arguments: list[str]) -> int:

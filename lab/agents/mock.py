@@ -10,7 +10,7 @@ import select
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -27,7 +27,8 @@ _ASIDE = re.compile(r"in the agent's reply</system-reminder>\Z")
 #: How long after a refusal the usage limit is said to end.
 LIMIT_SECONDS = 3600
 
-Reply = Literal["answer", "stream", "tool", "error", "limit"]
+#: `silence` lasts until the agent hangs up.
+Reply = Literal["answer", "stream", "tool", "error", "limit", "silence"]
 
 
 class Served(NamedTuple):
@@ -36,19 +37,24 @@ class Served(NamedTuple):
     model: str
     usage: Usage
     aside: bool  #: Whether it was a title or a summary, and no part of the conversation.
+    turn: Turn
 
 
 @dataclass(eq=False)
 class Turn:
-    """One request of an agent's conversation. It holds the whole history."""
+    """One request of an agent's conversation, which holds the whole history, and how it is met."""
 
     path: str
-    body: str
+    body: str = field(repr=False)
     answers: int  #: How many of the model's it holds.
-    said: str  #: What it holds after the last of them.
+    said: str = field(repr=False)  #: What it holds after the last of them.
     open: bool = True
     endless: bool = False
     reply: Reply = "answer"
+    answer: str = ANSWER
+    command: str = ""
+    tool: tuple[str | None, Event] | None = None
+    resets_at: int = 0
     ended_at: float | None = None
 
 
@@ -73,6 +79,14 @@ class MockModel(ThreadingHTTPServer):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+    def meet(self, turn: Turn) -> None:
+        """Say in `turn` how it is met. Its response waits until this returns."""
+        turn.reply, self.reply = self.reply, "answer" if self.reply == "tool" else self.reply
+        self.turns.append(turn)
+        time.sleep(self.pause)
+        turn.answer, turn.command, turn.tool = self.answer, self.tool_command, self.tool
+        turn.resets_at = int(time.time()) + LIMIT_SECONDS
 
     @property
     def streaming(self) -> list[Turn]:
@@ -114,28 +128,28 @@ class _Handler(BaseHTTPRequestHandler):
         # A request without tools only asks for a title or a summary.
         aside = bool((mock.has_tools and not request.get("tools")) or _ASIDE.search(turn.said))
         if not aside:
-            turn.reply, mock.reply = mock.reply, "answer" if mock.reply == "tool" else mock.reply
-            mock.turns.append(turn)
-            time.sleep(mock.pause)
+            mock.meet(turn)
         turn.endless = turn.reply == "stream"
         with contextlib.suppress(OSError):
-            if turn.reply in ("error", "limit"):
-                self._refuse(turn.reply)
+            if turn.reply == "silence":
+                select.select([self.connection], [], [])
+            elif turn.reply in ("error", "limit"):
+                self._refuse(turn)
             else:
-                response = self._response(request, turn, aside)
+                response = self._response(request, turn)
                 self._stream(dialect(response))
-                mock.served.append(Served(response.model, response.usage, aside))
+                mock.served.append(Served(response.model, response.usage, aside, turn))
         turn.open, turn.ended_at = False, time.time()
 
-    def _response(self, request: Event, turn: Turn, aside: bool) -> Response:
+    def _response(self, request: Event, turn: Turn) -> Response:
         mock, call = self.server, None
         number = next(mock.numbers)
         if turn.reply == "tool":
-            name, arguments = mock.tool or (None, None)
-            call = Call(f"call_{number}", name or shell_tool(request), mock.tool_command, arguments)
+            name, arguments = turn.tool or (None, None)
+            call = Call(f"call_{number}", name or shell_tool(request), turn.command, arguments)
         # Google's API names the model in the path.
         model = request.get("model") or self.path.rpartition("/")[2].partition(":")[0]
-        pieces = self._thoughts(turn) if turn.endless else [ANSWER if aside else mock.answer]
+        pieces = self._thoughts(turn) if turn.endless else [turn.answer]
         # No two responses have the same counts, so a total shows one that is lost or counted twice.
         usage = Usage(input=1000 + number, cached=200 + number, output=30 + number)
         return Response(f"response_{number}", model, pieces, call, usage)
@@ -150,12 +164,12 @@ class _Handler(BaseHTTPRequestHandler):
         if "/chat/" in self.path:
             self.wfile.write(b"data: [DONE]\n\n")
 
-    def _refuse(self, reply: Reply) -> None:
+    def _refuse(self, turn: Turn) -> None:
         """A server error, or a usage limit as each provider words it. Both ask not to be retried."""
         status, headers = 500, {"content-type": "application/json", "x-should-retry": "false"}
         error: Event = {"type": "api_error", "message": "The mock has broken down."}
-        if reply == "limit":
-            status, resets_at = 429, int(time.time()) + LIMIT_SECONDS
+        if turn.reply == "limit":
+            status, resets_at = 429, turn.resets_at
             kind = "usage_limit_reached" if self.path.endswith("/responses") else "rate_limit_error"
             error = {"type": kind, "message": "The usage limit has been reached", "resets_at": resets_at}
             if "/chat/" in self.path:

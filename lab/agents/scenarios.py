@@ -8,7 +8,8 @@ from functools import partial
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import shows
 from controlplane.sdk import wait_for
-from lab.agents import daemon, messages, states
+from controlplane.transcripts.formats import KNOWN
+from lab.agents import daemon, messages, states, usage
 from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.programs import PROGRAMS, Program
@@ -153,13 +154,7 @@ def own_history(trial: Trial) -> None:
     require(not _secrets_in(_relaunch(trial, "The teal note", "--resume")), "it starts fresh")
 
     _exit(trial)
-    option = {"opencode": "--prompt", "gemini": "-i", "copilot": "-i", "qwen": "-i"}.get(
-        trial.program.name, ""
-    )
-    flag = "--no-daemon" if trial.program.name == "codex" else ""
-    trial.type(
-        f"clear; {trial.program.name} {flag} --model {trial.program.model} {option} 'secret of a person'\r"
-    )
+    trial.type(f"clear; {trial.command_by_hand('secret of a person')}\r")
     trial.await_answer("secret of a person")
     sent = _relaunch(trial, "The plum note", "--resume", resumed=True)
     require("The teal note" in sent and not _secrets_in(sent), "it has its own history, and no other")
@@ -206,6 +201,7 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
         **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
         **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
         **({"history": own_history} if harness.resume else {}),
+        **({"usage": usage.tokens_and_replies, "adopt": usage.adopting} if harness.history in KNOWN else {}),
         **states.scenarios(program.name),
         "first-turn": first_turn_stopped,
         "across": other_harness,

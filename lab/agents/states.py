@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +26,7 @@ LONGEST_DELAY = 2
 _HELD = 1.5
 _COLOURS = [{"label": "Amber", "description": "Warm"}, {"label": "Teal", "description": "Cool"}]
 _QUESTION = {"question": "Which colour?", "header": "Colour", "options": _COLOURS, "multiSelect": False}
-_ASKING_TOOLS: dict[str, tuple[str, Event]] = {
+ASKING_TOOLS: dict[str, tuple[str, Event]] = {
     "claude": ("AskUserQuestion", {"questions": [_QUESTION]}),
     "codex": ("request_user_input", {"questions": [{**_QUESTION, "id": "colour"}]}),
     "opencode": ("question", {"questions": [_QUESTION]}),
@@ -106,7 +108,7 @@ def _plan_mode(trial: Trial, *, on: bool) -> None:
 def question(trial: Trial) -> float:
     if trial.program.name == "codex":
         _plan_mode(trial, on=True)
-    delay = _notice(trial, _send(trial, "tool", _ASKING_TOOLS[trial.program.name]), "blocked")
+    delay = _notice(trial, _send(trial, "tool", ASKING_TOOLS[trial.program.name]), "blocked")
     choices = trial.control("answer", "--json").json["choices"]
     require(choices[:2] == ["Amber", "Teal"], f"answer lists the choices: {choices}")
     before = trial.mock.turns[-1].body
@@ -212,7 +214,7 @@ def changes_for(name: str) -> dict[str, Change]:
     changes: list[tuple[str, Change, bool]] = [
         ("turn", plain, True),
         ("asks", permission, name not in ("pi", "aider")),
-        ("question", question, name in _ASKING_TOOLS),
+        ("question", question, name in ASKING_TOOLS),
         ("plan", plan, name in ("claude", "codex")),
         ("escape", escape, True),
         ("error", error, name in _GIVE_UP),
@@ -239,7 +241,7 @@ def once(trial: Trial, change: Change) -> None:
 def many(trial: Trial) -> None:
     """Play the changes in turn. One that is missed, or noticed late, fails the scenario at its end."""
     _start(trial)
-    changes, faults, delays = changes_for(trial.program.name), 0, []
+    changes, faults, delays, loads = changes_for(trial.program.name), 0, [], []
     for label, change in itertools.islice(itertools.cycle(changes.items()), trial.changes):
         try:
             delays.append(delay := change(trial))
@@ -249,10 +251,15 @@ def many(trial: Trial) -> None:
             trial.control("relaunch")
             trial.control("wait", "--timeout=120")
         else:
-            trial.notes.append(f"{label}: {delay:.2f} s")
+            loads.append(os.getloadavg()[0])
+            trial.notes.append(f"{label}: {delay:.2f} s at load {loads[-1]:.1f}")
     late = sum(delay > LONGEST_DELAY for delay in delays)
-    slowest = max(delays, default=0)
-    trial.notes.append(f"{trial.changes} changes: {faults} missed, {late} late, slowest {slowest:.2f} s")
+    trial.notes.append(f"{trial.changes} changes: {faults} missed, {late} late")
+    if delays:
+        trial.notes.append(
+            f"median {statistics.median(delays):.2f} s, slowest {max(delays):.2f} s; "
+            f"load {min(loads):.1f} to {max(loads):.1f} on {os.cpu_count()} cores"
+        )
     require(not faults and not late, f"every change is noticed within {LONGEST_DELAY} s")
 
 
@@ -285,10 +292,10 @@ def recover(trial: Trial) -> None:
     _start(trial)
     escape(trial)
     require(not is_told_to_go_on(), "an agent that a person stopped is told nothing")
-    if trial.program.name in _ASKING_TOOLS:
+    if trial.program.name in ASKING_TOOLS:
         if trial.program.name == "codex":
             _plan_mode(trial, on=True)
-        _notice(trial, _send(trial, "tool", _ASKING_TOOLS[trial.program.name]), "blocked")
+        _notice(trial, _send(trial, "tool", ASKING_TOOLS[trial.program.name]), "blocked")
         require(not is_told_to_go_on(), "an agent that was asking is told nothing")
     _stream(trial)
     require(is_told_to_go_on(), "an agent that was cut off is told to go on")

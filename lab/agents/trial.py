@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ import psutil
 
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.harness import Harness
-from controlplane.sdk import wait_for
+from controlplane.sdk import ControlError, wait_for
 from controlplane.testing import Result, Sandbox
 from lab.agents.mock import ANSWER, MockModel, Reply, Turn
 from lab.agents.programs import PROGRAMS, Program, Site
@@ -25,6 +26,11 @@ TASK = "t"
 BRIEF = "Build the amber lighthouse"
 _TOOL = ["sleep", "987"]
 _PATIENCE = 180
+_BEFORE_A_PROMPT = {
+    "codex": ["--no-daemon"],
+    "opencode": ["--prompt"],
+    **{name: ["-i"] for name in ("gemini", "copilot", "qwen")},
+}
 
 
 class Failed(Exception):
@@ -40,6 +46,10 @@ def eventually(evidence: Callable[[], T | None], claim: str, timeout: float = _P
     if result := wait_for(evidence, timeout, longest_pause=0.25):
         return result
     raise Failed(f"not true after {timeout:g} s: {claim}")
+
+
+def working_in(folder: Path) -> list[psutil.Process]:
+    return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(folder)]
 
 
 class Trial:
@@ -96,6 +106,13 @@ class Trial:
         self.await_activity("idle")
         return turn.body
 
+    def last_screens(self) -> str:
+        """The end of every pane's, for a failure's report."""
+        with contextlib.suppress(AssertionError, OSError):
+            screens = {pane: _last_lines(self.tmux.screen(pane)) for pane in self.tmux.panes()}
+            return "\n".join(f"pane {pane}:\n{screen}" for pane, screen in screens.items())
+        return ""
+
     def screen(self, task: str = TASK) -> str:
         return self.tmux.screen(self.sandbox.record(task)["tmux_pane_id"])
 
@@ -106,8 +123,12 @@ class Trial:
         """Whatever works in the task's worktree, apart from its shell. This does not use the product."""
         record = self.sandbox.record(task)
         shell = int(self.tmux.show(record["tmux_pane_id"], "pane_pid"))
-        there = (each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == record["worktree"])
-        return [process for process in there if process.pid != shell]
+        return [process for process in working_in(Path(record["worktree"])) if process.pid != shell]
+
+    def command_by_hand(self, prompt: str) -> str:
+        """How a person starts the program in a shell."""
+        name = self.program.name
+        return shlex.join([name, "--model", self.program.model, *_BEFORE_A_PROMPT.get(name, ()), prompt])
 
     def harness(self) -> Harness:
         return next(each for each in BUILT_IN if each.name == self.sandbox.record(TASK)["harness"])
@@ -147,9 +168,11 @@ class Trial:
 
 
 @contextlib.contextmanager
-def new_trial(program: Program, installed: Path) -> Iterator[Trial]:
+def new_trial(program: Program, installed: Path, model: MockModel | None = None) -> Iterator[Trial]:
+    if not os.access(installed / "node_modules/.bin", os.R_OK | os.X_OK):
+        raise ControlError("unreadable", f"an unprivileged user cannot read {installed}; pass another --dir")
     command = f"touch made-by-the-tool && {' '.join(_TOOL)}"
-    with MockModel(command, has_tools=program.has_tools) as mock, Sandbox() as sandbox:
+    with model or MockModel(command, has_tools=program.has_tools) as mock, Sandbox() as sandbox:
         for name, each in PROGRAMS.items():
             (sandbox.bin / name).unlink(missing_ok=True)
             if each.from_pypi:
@@ -167,6 +190,11 @@ def new_trial(program: Program, installed: Path) -> Iterator[Trial]:
         trial = Trial(sandbox, mock, program)
         trial.set_up(trusted=True)
         yield trial
+
+
+def _last_lines(screen: str) -> str:
+    lines = [re.sub(r"(.)\1{20,}", r"\1" * 20, line.rstrip()) for line in screen.splitlines()]
+    return "\n".join([line for line in lines if line.strip(" █")][-20:])
 
 
 def _install_script(sandbox: Sandbox, name: str, module: str, paths: list[str]) -> None:

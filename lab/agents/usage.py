@@ -1,17 +1,15 @@
-"""A task's tokens and replies, as its real agent's transcripts have them, against what the mock served."""
+"""What the commands say that a real agent has replied and spent, against what the mock served."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from controlplane.harnesses.builtin import BUILT_IN
-from controlplane.harnesses.catalog import Catalog
 from controlplane.store.home import Home
-from controlplane.store.record import read_record
-from controlplane.transcripts.tasks import kept_usage, replies_of, usage_of
+from controlplane.transcripts.tasks import kept_usage
 from controlplane.transcripts.values import Tokens
 from lab.agents.dialects import Event
-from lab.agents.trial import TASK, Trial, eventually, require
+from lab.agents.mock import ANSWER
+from lab.agents.trial import BRIEF, TASK, Trial, eventually, require, working_in
 
 _ERRAND = {"description": "Look", "prompt": "Look around"}
 #: The tool that starts a subagent. codex keeps its own in a namespace, which the mock cannot call.
@@ -27,49 +25,81 @@ _UNRECORDED_TITLES = ("codex", "opencode")
 _LONG_REPLY = "\n".join(f"Line {number} of the report." for number in range(70))
 
 
-def tokens_and_replies(trial: Trial) -> None:
-    """Over a subagent, a resume and a fresh conversation. For a harness that has a format of transcript."""
-    mock, home, catalog = trial.mock, Home.at(Path(trial.sandbox.home)), Catalog(BUILT_IN)
-
-    def counted() -> Tokens | None:
-        usage = usage_of(home, read_record(home, TASK), catalog, variable=trial.sandbox.env.get)
-        return usage.tokens if usage else None
-
-    def said(last: int) -> list[str]:
-        record = read_record(home, TASK)
-        return [each.text for each in replies_of(home, record, catalog, last=last)]
-
-    def await_reply(text: str) -> None:
-        eventually(lambda: counted() and said(1) == [text], f"the last reply is '{text[:20]}'", 90)
-        trial.await_activity("idle")
-
-    trial.start()
-    mock.tool_command, mock.tool = "echo hello", _DELEGATING.get(trial.program.name)
-    mock.answer = "The errand is done."
-    trial.say("Run the errand", "tool")
-    await_reply(mock.answer)
-    if mock.tool:
-        require(any("Look around" in turn.said for turn in mock.turns), "a subagent has run")
-    for answer, options in (("Resumed.", ["--resume"]), (_LONG_REPLY, [])):
-        mock.answer = answer
-        trial.control("relaunch", "--note", "Go on", *options)
-        await_reply(mock.answer)
-    trial.control("exit")
-    require(said(2) == ["Resumed.", _LONG_REPLY], f"the replies are whole once it has stopped: {said(2)}")
-
-    recorded = [
-        each.usage for each in mock.served if not (each.aside and trial.program.name in _UNRECORDED_TITLES)
-    ]
-    served = Tokens(
+def _served(trial: Trial) -> Tokens:
+    skips_titles = trial.program.name in _UNRECORDED_TITLES
+    recorded = [each.usage for each in trial.mock.served if not (each.aside and skips_titles)]
+    return Tokens(
         input=sum(each.input for each in recorded),
         cache_read=sum(each.cached for each in recorded),
         output=sum(each.output for each in recorded),
     )
-    require(counted() == served, f"{counted()} is what was served, {served}: {mock.served}")
-    trial.run("fm-teardown", TASK, "--force")
-    (kept,) = kept_usage(home, TASK).values()
-    require(kept.tokens == served, "the figures are kept after the teardown")
+
+
+def _replies(trial: Trial, last: int) -> list[str]:
+    return [each["text"] for each in trial.control("reply", f"--last={last}", "--json").json["replies"]]
+
+
+def _converse(trial: Trial, text: str, answer: str) -> None:
+    trial.mock.answer = answer
+    sent = trial.control("send", text, "--wait", "--timeout=120", "--json").json
+    require(sent.get("reply") == answer, f"send --wait gives the reply '{answer[:20]}': {sent}")
+
+
+def tokens_and_replies(trial: Trial) -> None:
+    """Over a subagent, a resume and a fresh conversation. For a harness that has a format of transcript."""
+    mock = trial.mock
+    trial.start()
+    mock.reply, mock.tool_command, mock.tool = "tool", "echo hello", _DELEGATING.get(trial.program.name)
+    _converse(trial, "Run the errand", "The errand is done.")
+    if mock.tool:
+        require(any("Look around" in turn.said for turn in mock.turns), "a subagent has run")
+    for mock.answer, options in (("Resumed.", ["--resume"]), ("Begun afresh.", [])):
+        trial.control("relaunch", "--note", "Go on", *options)
+        trial.control("wait", "--timeout=120")
+        eventually(lambda: _replies(trial, 1) == [mock.answer], f"reply gives '{mock.answer}'", 30)
+    _converse(trial, "Write the report", _LONG_REPLY)
+    trial.control("exit")
+    require(trial.control("reply").stdout == f"{_LONG_REPLY}\n", "reply is whole once the agent has stopped")
+    said = _replies(trial, 3)
+    require(said == ["Resumed.", "Begun afresh.", _LONG_REPLY], f"--last goes back over launches: {said}")
+
+    served, row = _served(trial), trial.control("status", "--json").json
+    require(row["tokens"] == served.total, f"{row['tokens']} tokens are what was served: {mock.served}")
+    words = (row["title"], row["said"])
+    require(words == (BRIEF, _LONG_REPLY.splitlines()[0]), f"the row has the title and the reply: {words}")
     # Only claude is given the name of a real model.
     priced = trial.program.name == "claude"
-    require(bool(kept.cost) if priced else kept.cost is None, f"only a known model has a cost: {kept}")
-    require(kept.partial != priced, f"the figure is partial only for want of a price: {kept}")
+    require(bool(row["cost"]) if priced else row["cost"] is None, f"only a known model has a cost: {row}")
+    require(row["partial"] != priced, f"the figure is partial only for want of a price: {row}")
+    trial.run("fm-teardown", TASK, "--force")
+    totals = trial.run("fm-fleet", "report", "--json").json["totals"]
+    require((totals["tokens"], totals["cost"]) == (row["tokens"], row["cost"]), f"they are kept: {totals}")
+    (kept,) = kept_usage(Home.at(Path(trial.sandbox.home)), TASK).values()
+    require(kept.tokens == served, f"each kind of token is as served: {kept.tokens}, and {served}")
+    trial.notes.append(f"{served.total:,} tokens in {len(mock.served)} responses")
+
+
+def adopting(trial: Trial) -> None:
+    """A conversation that a person began in a worktree of their own becomes a task's."""
+    sandbox, folder = trial.sandbox, trial.sandbox.home / "worktrees" / TASK
+    sandbox.git(sandbox.project, "worktree", "add", "-qb", "by-hand", folder)
+    pane = trial.tmux.open_window("theirs", "by-hand", folder)
+    trial.tmux.type(pane, f"{trial.command_by_hand(BRIEF)}\r")
+    eventually(lambda: ANSWER in trial.tmux.screen(pane), "the person's agent answers")
+    adopt = ("fm-spawn", TASK, "--backend=tmux", f"--worktree={folder}", "--resume", "--json")
+    refused = sandbox.run(*adopt, cwd=sandbox.project)
+    require(refused.status == 1, f"it is not taken from an agent that still runs: {refused.stdout}")
+    trial.tmux.tmux("kill-pane", "-t", pane)
+    eventually(lambda: not working_in(folder), "the person's agent has ended")
+
+    turns = len(trial.mock.turns)
+    harness = trial.run(*adopt, f"--model={trial.program.model}").json["harness"]
+    require(harness == trial.program.name, f"the harness is the conversation's, and not {harness}")
+    require(_replies(trial, 1) == [ANSWER], "reply gives what was said before the adoption")
+    trial.control("wait", "--timeout=120")
+    require(len(trial.mock.turns) == turns, "the adoption prompts nothing")
+    _converse(trial, "Carry on by daylight", "Adopted.")
+    require(BRIEF in trial.mock.turns[-1].body, "the agent has the person's conversation")
+    trial.control("relaunch", "--resume", "--note", "The teal note")
+    sent = trial.await_turn("The teal note").body
+    require(BRIEF in sent and "by daylight" in sent, "a relaunch resumes that conversation too")
