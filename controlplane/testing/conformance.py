@@ -26,6 +26,7 @@ from controlplane.hookspecs import Backend, Capability, Pane
 from controlplane.plugins import Registry
 from controlplane.store.home import Home
 from controlplane.store.record import Record
+from controlplane.testing.chat import install_chat, messages
 from controlplane.testing.runtime import Runtime
 from controlplane.testing.sandbox import Agent, Sandbox
 
@@ -34,6 +35,7 @@ _VERBS = {
     "relaunch": ("fm-control", "a1", "relaunch"),
     "teardown": ("fm-teardown", "a1", "--force"),
 }
+_COMMIT = "git add -A; git commit -qm Work"
 _SHORT_TIMEOUT = {"FM_CONTROL_RUNTIME_WAIT": "1"}
 _ASK_FOR_BRACKETS = "\x1b[?2004h"
 _AWKWARD_LINE = "- é ✓ 日本語 🙂\t'\"$HOME `x` \\n ^C #{pane_id} %s;\n"
@@ -94,6 +96,74 @@ class Conformance:
         assert not list((sandbox.home / "state").glob("*a1[.-]*"))
         assert neighbour.alive
         assert _status(sandbox, "a10") == ("valid", "present", "alive")
+
+    @pytest.fixture
+    def chatting(self, sandbox: Sandbox, runtime: Runtime, backend_class: type[Backend]) -> None:
+        """New tasks get the double of a chat agent, on this backend. The check wants no file `bad`."""
+        if not (backend_class.can(Capability.READ) and backend_class.can(Capability.PASTE)):
+            pytest.skip("it cannot carry a conversation")
+        settings = f'harness = "chat"\nbackend = "{runtime.backend}"\n[projects.app]\ncheck = "test ! -e bad"'
+        install_chat(sandbox, settings, hooks=True, transcript=True)
+
+    @pytest.mark.usefixtures("chatting")
+    def test_a_task_is_answered_checked_handed_back_and_landed(
+        self, sandbox: Sandbox, runtime: Runtime
+    ) -> None:
+        def control(task: str, *words: str) -> Any:
+            return sandbox.run("fm-control", task, *words, "--json").json
+
+        for task, prompt in {"a1": "menu", "a10": f"!echo theirs >f; {_COMMIT}"}.items():
+            sandbox.ok("fm-spawn", task, f"--prompt={prompt}", cwd=sandbox.project)
+        agent, rival = sandbox.agent("a1"), sandbox.agent("a10")
+        assert sandbox.record("a1").get("backend", "tmux") == runtime.backend
+        assert [control(task, "wait", "--timeout=90")["result"] for task in ("a1", "a10")] == [
+            "blocked",
+            "idle",
+        ]
+        assert control("a1", "answer")["choices"] == ["Amber", "Teal", "Plum"]
+        assert control("a1", "answer", "2")["result"] == "answered"
+        assert [event["row"] for event in agent.events("answer")] == [2]
+        assert control("a1", "send", "say One.\\nTwo.", "--wait")["reply"] == "One.\nTwo."
+        assert control("a1", "reply")["reply"] == "One.\nTwo."
+
+        control("a1", "send", f"!echo ours >f; touch bad; {_COMMIT}", "--wait")
+        (conflict,) = sandbox.run("fm-fleet", "conflicts", "--json").json["conflicts"]
+        assert (conflict["task"], conflict["other"], conflict["files"]) == ("a1", "a10", ["f"])
+        assert control("a1", "check")["error"]["code"] == "check_failed"
+        assert control("a10", "land")["result"] == "landed"
+
+        sandbox.behave(script={"conflict: f": [f"!git merge main; echo both >f; rm bad; {_COMMIT}"]})
+        control("a1", "sleep")  # so that handing back has to start an agent in the pane
+        assert control("a1", "land", "--hand-back")["error"]["code"] == "conflict"
+        assert "conflict: f" in messages(sandbox.agent("a1"))[0]
+        assert control("a1", "wait", "--timeout=90")["result"] == "idle"
+        assert control("a1", "check")["result"] == "passed"
+        assert control("a1", "land", "--teardown")["teardown"]
+        assert control("a10", "update")["result"] == "updated"
+        assert (sandbox.worktree("a10") / "f").read_text() == "both\n"
+        assert rival.untouched
+
+    @pytest.mark.usefixtures("chatting")
+    def test_a_queue_is_run_and_reported(self, sandbox: Sandbox, runtime: Runtime) -> None:
+        sandbox.behave(script={"could not land": ["!mv bad good"]})
+        plan = {
+            "a1": ["--prompt=!touch bad"],
+            "a2": ["--prompt=!cp good copy", "--after=a1"],
+            "a3": ["--prompt=ask"],
+        }
+        for task, options in plan.items():
+            sandbox.ok("fm-spawn", task, "--queue", "--land", *options, cwd=sandbox.project)
+        assert not sandbox.agents()
+        assert sandbox.run("fm-fleet", "run", "--jobs=2").status == 1
+
+        report = sandbox.ok("fm-fleet", "report", "--json").json
+        assert [(each["task"], each["attempts"]) for each in report["landed"]] == [("a1", 2), ("a2", 1)]
+        assert [each["task"] for each in report["needs_you"]] == ["a3"]
+        assert sandbox.git(sandbox.project, "ls-files").split() == ["README", "copy", "good"]
+        (row,) = sandbox.ok("fm-fleet", "--json").json["tasks"]
+        assert (row["task"], row["backend"], row["state"]) == ("a3", runtime.backend, "blocked")
+        assert [agent.untouched for agent in sandbox.agents() if agent.alive] == [True]
+        assert sandbox.ok("fm-fleet", "doctor").stdout == "no findings\n"
 
     def test_the_screen_is_saved(self, sandbox: Sandbox, backend_class: type[Backend], agent: Agent) -> None:
         if not backend_class.can(Capability.READ):
