@@ -22,6 +22,7 @@ from controlplane.processes.table import Process, own_lineage
 from controlplane.processes.terminal import Terminal
 from controlplane.store.journal import Typing
 from controlplane.waiting import wait_for
+from controlplane.worktrees import layout
 
 _MUST_STAY_UP = 0.1
 _RETYPE_AFTER = 2
@@ -44,6 +45,7 @@ def launch(txn: Transaction, plan: LaunchPlan, place: Place) -> Process:
         typing = Typing(launch=plan.tag.launch, text=plan.command.typed) if plan.command.typed else None
         txn.stage("launch", launching=started, typing=typing)
         txn.call_hook("fm_wire_launch", launch=plan.launch)
+        _ignore_own_files(txn, plan.harness)
         txn.rewrite({**place.fields, **plan.fields()})
         txn.publish()
         txn.changed(Effect.LAUNCH_RECORDED, txn.record.harness, txn.record["model"])
@@ -66,6 +68,12 @@ def launch(txn: Transaction, plan: LaunchPlan, place: Place) -> Process:
         failure.details += [f"left over: {thing}" for thing in leftovers.describe(txn.journal)]
         raise failure from error
     return agent
+
+
+def _ignore_own_files(txn: Transaction, harness: Harness) -> None:
+    """Or a landing would commit the agent's conversation along with its work."""
+    for rule in harness.own_files:
+        layout.ignore(layout.physical(txn.record.worktree), rule)
 
 
 def confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:

@@ -119,14 +119,7 @@ def _write_in_worktree(call: Call, name: str, text: str) -> None:
     worktree = layout.physical(call.record.worktree)
     if os.path.lexists(worktree / name):
         raise ControlError("wiring_taken", f"{worktree / name} was written while the old agent stopped")
-    if common := layout.repository(worktree):
-        exclude = common / "info/exclude"
-        exclude.parent.mkdir(exist_ok=True)
-        with exclude.open("a+b") as file:
-            file.seek(0)
-            if name.encode() not in (rules := file.read()).splitlines():
-                line_break = b"\n" if rules and not rules.endswith(b"\n") else b""
-                file.write(line_break + f"{name}\n".encode())
+    layout.ignore(worktree, name)
     (worktree / name).parent.mkdir(parents=True, exist_ok=True)
     files.write_private(worktree / name, text, durable=False)
 

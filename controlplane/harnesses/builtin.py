@@ -325,6 +325,7 @@ _AIDER = Harness(
     programs=["aider"],
     # Or it would ask, in each new worktree, whether to edit .gitignore.
     arguments=["--no-gitignore"],
+    own_files=[".aider.chat.history.md", ".aider.input.history", ".aider.tags.cache.v*/"],
     variables=variables.AIDER,
     unattended=["--yes-always"],
     model=_MODEL,

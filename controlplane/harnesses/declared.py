@@ -31,6 +31,7 @@ _SHAPE: dict[str, object] = {
     "prompt": [str],
     "opens_files": bool,
     "up": str,
+    "own_files": [str],
     "new_conversation": [str],
     "resume": [str],
     "resume_types_prompt": bool,

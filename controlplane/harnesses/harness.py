@@ -53,6 +53,8 @@ class Harness(NamedTuple):
     opens_files: bool = True
     #: What shows that it is up: "raw" (it took the terminal), "alive", or a pattern on the screen.
     up: str = "raw"
+    #: What it writes into the worktree for itself, as lines of a `.gitignore`. git is told to ignore those.
+    own_files: Sequence[str] = ()
 
     #: Arguments that start a conversation under an id of our choosing.
     new_conversation: Sequence[str] = ()

@@ -105,6 +105,18 @@ def share_keys(directory: Path, common: Path) -> None:
         (directory / "git-crypt").symlink_to("../../git-crypt")
 
 
+def ignore(checkout: Path, rule: str) -> None:
+    """Add a line to the repository's `info/exclude`, which holds for all of its worktrees with no commit."""
+    if common := repository(checkout):
+        exclude = common / "info/exclude"
+        exclude.parent.mkdir(exist_ok=True)
+        with exclude.open("a+b") as file:
+            file.seek(0)
+            if rule.encode() not in (rules := file.read()).splitlines():
+                line_break = b"\n" if rules and not rules.endswith(b"\n") else b""
+                file.write(line_break + f"{rule}\n".encode())
+
+
 def _pointer(path: Path, prefix: str = "") -> Path | None:
     return physical(target) if (target := _target(str(path), prefix)) else None
 
