@@ -1,120 +1,97 @@
-"""Today's commands against a real install of the last release."""
+"""The changelog's second promise: what a release has stored opens whole."""
 
 import json
-import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from controlplane.testing import Sandbox
-from lab.runtimes.tmux import RealTmux
+from lab.doubles.chat import messages
+from tests.released.helpers import both, install_released_chat, old, only_second
 
-RELEASE = "41fa16788bf05980caca9a87965abb42644235a5"
-SECOND_RELEASE = "8165b82c0ea66f4f39cd964bebc60b95db46629b"
 pytestmark = [pytest.mark.slow, pytest.mark.real_commands]
 
 
-@pytest.fixture(scope="module")
-def released(request, tmp_path_factory):
-    """The folder that the release is installed in, with its example backend."""
-    commit = getattr(request, "param", RELEASE)
-    folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "-C", Path(__file__).parents[1], "archive", commit], capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout lacks the released commit")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([*pip, "--target", folder / "site", folder], check=True)
-    subprocess.run(
-        [*pip, "--target", folder / "plugin", folder / "docs/examples/fm-backend-screen"], check=True
+@only_second
+def test_its_home_after_a_day_of_work_opens_whole(sandbox, tmux, released):
+    def then(*argv):
+        return sandbox.ok(*old(released, *argv), cwd=sandbox.project)
+
+    def now(*argv):
+        return sandbox.ok(*argv, cwd=sandbox.project)
+
+    def lasting(status):
+        keys = "task instance record endpoint agent state intent pid worktree branch base unlanded".split()
+        return [[row[key] for key in keys] for row in status.json["tasks"]]
+
+    install_released_chat(sandbox)
+    (sandbox.project / ".fm.toml").write_text('copy = [".env"]\nsetup = "true"\ncheck = "test -e one"\n')
+    (sandbox.project / ".env").write_text("KEY=secret\n")
+    then("fm-fleet", "accept")
+    for task in ("asleep", "gone", "seen", "squashed", "unseen"):
+        then("fm-spawn", task, "--harness", "chat", "--prompt", "Work", "--env", "MODE=test")
+    then("fm-fleet", "wait", "--all", "--each")
+    then("fm-control", "seen", "peek")
+    conversation = sandbox.record("asleep")["fm_conversation"]
+    then("fm-control", "asleep", "peek")
+    then("fm-control", "asleep", "sleep")
+    sandbox.ok(
+        "sh", "-ec", "rm .env; touch one; git add one; git commit -qm One", cwd=sandbox.worktree("squashed")
     )
-    return folder
-
-
-def old(released, command, *arguments, prelude=""):
-    module = f"controlplane.cli.{command.removeprefix('fm-')}"
-    start = f"import sys; sys.path.insert(0, '{released}/site'); import {module} as command"
-    return [
-        sys.executable,
-        "-c",
-        f"{start}; assert 'site/' in command.__file__\n{prelude}\ncommand.main()",
-        *arguments,
-    ]
-
-
-SCRIPT = """
-fm-spawn a --harness claude --prompt Work --dry-run
-fm-spawn a --harness claude --prompt Work
-fm-spawn a --harness claude
-fm-control a interrupt
-fm-control a relaunch --note Again --effort high
-fm-control --force a exit
-fm-control a exit
-fm-control a rebind
-fm-control a attach
-fm-control a exit --note x
-fm-control a nonsense
-fm-control b exit
-fm-fleet doctor
-fm-fleet relaunch --all
-fm-fleet recover
-fm-fleet teardown a
-fm-fleet exit a
-fm-teardown a --dry-run
-fm-teardown a
-fm-teardown a
-fm-teardown
-fm-fleet
-fm-fleet rescued
-"""
-
-
-def transcript(command_line, *more):
-    with Sandbox() as sandbox:
-        RealTmux(sandbox)
-        for line in SCRIPT.strip().splitlines():
-            done = sandbox.run(*command_line(*line.split(), *more), cwd=sandbox.project)
-            text = done.stdout.replace(str(sandbox.root), "")
-            # A correction: without -E, attaching hands the caller's variables on to later tasks.
-            text = text.replace("attach-session -E", "attach-session")
-            yield (
-                line,
-                done.status,
-                done.json if more else re.sub(r"\b[0-9a-f]{12,}\b|pid \d+|[0-9a-f-]{36}", "", text),
-            )
-
-
-def paths(value, above=""):
-    """Every key of some JSON."""
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else [("", each) for each in value]
-        if isinstance(value, list)
-        else ()
+    then("fm-control", "squashed", "land", "--squash")
+    then("fm-control", "squashed", "exit")
+    (sandbox.worktree("gone") / "notes").write_text("kept\n")
+    then("fm-teardown", "gone", "--force")
+    rows, history = then("fm-fleet", "--unlanded", "--json"), then("fm-fleet", "events", "--json").stdout
+    log, rescues = (
+        then("fm-control", "gone", "log", "--json").json,
+        then("fm-fleet", "rescued", "--json").json,
     )
-    return {above}.union(*(paths(item, f"{above}/{key}") for key, item in items))
+
+    assert lasting(now("fm-fleet", "--unlanded", "--json")) == lasting(rows)
+    assert len(history.splitlines()) > 8
+    assert now("fm-fleet", "events", "--json").stdout == history
+    assert now("fm-control", "gone", "log", "--json").json["events"] == log["events"]
+    (rescue,) = now("fm-fleet", "rescued", "--json").json["rescues"]
+    assert rescues["rescues"][0].items() <= rescue.items()
+    assert now("fm-fleet", "doctor", "--json").json["findings"] == []
+    assert now("fm-fleet", "report", "--json").json["complete"]
+
+    assert now("fm-control", "asleep", "send", "Wake up", "--wait", "--json").json["woke"]
+    woken = sandbox.agent("asleep")
+    assert (conversation in woken.start["argv"], woken.start["environment"]["MODE"]) == (True, "test")
+    assert messages(woken) == ["Wake up"]
+    # Its acceptance of the check still holds, and the file that it copied is still no work.
+    now("fm-control", "seen", "send", "!touch two", "--wait")
+    now("fm-control", "seen", "land", "--commit", "--teardown")
+    assert sandbox.git(sandbox.project, "ls-tree", "--name-only", "main").split() == ["README", "one", "two"]
+    assert now("fm-control", "squashed", "land", "--squash", "--teardown").stdout.startswith("already-landed")
+    now("fm-fleet", "restore", "gone", "--relaunch")
+    assert (sandbox.worktree("gone") / "notes").read_text() == "kept\n"
+    assert sandbox.agent("gone").alive
 
 
-def test_a_script_sees_the_same_lines_and_statuses(released, need):
-    need("tmux")
-    assert list(transcript(lambda *argv: argv)) == list(transcript(lambda *argv: old(released, *argv)))
+@only_second
+def test_a_landing_of_its_own_that_was_killed_is_finished(sandbox, tmux, released):
+    sandbox.ok(*old(released, "fm-spawn", "a", sandbox.project, "--harness", "claude", "--prompt", "Work"))
+    sandbox.ok(*old(released, "fm-control", "a", "exit"))
+    sandbox.ok("sh", "-ec", "touch one; git add one; git commit -qm One", cwd=sandbox.worktree("a"))
+    pid, hook = sandbox.root / "pid", sandbox.project / ".git/hooks/prepare-commit-msg"
+    hook.parent.mkdir()
+    hook.write_text(f"#!/bin/sh\nrm {hook}; kill -9 $(cat {pid}); exit 1\n")
+    hook.chmod(0o755)
+    noting = f"import os, pathlib; pathlib.Path('{pid}').write_text(str(os.getpid()))"
+    killed = sandbox.run(*old(released, "fm-control", "a", "land", "--squash", prelude=noting))
+    assert killed.status == -signal.SIGKILL
+    assert (
+        len(sandbox.git(sandbox.project, "worktree", "list").splitlines()) == 3
+    )  # with its scratch checkout
+    sandbox.ok("fm-control", "a", "land", "--squash", "--teardown")
+    assert (sandbox.project / "one").exists()
+    assert len(sandbox.git(sandbox.project, "worktree", "list").splitlines()) == 1
 
 
-def test_no_json_key_or_error_code_has_gone(released, need):
-    need("tmux")
-    before = list(transcript(lambda *argv: old(released, *argv), "--json"))
-    for (line, _, was), (_, _, now) in zip(before, transcript(lambda *argv: argv, "--json"), strict=True):
-        assert paths(was) <= paths(now), line
-        assert (was.get("result"), was.get("error", {}).get("code")) == (
-            now.get("result"),
-            now.get("error", {}).get("code"),
-        )
-
-
+@both
 def test_its_live_task_and_its_rescue_open_whole(sandbox, tmux, released):
     for task in ("live", "kept"):
         sandbox.ok(
@@ -134,7 +111,7 @@ def test_its_live_task_and_its_rescue_open_whole(sandbox, tmux, released):
     assert sandbox.ok("fm-teardown", "live", "--json").json["deleted_branch"] == "fm/live"
 
 
-@pytest.mark.parametrize("released", [RELEASE, SECOND_RELEASE], ids=["first", "second"], indirect=True)
+@both
 @pytest.mark.parametrize("tidied", [False, True])
 def test_its_rescue_of_a_paused_merge_restores_whole_and_leaves_the_project(sandbox, tmux, released, tidied):
     def sh(script, directory):
@@ -162,7 +139,7 @@ def test_its_rescue_of_a_paused_merge_restores_whole_and_leaves_the_project(sand
     assert sh("git checkout -q staged; git merge --abort 2>/dev/null >&2; cat other", restored) == "secret\n"
 
 
-@pytest.mark.parametrize("released", [RELEASE, SECOND_RELEASE], ids=["first", "second"], indirect=True)
+@both
 def test_what_it_kept_of_a_retired_checkout_stays_whole_and_is_not_published(sandbox, tmux, released):
     def sh(script, directory=sandbox.project):
         return sandbox.ok("sh", "-ec", script, cwd=directory).stdout
@@ -192,6 +169,7 @@ def test_what_it_kept_of_a_retired_checkout_stays_whole_and_is_not_published(san
     assert all(text in whole for text in ("secret staged", "secret stashed", "3/README"))
 
 
+@both
 @pytest.mark.parametrize(
     ("command", "entry"),
     [
@@ -228,14 +206,3 @@ Journal.put = put_and_die
         # The same request finds the agent that was started, and starts no other.
         assert len(sandbox.agents()) == 1 + ("relaunch" in command)
         assert sandbox.agent("a").untouched
-
-
-def test_a_backend_written_for_it_still_works(sandbox, released, need):
-    need("screen")
-    sandbox.env |= {"PYTHONPATH": str(released / "plugin"), "SCREENDIR": str(sandbox.root / "run")}
-    found = sandbox.ok(sys.executable, "-c", "import fm_backend_screen as it; print(it.__file__)").stdout
-    assert found.startswith(str(released))
-    first = sandbox.spawn("a", "--backend", "screen")
-    sandbox.ok("fm-control", "a", "relaunch")
-    assert (first.alive, sandbox.agent("a").alive) == (False, True)
-    sandbox.ok("fm-teardown", "a")
