@@ -6,9 +6,6 @@ Each trial is the one that `land` makes. Results are kept in `data/.forecast.jso
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import itertools
-import json
 import math
 import os
 import time
@@ -23,17 +20,19 @@ from controlplane.landing import footing, stacks
 from controlplane.landing.bases import Diverged
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.proposal import Proposal, propose
-from controlplane.store import files
 from controlplane.store.home import Home
+from controlplane.store.memo import Memo, digest
 from controlplane.store.record import Record, readable_records
 from controlplane.worktrees import landed, merges, tree
 
-_VERSION = 1
 #: The problem of a task for whose trials the time did not suffice.
 OUT_OF_TIME = "the time ran out before its trials; the next run goes on from here"
 _STATUS = ("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-uall", "-z")
 #: How many fields stand before the path in each kind of entry.
 _BEFORE_THE_PATH = {"1": 8, "u": 10, "?": 1}
+
+#: Given a task and a way to work an answer out, it may return the one from when the task was last like this.
+Recall = Callable[[str, Callable[[], Any]], Any]
 
 
 @dataclass
@@ -49,13 +48,18 @@ class Outlook:
 
 
 def forecast(
-    home: Home, wired: Mapping[str, Collection[str]], *, pairs: bool = True, seconds: float | None = None
+    home: Home,
+    wired: Mapping[str, Collection[str]],
+    *,
+    pairs: bool = True,
+    seconds: float | None = None,
+    recall: Recall | None = None,
 ) -> dict[str, Outlook]:
     """The outlook of each task that `wired` names. `pairs` also tries them against each other.
 
     No new trial begins once those that were not in the cache have taken `seconds`.
     """
-    cache, records = _Cache(home, seconds), list(readable_records(home))
+    cache, records = _Trials(home, seconds), list(readable_records(home))
     outlooks = {task: Outlook() for task in wired}
     with contextlib.ExitStack() as scratch, ThreadPoolExecutor(os.cpu_count()) as threads:
         repositories: dict[object, _Repository] = {}
@@ -66,9 +70,9 @@ def forecast(
                 if checkout.common not in repositories:
                     repositories[checkout.common] = _Repository(checkout, scratch)
                 tasks.append(_Task(record, checkout, repositories[checkout.common], outlook))
-        list(threads.map(lambda task: task.look(records, cache), tasks))
+        list(threads.map(lambda task: task.look(records, cache, recall), tasks))
         with_work = [task for task in tasks if task.outlook.has_work and pairs]
-        candidates = [pair for pair in itertools.combinations(with_work, 2) if _may_collide(*pair)]
+        candidates = [pair for pair in _sharing_a_path(with_work) if _may_collide(*pair)]
         list(threads.map(lambda pair: _try_pair(pair[0], pair[1], cache), candidates))
     is_finished = all(outlook.problem != OUT_OF_TIME for outlook in outlooks.values())
     cache.save(is_whole=pairs and is_finished and len(wired) == len(records))
@@ -105,7 +109,7 @@ class _Task:
         self.paths: set[str] = set()
         self.folders: set[str] = set()
 
-    def look(self, records: Sequence[Record], cache: _Cache) -> None:
+    def look(self, records: Sequence[Record], cache: Memo, recall: Recall | None) -> None:
         with _noting_problems(outlook := self.outlook):
             shared, branch = self.repository, self.checkout.branch
             self._footing = footing.find(records, self.record, shared.git, shared.refs, None, branch)
@@ -113,7 +117,8 @@ class _Task:
             outlook.base = target.name
             self.lineage = [branch or self.name, *stacks.bases_below(records, self.record, target.name)]
             noted = [self.record.get(key) for key in (stacks.INHERITED, landed.LANDED, "pr")]
-            self.key = _digest(str(self.checkout.root), self._fingerprint(), target, noted)
+            files, self._is_clean = recall(self.name, self._fingerprint) if recall else self._fingerprint()
+            self.key = digest(str(self.checkout.root), files, target, noted)
             found = cache.get(self.key, self._try_base)
             outlook.tree, outlook.has_work, outlook.with_base = (
                 found["tree"],
@@ -123,17 +128,17 @@ class _Task:
             self.paths = set(found["paths"])
             self.folders = {folder for path in self.paths for folder in tree.parents(path)}
 
-    def _fingerprint(self) -> list[object]:
-        """It changes whenever the task's files do, and takes one `git status`."""
+    def _fingerprint(self) -> tuple[str, bool]:
+        """A text that changes whenever the task's files do, and whether all of them are committed."""
         entries = self.git.fields(*_STATUS, "--ignore-submodules=dirty")
         changes = [entry for entry in entries if not entry.startswith("#")]
-        self._is_clean, stamps = not changes, []
+        stamps = []
         for entry in changes:
             path = entry.split(" ", _BEFORE_THE_PATH[entry[0]])[-1]
             with contextlib.suppress(OSError):
                 status = os.lstat(self.checkout.root / path)
                 stamps.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        return [entries, stamps]
+        return digest(entries, stamps), not changes
 
     @cached_property
     def proposal(self) -> Proposal:
@@ -155,19 +160,30 @@ class _Task:
         }
 
 
+def _sharing_a_path(tasks: Sequence[_Task]) -> list[tuple[_Task, _Task]]:
+    """The pairs in which one changes a path that the other changes too, or has a change below."""
+    changers: dict[str, list[int]] = {}
+    for at, task in enumerate(tasks):
+        for path in task.paths:
+            changers.setdefault(path, []).append(at)
+    pairs = {
+        (min(at, other), max(at, other))
+        for at, task in enumerate(tasks)
+        for path in task.paths | task.folders
+        for other in changers.get(path, ())
+        if other != at
+    }
+    return [(tasks[one], tasks[other]) for one, other in sorted(pairs)]
+
+
 def _may_collide(one: _Task, other: _Task) -> bool:
     if one.repository is not other.repository or one.lineage[-1] != other.lineage[-1]:
         return False
-    if one.lineage[0] in other.lineage or other.lineage[0] in one.lineage:
-        return False  # one is the other's base
-    return not (
-        one.paths.isdisjoint(other.paths)
-        and one.paths.isdisjoint(other.folders)
-        and one.folders.isdisjoint(other.paths)
-    )
+    is_stacked = one.lineage[0] in other.lineage or other.lineage[0] in one.lineage
+    return not is_stacked
 
 
-def _try_pair(one: _Task, other: _Task, cache: _Cache) -> None:
+def _try_pair(one: _Task, other: _Task, cache: Memo) -> None:
     def conflicts() -> list[str]:
         first, second = (one, other) if one.proposal.tree else (other, one)
         if first.proposal.tree is None or one.outlook.base != other.outlook.base:
@@ -177,32 +193,19 @@ def _try_pair(one: _Task, other: _Task, cache: _Cache) -> None:
         return [path for path in found if path in first.paths or path not in second.outlook.with_base]
 
     with _noting_problems(one.outlook):
-        if found := cache.get(_digest(one.key, other.key), conflicts):
+        if found := cache.get(digest(one.key, other.key), conflicts):
             one.outlook.with_tasks[other.name] = other.outlook.with_tasks[one.name] = found
 
 
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-
-
-class _Cache:
-    """One that is lost, or cannot be written, only costs time."""
-
-    _MOST = 20_000
+class _Trials(Memo):
+    """Their results, and the time that is left for new ones."""
 
     def __init__(self, home: Home, seconds: float | None) -> None:
-        self._path = home.data / ".forecast.json"
+        super().__init__(home.data / ".forecast.json")
         self._seconds_left = math.inf if seconds is None else seconds
-        self._stored: dict[str, Any] = {}
-        self._used: dict[str, Any] = {}
-        with contextlib.suppress(OSError, ControlError, ValueError, LookupError, TypeError):
-            saved = json.loads(files.read_text(self._path, limit=256 * files.MEBIBYTE))
-            if saved["version"] == _VERSION:
-                self._stored = dict(saved["results"])
 
     def get(self, key: str, work_out: Callable[[], Any]) -> Any:
-        self._used[key] = self._stored[key] if key in self._stored else self._timed(work_out)
-        return self._used[key]
+        return super().get(key, lambda: self._timed(work_out))
 
     def _timed(self, work_out: Callable[[], Any]) -> Any:
         if self._seconds_left < 0:
@@ -212,12 +215,3 @@ class _Cache:
         spent = time.monotonic() - began
         self._seconds_left -= spent
         return found
-
-    def save(self, *, is_whole: bool) -> None:
-        """A forecast of the whole home drops what it did not need."""
-        kept = self._used if is_whole or len(self._stored) > self._MOST else self._stored | self._used
-        if kept.keys() != self._stored.keys():
-            with contextlib.suppress(OSError):
-                files.write_private(
-                    self._path, json.dumps({"version": _VERSION, "results": kept}), durable=False
-                )

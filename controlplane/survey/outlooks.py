@@ -8,18 +8,23 @@ from controlplane.context import Context
 from controlplane.endpoints.calls import ReadingCall
 from controlplane.errors import ControlError
 from controlplane.landing import checks
-from controlplane.landing.forecast import Outlook, forecast
+from controlplane.landing.forecast import Outlook, Recall, forecast
 from controlplane.survey.entries import Entry
 from controlplane.worktrees import layout, project_file
 
 
 def outlooks(
-    context: Context, entries: Iterable[Entry], *, pairs: bool = True, seconds: float | None = None
+    context: Context,
+    entries: Iterable[Entry],
+    *,
+    pairs: bool = True,
+    seconds: float | None = None,
+    recall: Recall | None = None,
 ) -> dict[str, Outlook]:
     """For those of the entries that deliver commits."""
     views = (entry.view for entry in entries if entry.view and entry.record.kind in (None, "ship"))
     wired = {view.task: ReadingCall(context, view).wired_files() for view in views}
-    return forecast(context.home, wired, pairs=pairs, seconds=seconds)
+    return forecast(context.home, wired, pairs=pairs, seconds=seconds, recall=recall)
 
 
 def check_verdict(context: Context, entry: Entry, outlook: Outlook) -> checks.Verdict | None:

@@ -6,8 +6,7 @@ import errno
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from controlplane.agents import activity, leftovers, speech
 from controlplane.agents.activity import State
@@ -25,11 +24,12 @@ from controlplane.store.record import instance_of, readable_records
 from controlplane.store.titles import title_of
 from controlplane.survey.activity import readings
 from controlplane.survey.attention import NEEDS_YOU, ORDER, since_when
-from controlplane.survey.entries import Diagnostic, Entry, out_of_reach
-from controlplane.survey.survey import Survey, in_parallel
+from controlplane.survey.entries import Diagnostic, Entry
+from controlplane.survey.survey import Survey
 from controlplane.worktrees.branches import current_branch
 
-_GIT_AT_ONCE = 4
+if TYPE_CHECKING:
+    from controlplane.landing.forecast import Recall
 
 
 class LastFailure(Fields):
@@ -117,15 +117,15 @@ def report(survey: Survey, *, unlanded: bool = False, with_queue: bool = False) 
         _row(survey, entry, states[entry.task], logged.get(entry.task, {}), diagnostics)
         for entry in survey.entries
     ]
-    rows = _with_landing_facts(survey, rows, conflicts=unlanded)
     if unlanded:
-        risks = in_parallel(lambda entry: _unlanded(survey, entry), survey.entries, most=_GIT_AT_ONCE)
-        rows = [row.but(unlanded=risk) for row, risk in zip(rows, risks.values(), strict=True)]
+        rows = _with_unlanded_work(survey, rows)
         diagnostics += [
             Diagnostic("unlanded_unknown", entry.task, "git cannot tell what work has not landed")
-            for entry, risk in risks.items()
-            if entry.view and risk is None
+            for entry, row in zip(survey.entries, rows, strict=True)
+            if entry.view and row.unlanded is None
         ]
+    else:
+        rows = _with_landing_facts(survey, rows, conflicts=False)
     if with_queue:
         try:
             rows += queued_rows(survey.context.home)
@@ -159,7 +159,23 @@ def queued_rows(home: Home) -> list[TaskRow]:
     return rows
 
 
-def _with_landing_facts(survey: Survey, rows: Sequence[TaskRow], *, conflicts: bool) -> list[TaskRow]:
+def _with_unlanded_work(survey: Survey, rows: Sequence[TaskRow]) -> list[TaskRow]:
+    from controlplane.survey.unlanded import UnlandedWork
+
+    work = UnlandedWork(survey.context, survey.entries)
+    counts = {
+        task: Unlanded(uncommitted=risk.uncommitted, commits=risk.commits)
+        for task, risk in work.risks().items()
+        if risk
+    }
+    rows = _with_landing_facts(survey, rows, conflicts=True, recall=work.recall)
+    work.save()
+    return [row.but(unlanded=counts.get(row.task)) for row in rows]
+
+
+def _with_landing_facts(
+    survey: Survey, rows: Sequence[TaskRow], *, conflicts: bool, recall: Recall | None = None
+) -> list[TaskRow]:
     """git is asked only about a task that has been checked, unless the `conflicts` of all are wanted."""
     context, entries = survey.context, {entry.task: entry for entry in survey.entries if entry.view}
     found = {row.task: row for row in rows}
@@ -180,7 +196,7 @@ def _with_landing_facts(survey: Survey, rows: Sequence[TaskRow], *, conflicts: b
     ]:
         from controlplane.survey.outlooks import check_verdict, outlooks
 
-        for task, outlook in outlooks(context, asked, pairs=conflicts).items():
+        for task, outlook in outlooks(context, asked, pairs=conflicts, recall=recall).items():
             names = [*([str(outlook.base)] if outlook.with_base else []), *sorted(outlook.with_tasks)]
             found[task] = found[task].but(
                 check=check_verdict(context, entries[task], outlook), conflicts=names if conflicts else None
@@ -291,19 +307,3 @@ def _lost(task: str, agent: Process) -> Diagnostic | None:
     if successor := read_process(agent.pid):
         return Diagnostic("identity_changed", task, f"{agent} became {successor} during the scan", path)
     return Diagnostic("process_vanished", task, f"{agent} ended during the scan", path, errno.ESRCH)
-
-
-def _unlanded(survey: Survey, entry: Entry) -> Unlanded | None:
-    from controlplane.endpoints.calls import ReadingCall
-    from controlplane.worktrees import layout, moves
-    from controlplane.worktrees.landed import at_risk
-
-    if entry.view is None:
-        return None
-    worktree = Path(entry.view.worktree)
-    if out_of_reach(worktree) or (os.path.isdir(worktree) and layout.git_dir(worktree) is None):
-        return None  # there may be files, and git cannot say which of them are saved
-    if not os.path.isdir(worktree) and moves.find(survey.context.home, entry.task, entry.record):
-        return None
-    risk = at_risk(entry.record, ReadingCall(survey.context, entry.view).wired_files())
-    return None if risk is None else Unlanded(uncommitted=risk.uncommitted, commits=risk.commits)

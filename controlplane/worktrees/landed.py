@@ -68,7 +68,7 @@ class Prover:
         if tip in self._proven or tip in holders:
             return []
         missing = commits.beyond(self.git, [tip], holders)
-        if missing and refs.cached_default and not authored():
+        if missing and refs.cached_default and refs.cached_default not in holders and not authored():
             missing = commits.beyond(self.git, [tip], [*holders, refs.cached_default])
         if missing:
             with self._scratch(refs) as git:
@@ -123,7 +123,7 @@ class Prover:
                 names = [self._default_of(remote, listed, refs), *self._target_names(refs)[1:]]
                 theirs = [listed.get(f"{branches.HEADS}{name}") for name in names]
                 holders += listed.values()
-                if commits.beyond(git, [tip], filter(None, theirs), "-1"):
+                if self.online and commits.beyond(git, [tip], filter(None, theirs), "-1"):
                     self._fetch_moved(git, remote, listed, tip, [*names, branch])
                 if not commits.beyond(git, [tip], filter(None, theirs), "-1"):
                     self.merged.append(tip)
@@ -178,7 +178,7 @@ class Prover:
         tracking = git.lines("for-each-ref", "--format=%(refname)", "--contains", tip, prefix)
         likely = {f"{branches.HEADS}{name.removeprefix(prefix)}" for name in (*names, *tracking) if name}
         wanted = [name for name in sorted(likely) if name in listed and not git.commit(listed[name])]
-        if wanted and self.online:
+        if wanted:
             self._over_network(git, remote, *_FETCH, "--", remote, *wanted)
 
     def _over_network(self, git: Git, remote: str, *arguments: str) -> str | None:
@@ -230,9 +230,10 @@ class Risk(NamedTuple):
 
     uncommitted: int
     commits: int
+    ignored: Sequence[str] = ()  #: The paths whose content has no bearing on it.
 
 
-def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
+def at_risk(record: Record, wired: Sequence[str] = (), refs: branches.Refs | None = None) -> Risk | None:
     """A task's unlanded work going by the last fetch, with no network. None if git cannot tell."""
     try:
         worktree, project = layout.physical(record.worktree), layout.physical(record.project)
@@ -241,12 +242,12 @@ def at_risk(record: Record, wired: Sequence[str] = ()) -> Risk | None:
             return None
         git = Git(worktree if directory else project)
         found = dirty.scan(worktree, directory, git, dirty.CACHES, wired) if directory else dirty.Changes()
-        refs, prover = branches.Refs(git, common), Prover(git, record, online=False)
+        refs, prover = refs or branches.Refs(git, common), Prover(git, record, online=False)
         tips = {found.head, refs.branch(branches.own_branch(record.path.stem, record, directory))}
         missing = {each for tip in tips if tip for each in prover.unlanded(tip, refs, None, lambda: False)}
     except (ControlError, OSError, KeyError):
         return None
-    return Risk(len(found.risks()), len(missing))
+    return Risk(len(found.risks()), len(missing), [*found.ignored, *found.caches, *found.likely_caches])
 
 
 def has_landed(record: Record, wired: Sequence[str]) -> bool:

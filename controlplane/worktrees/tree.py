@@ -11,6 +11,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from controlplane.errors import Refusal
+from controlplane.store.memo import digest
 
 #: Files are stamped from a clock that may lag ours by this many nanoseconds.
 CLOCK_TICK = 20_000_000
@@ -99,6 +100,27 @@ def _mounts_in(root: Path) -> list[str]:
     escape = re.compile(rb"\\([0-7]{3})")
     points = (escape.sub(lambda code: bytes([int(code[1], 8)]), row.split(b" ")[4]) for row in rows)
     return [point for point in map(os.fsdecode, points) if f"{point}/".startswith(f"{root}/")]
+
+
+def stamp(root: Path, as_of: int, but: Iterable[str] = ()) -> str | None:
+    """A text that any change at or below `root` alters. `but` are relative paths to leave out.
+
+    None if something has changed since `as_of`, or so shortly before that a second change might not show.
+    """
+    skipped = {f"{root}/{path.rstrip('/')}" for path in but}
+    found, pending = {"": root.lstat()}, [str(root)]
+    while pending:
+        with os.scandir(pending.pop()) as listing:
+            for entry in listing:
+                if entry.path not in skipped:
+                    found[entry.path] = entry.stat(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+    if max(each.st_ctime_ns for each in found.values()) >= as_of - _COARSEST_STAMP:
+        return None
+    return digest(
+        [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in found.values()]
+    )
 
 
 def leaves(root: Path, paths: Iterable[str], but: Container[str] = ()) -> Iterator[str]:

@@ -230,7 +230,7 @@ def test_a_branch_whose_worktree_was_pruned_is_rescued(working):
 def test_the_summary_for_status_asks_no_remote(working):
     working.sh("echo n >new; git push -q origin HEAD~:refs/heads/fm/t1")
     shutil.rmtree(working.origin)
-    assert str(landed.at_risk(working.sandbox.record("t1"))) == "1 commit, 1 uncommitted"
+    assert landed.at_risk(working.sandbox.record("t1")) == landed.Risk(uncommitted=1, commits=1, ignored=[])
 
 
 def test_work_in_the_remotes_default_branch_needs_no_rescue(working):
