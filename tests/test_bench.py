@@ -1,4 +1,3 @@
-import re
 import shutil
 import subprocess
 import sys
@@ -6,57 +5,49 @@ from pathlib import Path
 
 import pytest
 
-from lab.bench import main, report, workmux
-from lab.bench.timing import Failed, Sample, Timings
-from lab.bench.tools import Ours
+from lab.bench import main, report
+from lab.bench.scenarios import SCENARIOS
+from lab.bench.timing import OURS, RELEASE, Failed, Sample, Timings
+from lab.bench.tools import Product
+
+COMMANDS = Path(sys.executable).parent
+TINY = ["--ours", str(COMMANDS), "--release", str(COMMANDS), "--rounds=1", "--scale=0.002"]
+
+
+def rows_of(printed):
+    """The cells of the table's rows, without its heads."""
+    return [line[2:-2].split(" | ") for line in printed.splitlines() if line.startswith("| ")][2:]
 
 
 @pytest.mark.real_commands
 @pytest.mark.slow
-def test_one_round_fills_in_every_row(need, capsys):
+@pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "firstmate"])
+def test_one_small_round_judges_every_target(scenario, need, capsys):
     need("tmux")
-    crowd = ["--crowd", "3"] if sys.platform == "linux" else []
-    assert main(["--rounds", "1", "--fleet", "1", "--large-repo", "20", *crowd]) == 0
-    printed = capsys.readouterr().out
-    judged = ["interrupt", "exit", "exit when already stopped", "relaunch", "fm-teardown", "--help"]
-    for row in (*judged, "send", "path", "completing a task id"):
-        assert re.search(
-            rf"^\| {row} +\| \d+ +\| [a-z ]+, \d+ ms .* at most [\d.]+: (met|missed)", printed, re.MULTILINE
-        )
-    for line in (
-        "status of 25 records",
-        "relaunch --all of 1 tasks",
-        "Peak memory",
-        "wait sees",
-        "fm-spawn of 20 files",
-        "fm-teardown of 20 files",
-    ):
-        assert line in printed
-    assert printed.count("at most one pass each") == (5 if crowd else 0)
+    # Not `need`, which would fail in CI: this peer is optional there too.
+    if scenario == "workmux" and not shutil.which("workmux"):
+        pytest.skip("workmux is not installed")
+    assert main([scenario, *TINY, *(["--workmux=workmux"] if scenario == "workmux" else [])]) == 0
+    results = [result for *_, target, result in rows_of(capsys.readouterr().out) if target]
+    assert results
+    assert set(results) <= {"met", "**missed**"}
 
 
 def test_targets_are_judged_on_medians():
     timings = Timings()
-    for who, times in {"ours": (0.1, 0.2, 9), "import floor": (0.1,), "firstmate": (3,)}.items():
-        timings.rows["exit"][who] = [Sample(seconds, 90_000_000, "") for seconds in times]
-    cells = [cell.strip() for cell in report.table(timings)[-1].strip("|").split("|")]
-    assert cells == [
-        "exit",
-        "200",
-        "import floor, 100 ms",
-        "2.00",
-        "at most 1: missed",
-        "3000",
-        "15.00",
-        "at least 10: met",
-        "90",
+    for who, times in {OURS: (0.1, 0.2, 9), RELEASE: (0.4,)}.items():
+        timings.rows["exit"][who] = [Sample(seconds, 0, 0, "") for seconds in times]
+    rows = [report.compared(timings, "exit", *beside) for beside in ((RELEASE, 0.5), (RELEASE, 0.4), ("git", 1))]
+    assert rows_of("\n".join(report.table(rows))) == [
+        ["exit", "200 ms", "release, 400 ms", "0.50", "at most 0.5", "met"],
+        ["exit", "200 ms", "release, 400 ms", "0.50", "at most 0.4", "**missed**"],
+        ["exit", "200 ms", "", "", "at most 1", "not compared"],
     ]
-    assert report.memory(timings).endswith("missed.")
 
 
 def test_a_command_that_only_claims_success_is_not_timed(need):
     need("tmux")
-    with Ours() as tool:
+    with Product(OURS, COMMANDS) as tool:
         tool.spawn("t")
         tool.sandbox.install_program("fm-control", "#!/bin/sh\necho stopped t harness=claude\n")
         with pytest.raises(Failed, match="left the agent running"):
@@ -67,7 +58,7 @@ def test_firstmate_is_not_run_beside_other_processes(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/fm-control.sh").touch()
     call = "import sys; from lab.bench import main; sys.exit(main(sys.argv[1:]))"
-    argv = [sys.executable, "-c", call, "--peer", tmp_path]
+    argv = [sys.executable, "-c", call, "--firstmate", tmp_path]
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
         done = subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 2
@@ -79,16 +70,5 @@ def test_what_is_not_workmux_is_refused_by_name(need, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["--workmux", str(tmp_path / "missing")])
     assert f"{tmp_path / 'missing'} is not a program" in capsys.readouterr().err
-    assert main(["--workmux", need("true")]) == 1
+    assert main(["workmux", *TINY, "--workmux", need("true")]) == 1
     assert f"{need('true')} is not workmux" in capsys.readouterr().err
-
-
-# Not `need`, which would fail in CI: this peer is optional there too.
-@pytest.mark.skipif(not shutil.which("workmux"), reason="workmux is not installed")
-@pytest.mark.real_commands
-@pytest.mark.slow
-def test_one_round_beside_workmux_fills_in_every_row(need):
-    need("tmux")
-    printed = "\n".join(workmux.compare(Path(need("workmux")).absolute(), 1))
-    for row in ("spawn", "status of 10 tasks", "send of one line", "send of two lines", "removal"):
-        assert re.search(rf"^\| {row} +\| \d+ +\| \d+ +\| [\d.]+ +\|$", printed, re.MULTILINE)

@@ -1,50 +1,52 @@
-"""The benchmark: whole commands on real tmux with the stand-in agent, each timed beside the floor."""
+"""The benchmark: whole commands on real tmux, each timed turn about with whatever it is compared to."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import platform
 import shutil
-import sys
+import time
 from pathlib import Path
 
-from lab.bench import report, scenarios, talk, top, workmux
-from lab.bench.timing import Failed, Timings
-from lab.bench.tools import Firstmate, Ours, Tool, why_firstmate_may_not_run
+from lab.bench import installs, report
+from lab.bench.run import Run, say
+from lab.bench.scenarios import SCENARIOS, USUAL
+from lab.bench.timing import Failed
+from lab.bench.tools import why_firstmate_may_not_run
+from lab.setup import CHECKOUT
 
 
 def main(argv: list[str]) -> int:
     """Return 0 if every command did its job. A missed target is reported, and is no failure."""
     options = _parse(argv)
-    print(
-        f"bench: medians of {options.rounds} on {platform.system()} {platform.machine()}, {os.cpu_count()} "
-        f"cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.2f}",
-        flush=True,
-    )
-    timings, notes = Timings(), []
+    load, rows, failed = os.getloadavg()[0], [], False
     try:
-        # First, so that a wrong program is found out before the long runs.
-        beside = workmux.compare(options.workmux, options.rounds) if options.workmux else []
-        with contextlib.ExitStack() as stack:
-            tools: list[Tool] = [stack.enter_context(Ours())]
-            tools += [stack.enter_context(Firstmate(options.peer))] if options.peer else []
-            scenarios.lifecycle(timings, tools, options.rounds)
-        notes += talk.conversation(timings, options.rounds)
-        if options.fleet:
-            notes += scenarios.fleet(timings, options.fleet, options.rounds)
-        if options.top:
-            notes += top.dashboard(options.top, options.rounds)
-        if options.crowd:
-            notes += scenarios.crowd(timings, options.crowd, options.rounds)
-        if options.large_repo:
-            scenarios.large_repository(timings, options.large_repo, options.rounds)
+        ours = installs.commands_of(options.ours, "ours")
+        release = installs.commands_of(options.release, "release") if options.release else None
     except Failed as failure:
-        print(f"error: {failure}", file=sys.stderr)
+        say(f"error: {failure}")
         return 1
-    print("", *report.table(timings), "", report.memory(timings), *notes, *beside, sep="\n")
-    return 0
+    peers = (options.workmux, options.firstmate)
+    with Run(ours, release, *peers, rounds=options.rounds, scale=options.scale, cpu=options.cpu) as run:
+        for name in options.scenarios:
+            began = time.monotonic()
+            say(f"{name} ...")
+            try:
+                rows += SCENARIOS[name](run)
+            except Failed as failure:
+                say(f"error: {name}: {failure}")
+                failed = True
+            say(f"{name} took {time.monotonic() - began:.0f} s")
+    clock = "CPU time" if options.cpu else "Wall time"
+    scale = "" if options.scale == 1 else f", at {options.scale:g} of the targets' sizes"
+    print(
+        f"{clock}, medians of up to {options.rounds}{scale}. {platform.system()} {platform.machine()}, "
+        f"{os.cpu_count()} cores, load {load:.2f} at the start; Python {platform.python_version()}.\n",
+        *report.table(rows),
+        sep="\n",
+    )
+    return int(failed)
 
 
 def _program(name: str) -> Path:
@@ -54,28 +56,37 @@ def _program(name: str) -> Path:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("fm-lab bench", description=__doc__)
-    add = parser.add_argument
-    add("--rounds", type=int, default=11, help="samples of each command (default: 11)")
-    add("--peer", type=Path, metavar="CHECKOUT", help="time this checkout of firstmate too")
-    add("--workmux", type=_program, metavar="BINARY", help="compare with this workmux, a path or a name")
-    add(
-        "--fleet", type=int, default=200, metavar="N", help="running tasks, among 25 N records (default: 200)"
+    listing = [
+        f"  {name:<13}{scenario.__doc__}{'' if name in USUAL else ' Only if named.'}"
+        for name, scenario in SCENARIOS.items()
+    ]
+    parser = argparse.ArgumentParser(
+        "fm-lab bench",
+        description=__doc__,
+        epilog="\n".join(["scenarios:", *listing]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    slow = {
-        "--top": (50, "the dashboard on N tasks, which takes three minutes"),
-        "--crowd": (5000, "among N idle processes"),
-        "--large-repo": (100_000, "a spawn and a teardown of N files"),
-    }
-    for flag, (size, what) in slow.items():
-        add(flag, type=int, nargs="?", const=size, default=0, metavar="N", help=f"also time {what} ({size})")
-    options = parser.parse_args(argv)
-    if options.rounds < 1 or min(options.fleet, options.top, options.crowd, options.large_repo) < 0:
-        parser.error("--rounds must be at least 1, and no size may be negative")
+    add = parser.add_argument
+    source = "a git revision or a source folder, which is installed; or a folder with installed commands"
+    add("scenarios", nargs="*", metavar="SCENARIO", help="run only these")
+    add("--release", metavar="SOURCE", help=f"compare with this: {source}")
+    add("--ours", metavar="SOURCE", default=str(CHECKOUT), help="time this, and not the checkout")
+    add("--workmux", type=_program, metavar="BINARY", help="compare with this workmux, a path or a name")
+    add("--firstmate", type=Path, metavar="CHECKOUT", help="compare with this checkout of firstmate")
+    add("--rounds", type=int, default=7, help="samples of each command; a slow one gets 3 (default: 7)")
+    add("--scale", type=float, default=1, help="multiply every size and duration by this, for a quick look")
+    add("--cpu", action="store_true", help="report CPU time, which a busy machine disturbs less")
+    options = parser.parse_intermixed_args(argv)
+    if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
+        parser.error(f"there is no scenario '{unknown[0]}'")
+    if options.rounds < 1 or options.scale <= 0:
+        parser.error("--rounds must be at least 1, and --scale above 0")
     if not shutil.which("tmux"):
         parser.error("tmux must be on PATH")
-    if options.crowd and sys.platform != "linux":
-        parser.error("--crowd counts listings of /proc, so it needs Linux")
-    if options.peer and (reason := why_firstmate_may_not_run(options.peer)):
-        parser.error(f"--peer: {reason}")
+    if options.firstmate and (reason := why_firstmate_may_not_run(options.firstmate)):
+        parser.error(f"--firstmate: {reason}")
+    without_peer = [name for name in ("workmux", "firstmate") if not getattr(options, name)]
+    for name in set(without_peer).intersection(options.scenarios):
+        parser.error(f"the scenario {name} needs --{name}")
+    options.scenarios = options.scenarios or [name for name in USUAL if name not in without_peer]
     return options

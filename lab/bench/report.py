@@ -1,88 +1,50 @@
-"""The targets, and the table that sets the medians beside them."""
+"""The rows of the report, each with its target, and the Markdown table of them."""
 
 from __future__ import annotations
 
-from lab.bench.timing import BARE, FLOOR, GIT, OURS, PEER, WORKMUX, Timings
-from lab.bench.tools import EXIT, EXIT_AGAIN, INTERRUPT, RELAUNCH, TEARDOWN
+from collections.abc import Iterable
+from typing import NamedTuple
 
-SEND, PATH, HELP, COMPLETION = "send", "path", "--help", "completing a task id"
-LARGE_STATUS = "status of 5000 records, 200 running"
-#: The most that each may take, as a multiple of its yardstick.
-AT_MOST = {
-    EXIT: 1.0,
-    INTERRUPT: 1.0,
-    EXIT_AGAIN: 1.0,
-    RELAUNCH: 2.0,
-    TEARDOWN: 1.5,
-    SEND: 2.0,
-    PATH: 5,
-    HELP: 5,
-    COMPLETION: 5,
-    LARGE_STATUS: 6,
-    "fm-spawn of 100000 files": 1.5,
-    f"{TEARDOWN} of 100000 files": 1.5,
-}
-#: How many times as fast as firstmate each must be.
-BESIDE_FIRSTMATE = {EXIT: 10, RELAUNCH: 10, TEARDOWN: 5, INTERRUPT: 1, EXIT_AGAIN: 1}
-_MEMORY_LIMIT, _LARGE_STATUS_MEMORY_LIMIT = 80 * 10**6, 150 * 10**6
-_HEADS = ("Command", "ms", "Yardstick", "Ratio", "Target", "firstmate, ms", "Times as fast", "Target", "MB")
+from lab.bench.timing import OURS, Timings
+
+_HEADS = ("What", "Ours", "Beside", "Ratio", "Target", "Result")
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
+class Row(NamedTuple):
+    what: str
+    ours: str
+    beside: str = ""
+    ratio: str = ""
+    target: str = ""
+    result: str = ""
 
 
-def table(timings: Timings) -> list[str]:
-    return _markdown([_HEADS, *(_row(timings, name) for name in timings.rows)])
+def compared(timings: Timings, what: str, other: str, at_most: float | None = None) -> Row:
+    """Our median beside that of `other`, which may not have run."""
+    ours, target = timings.median(what, OURS), f"at most {at_most:g}" if at_most else ""
+    if other not in timings.rows[what]:
+        return Row(what, duration(ours), target=target, result="not compared")
+    theirs = timings.median(what, other)
+    result = _verdict(ours / theirs <= at_most) if at_most else ""
+    return Row(what, duration(ours), f"{other}, {duration(theirs)}", f"{ours / theirs:.2f}", target, result)
 
 
-def beside_workmux(timings: Timings) -> list[str]:
-    rows: list[tuple[str, ...]] = [("Command", "ms", "workmux, ms", "Ours / workmux")]
-    for name in timings.rows:
-        if peer := timings.median(name, WORKMUX):
-            ours = timings.ours(name)
-            rows.append((name, f"{ours * 1000:.0f}", f"{peer * 1000:.0f}", f"{ours / peer:.2f}"))
-    return _markdown(rows)
+def judged(what: str, figure: str, target: str, met: bool) -> Row:
+    return Row(what, figure, target=target, result=_verdict(met))
 
 
-def _markdown(rows: list[tuple[str, ...]]) -> list[str]:
-    """Return the lines of a Markdown table, which can go into the docs as it is."""
-    shown = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    widths = [max(3, *map(len, column)) for column in shown]
-    heads, *body = zip(*shown, strict=True)
-    rule = ["-" * width for width in widths]
-    return [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in (heads, rule, *body)]
+def memory(what: str, peak_bytes: int, *, under_megabytes: int) -> Row:
+    met = peak_bytes < under_megabytes * 1e6
+    return judged(f"{what}: peak memory", f"{peak_bytes / 1e6:.0f} MB", f"under {under_megabytes} MB", met)
 
 
-def memory(timings: Timings) -> str:
-    peaks = {row: _peak(timings, row) for row in timings.rows}
-    large = peaks.pop(LARGE_STATUS, 0)
-    peak, row = max((peak, row) for row, peak in peaks.items())
-    judged = [(peak, row, _MEMORY_LIMIT)]
-    if large:
-        judged.append((large, LARGE_STATUS, _LARGE_STATUS_MEMORY_LIMIT))
-    return "\n".join(
-        f"Peak memory: {peak / 1e6:.0f} MB, in {row}; under {limit / 1e6:g} MB: {verdict(peak < limit)}."
-        for peak, row, limit in judged
-    )
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
-def _row(timings: Timings, name: str) -> tuple[str, ...]:
-    ours, over, beside = timings.ours(name), ["", "", ""], ["", "", ""]
-    for yardstick in (FLOOR, BARE, GIT):
-        if unit := timings.median(name, yardstick):
-            most = AT_MOST.get(name)
-            target = f"at most {most:g}: {verdict(ours / unit <= most)}" if most else ""
-            over = [f"{yardstick}, {unit * 1000:.0f} ms", f"{ours / unit:.2f}", target]
-    if peer := timings.median(name, PEER):
-        least = BESIDE_FIRSTMATE[name]
-        beside = [
-            f"{peer * 1000:.0f}",
-            f"{peer / ours:.2f}",
-            f"at least {least:g}: {verdict(peer / ours >= least)}",
-        ]
-    return (name, f"{ours * 1000:.0f}", *over, *beside, f"{_peak(timings, name) / 1e6:.0f}")
+def table(rows: Iterable[Row]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (_HEADS, ["---"] * len(_HEADS), *rows)]
 
 
-def _peak(timings: Timings, row: str) -> int:
-    return max(sample.peak_bytes for sample in timings.rows[row][OURS])
+def _verdict(met: bool) -> str:
+    return "met" if met else "**missed**"

@@ -1,25 +1,27 @@
-"""The two tools that are timed, each in a sandbox of its own. Every command's effect is checked."""
+"""The tools that are timed, each in a sandbox of its own. Every command's effect is checked."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 import psutil
 
 from controlplane.testing import Sandbox
 from controlplane.testing.sandbox import Agent
 from controlplane.waiting import wait_for
-from lab.bench.timing import OURS, PEER, Sample, require, timed
+from lab.bench.timing import FIRSTMATE, Sample, printing, require, timed
+from lab.doubles.chat import install_chat
 from lab.runtimes.tmux import RealTmux
 
 INTERRUPT, EXIT, EXIT_AGAIN = "interrupt", "exit", "exit when already stopped"
-RELAUNCH, TEARDOWN = "relaunch", "fm-teardown"
+RELAUNCH, TEARDOWN = "relaunch", "teardown"
 _RESULTS = {
     INTERRUPT: "interrupt-delivered",
     EXIT: "stopped",
@@ -28,10 +30,11 @@ _RESULTS = {
     TEARDOWN: "teardown",
 }
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
+_SPAWNS_A_COMMAND = 25  # which ends well within the time that a sandbox gives it
 
 
 class Tool:
-    name: ClassVar[str]
+    name: str
     control: str | Path
     teardown: str | Path
 
@@ -55,7 +58,7 @@ class Tool:
     def __exit__(self, *_: object) -> None:
         self.sandbox.__exit__()
 
-    def spawn(self, task: str) -> None:
+    def spawn(self, task: str) -> Sample:
         raise NotImplementedError
 
     def argv(self, step: str, task: str) -> list[str | Path]:
@@ -63,13 +66,13 @@ class Tool:
             return [self.teardown, task]
         return [self.control, task, step.split()[0], *(["--note", "Go on."] if step == RELAUNCH else [])]
 
-    def do(self, step: str, task: str, prefix: Sequence[str | Path] = ()) -> Sample:
+    def do(self, step: str, task: str) -> Sample:
         """Time one step of a task's life, and see that it really happened."""
         record, worktree = self.sandbox.record(task), self.sandbox.worktree(task)
         before = self._agents(worktree)
         require(len(before) == 1 or step in (EXIT_AGAIN, RELAUNCH), f"{task} has no agent to {step}")
         heard = before[0].received if before else b""
-        sample = timed(self.sandbox, *prefix, *self.argv(step, task))
+        sample = timed(self.sandbox, *self.argv(step, task))
         what = f"{self.name}'s {step} of {task}"
         require(f"\n{_RESULTS[step]} {task} " in f"\n{sample.stdout}", f"{what} printed: {sample.stdout}")
         if step == INTERRUPT:
@@ -98,18 +101,44 @@ class Tool:
         return [agent for agent in self.sandbox.agents(worktree) if agent.alive]
 
 
-class Ours(Tool):
-    name = OURS
+class Product(Tool):
+    """This project, as it is installed in the folder `commands`."""
+
     control, teardown = "fm-control", "fm-teardown"
 
-    def spawn(self, task: str) -> None:
-        self.sandbox.spawn(task, "--backend", "tmux")
+    def __init__(self, name: str, commands: Path) -> None:
+        super().__init__()
+        self.name = name
+        own_bin, rest = self.sandbox.env["PATH"].split(os.pathsep, 1)
+        self.sandbox.env["PATH"] = os.pathsep.join([own_bin, str(commands), rest])
+
+    def spawn(self, task: str) -> Sample:
+        options = ("--harness=claude", "--backend=tmux", f"--prompt=Work on {task}.")
+        sample = timed(self.sandbox, "fm-spawn", task, *options, cwd=self.sandbox.project)
+        self.await_agent(task)
+        return sample
+
+    def status(self, task: str) -> Sample:
+        alive = f"alive (pid {self.sandbox.agent(task).pid},"
+        return printing(alive, self.sandbox, self.control, task, "status")
+
+    def install_chat(self, *, hooks: bool = False, transcript: bool = False) -> None:
+        """Declare the chat double. With no option, it has only keys that every release knows."""
+        install_chat(self.sandbox, hooks=hooks, transcript=transcript)
+        settings = self.sandbox.home / "config/controlplane.toml"
+        settings.write_text(re.sub(r"(?m)^background = .*\n", "", settings.read_text()))
+
+    def spawn_chats(self, tasks: Sequence[str], prompt: str) -> None:
+        options = ("--harness=chat", "--backend=tmux", f"--prompt={prompt}")
+        for start in range(0, len(tasks), _SPAWNS_A_COMMAND):
+            some = tasks[start : start + _SPAWNS_A_COMMAND]
+            timed(self.sandbox, "fm-fleet", "spawn", *some, *options, cwd=self.sandbox.project)
 
 
 class Firstmate(Tool):
     """A copy of the checkout is its own home, as firstmate is used. Its worktrees come from treehouse."""
 
-    name = PEER
+    name = FIRSTMATE
 
     def __init__(self, checkout: Path) -> None:
         super().__init__()
@@ -132,14 +161,15 @@ class Firstmate(Tool):
         for folder in self._temp_folders:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def spawn(self, task: str) -> None:
+    def spawn(self, task: str) -> Sample:
         sandbox = self.sandbox
         self._temp_folders.append(Path(f"/tmp/fm-{task}"))  # whatever TMPDIR says
         (sandbox.home / "data" / task).mkdir(parents=True)
         (sandbox.home / "data" / task / "brief.md").write_text("Delivery contract: mode=direct-PR\nWork.\n")
         options = ["--mode", "direct-PR", "--yolo", "off", "--harness", "claude", "--backend", "tmux"]
-        timed(sandbox, sandbox.home / "bin/fm-spawn.sh", task, sandbox.project, *options)
+        sample = timed(sandbox, sandbox.home / "bin/fm-spawn.sh", task, sandbox.project, *options)
         self.await_agent(task)
+        return sample
 
     def await_agent(self, task: str) -> None:
         """Also end the agent's turn as Claude Code would. firstmate takes longer to stop a busy agent."""

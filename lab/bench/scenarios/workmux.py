@@ -1,4 +1,4 @@
-"""Spawn, status, send and removal beside workmux, a native program for the same job. There are no targets."""
+"""Spawn, status, send and removal beside workmux, a native program for the same job."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from pathlib import Path
 
 from controlplane.testing import Agent
 from controlplane.waiting import wait_for
-from lab.bench import report
+from lab.bench.report import Row, compared
+from lab.bench.run import Run
 from lab.bench.timing import OURS, WORKMUX, Sample, Timings, require, timed
-from lab.bench.tools import Ours, Tool
+from lab.bench.tools import Tool
 from lab.doubles.chat import install_chat, messages
 
 _TASKS = 10
+_AT_MOST = {"spawn": 2.5, f"status of {_TASKS} tasks": 2, "removal": 2.5}
 #: Both kinds, since workmux pauses before it submits several lines.
 _MESSAGES = {"send of one line": "One line.", "send of two lines": "Two lines.\nThe second."}
 # No update check, and no question about fonts. It reaches out otherwise only for features not used here.
@@ -88,10 +90,11 @@ class _Side:
         return [Path(line.split()[0]).name for line in listing.splitlines()]
 
 
-def compare(binary: Path, rounds: int) -> list[str]:
-    """Each round takes a new task through its life among others, after one life that warms the caches."""
-    timings = Timings()
-    with Ours() as ours, Tool() as theirs:
+def workmux(run: Run) -> list[Row]:
+    """Spawn, status, send and removal beside workmux."""
+    binary, timings = run.workmux, run.timings()
+    assert binary
+    with run.product() as ours, Tool() as theirs:
         (theirs.sandbox.bin / "workmux").symlink_to(binary)
         settings = Path(theirs.sandbox.env["HOME"], ".config/workmux/config.yaml")
         settings.parent.mkdir(parents=True)
@@ -102,11 +105,12 @@ def compare(binary: Path, rounds: int) -> list[str]:
         for side in sides:
             for number in range(_TASKS - 1):
                 side.spawn(f"standing-{number}")
-        for number in range(rounds + 1):
+        for number in range(run.rounds + 1):
             task, take = f"task-{number}", (timings if number else Timings()).take
             take("spawn", {side.name: partial(side.spawn, task) for side in sides})
             take(f"status of {_TASKS} tasks", {side.name: side.status for side in sides})
             for row, text in _MESSAGES.items():
                 take(row, {side.name: partial(side.send, task, text) for side in sides})
             take("removal", {side.name: partial(side.remove, task) for side in sides})
-    return ["", f"Beside {version}:", "", *report.beside_workmux(timings)]
+    rows = (compared(timings, row, WORKMUX, _AT_MOST.get(row)) for row in timings.rows)
+    return [row._replace(beside=row.beside.replace(WORKMUX, version)) for row in rows]
