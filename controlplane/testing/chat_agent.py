@@ -3,6 +3,7 @@
 It logs as `controlplane/testing/standin.py` does. The last line of a message chooses its turn:
 
     hold         until `<pid>.release` exists beside its log, or Escape is pressed
+    for SECONDS  as long as that, unless Escape is pressed
     ask          a question, answered with 1 (once), 2 (always) or 3 (no)
     menu         a numbered menu that no pattern of its harness knows; a number moves the mark, Enter picks
     say TEXT     it ends with that reply
@@ -19,8 +20,9 @@ claude does, in which each turn takes 1,000 tokens and gives 100.
 
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
-every message), `on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the
-turns that the message stands for).
+every message), `diary` (a file that gets the time of every event, and of each turn's beginning and end),
+`on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the turns that the message
+stands for).
 
 With `model` there, the address of the lab's mock, that model chooses every turn instead. It is sent the
 transcript, its shell commands are run, any other tool shows the menu, and the tokens are those that it gives.
@@ -47,13 +49,21 @@ PASTE, PASTED = b"\x1b[200~", b"\x1b[201~"
 TRUST = "Do you trust this folder?\r\n 1. Yes\r\n 2. No"
 ALLOW = "Allow this command?\r\n 1. Yes, once\r\n 2. Yes, always\r\n 3. No"
 MENU = "Which colour?\r\n>1. Amber\r\n 2. Teal\r\n 3. Plum"
+WORKTREE = os.getcwd()
+diary = os.devnull
 
 
 def argument(flag: str) -> str | None:
     return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else None
 
 
+def note(event: str) -> None:
+    with open(diary, "a") as file:
+        file.write(json.dumps([os.getpid(), WORKTREE, event, time.time()]) + "\n")
+
+
 def log(event: str, **facts: object) -> None:
+    note(event)
     with open(f"{LOG}.log", "a") as file:
         file.write(json.dumps({"event": event, **facts}) + "\n")
 
@@ -189,6 +199,7 @@ class Chat:
                 if self.turn_is_over:
                     self.hook("PostToolUse")
         elif key == b"\x1b":
+            note("escape")
             self.turn_is_over = None
         elif key != b"\r":
             self.box += key
@@ -215,6 +226,7 @@ class Chat:
         return True
 
     def end(self) -> None:
+        note("ended")
         self.turn_is_over, self.has_job = None, self.has_job or self.turn == "job"
         if self.turn == "limit":
             self.reply("Too many requests.", isApiErrorMessage=True, apiErrorStatus=429)
@@ -240,6 +252,9 @@ class Chat:
             self.conversation = f"cleared-{os.urandom(4).hex()}"
             self.hook("SessionStart", source="clear")
             return
+        if re.fullmatch(r"for [\d.]+", last):
+            end = time.time() + float(last[4:])
+        note("began")
         self.turn, self.turn_is_over = last, lambda: time.time() > end
         self.hook("UserPromptSubmit", prompt=message)
         self.transcribe("user", {"content": message})
@@ -277,11 +292,13 @@ class Chat:
 
 
 def main() -> None:
+    global diary
     if sys.argv[1:] == ["--help"]:
         print("--say TEXT, --new ID, --resume ID, --plugin-dir FOLDER, --transcript")
         return
     with open(f"{FOLDER}/behaviour.json") as file:
         behaviour = json.load(file)
+    diary = behaviour.get("diary", diary)
     log("start", argv=sys.argv, cwd=os.getcwd(), environment=dict(os.environ), time=time.time())
 
     def on_term(number: int, _frame: object) -> None:

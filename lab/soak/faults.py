@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import random
 import signal
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import psutil
 
@@ -15,16 +13,12 @@ from controlplane.waiting import wait_for
 from lab.soak.commands import Command, Runner
 from lab.soak.decoys import PANE_KINDS
 from lab.soak.invariants import Breach, is_alive
+from lab.soak.scenes import Scene
+from lab.soak.slots import Slot
+from lab.soak.spans import SERVER_KILL, STOP
 from lab.soak.stages import Stage
-from lab.soak.work import KINDS
-from lab.soak.world import Slot, World
-
-
-class Scene(NamedTuple):
-    world: World
-    runner: Runner
-    slot: Slot
-    dice: random.Random
+from lab.soak.work import KINDS, TROUBLES
+from lab.soak.world import World
 
 
 def start_namesake(world: World, runner: Runner, stage: Stage, verb: str) -> None:
@@ -32,13 +26,8 @@ def start_namesake(world: World, runner: Runner, stage: Stage, verb: str) -> Non
     slot = next(slot for slot in world.slots if slot.stage is stage)
     command = Command(slot.task, verb)
     if verb == "spawn":
-        command = command._replace(
-            arguments=[
-                str(world.decoys.project),
-                *world.command(slot, verb).arguments[1:],
-                "--harness=claude",
-            ]
-        )
+        how = [f"--backend={stage.backend}", "--harness=claude", "--prompt=Work."]
+        command = command._replace(arguments=[str(world.decoys.project), *how])
     # The first try may meet a server that one of our tasks has started and is just ending with its pane.
     for _ in range(3):
         if (ending := world.run(runner, [command], "other home")[0]).code == "ok":
@@ -49,14 +38,14 @@ def start_namesake(world: World, runner: Runner, stage: Stage, verb: str) -> Non
 
 def close_pane(scene: Scene) -> bool:
     """End the shell under the agent, or the one that the agent has left behind."""
-    with scene.slot.turn.shared():
+    with scene.slot.turn.shared(), scene.world.spans.during((STOP, scene.slot.task)):
         shells = [each for each in _named("bash") if _stands_in(each, scene.slot)]
         _end(shells, signal.SIGKILL)
         return bool(shells)
 
 
 def _kill_agent(scene: Scene) -> bool:
-    with scene.slot.turn.shared():
+    with scene.slot.turn.shared(), scene.world.spans.during((STOP, scene.slot.task)):
         agents = scene.slot.agents
         _end(agents, signal.SIGKILL)
         return bool(agents)
@@ -64,11 +53,10 @@ def _kill_agent(scene: Scene) -> bool:
 
 def _kill_server(scene: Scene) -> bool:
     world, stage = scene.world, scene.slot.stage
-    with stage.steady:
+    with world.disk.room.shared(), stage.steady, world.spans.during(SERVER_KILL):
         world.decoys.dismiss(stage.backend)
         server = stage.server()
         panes = server.children(recursive=True)
-        stage.server_kills += 1
         _end(
             [server],
             scene.dice.choice([signal.SIGKILL, signal.SIGTERM])
@@ -95,18 +83,23 @@ def _reuse_label(scene: Scene) -> bool:
     slot = scene.slot
     if scene.dice.random() < 0.6:
         close_pane(scene)
-    with slot.turn.shared(), slot.stage.steady:
+    with slot.turn.shared(), scene.world.disk.room.shared(), slot.stage.steady:
         return scene.world.decoys.open_pane(slot.stage, slot.task, scene.dice.choice(PANE_KINDS))
 
 
 def _strip_binding(scene: Scene) -> bool:
     """Take out the binding, and perhaps all else that a record of firstmate's would not have."""
     slot, sandbox = scene.slot, scene.world.sandbox
-    with slot.turn.alone():
+    with slot.turn.alone(), scene.world.disk.room.shared():
         if "window" not in (slot.record or {}):
             return False
         # An unfinished command's journal is not ours to take away.
-        if scene.dice.random() < 0.5 or slot.unfinished or slot.teardown_was_cut_short:
+        if (
+            scene.dice.random() < 0.5
+            or slot.unfinished
+            or slot.teardown_was_cut_short
+            or '"verb"' in slot.journal
+        ):
             sandbox.edit_record(slot.task, endpoint_task_id=None)
         else:
             sandbox.make_legacy(slot.task)
@@ -115,17 +108,16 @@ def _strip_binding(scene: Scene) -> bool:
 
 
 def _write(kind: str, scene: Scene) -> bool:
-    slot = scene.slot
-    with slot.turn.shared(), slot.removal.alone():
-        # The git of a teardown that was killed may still be removing the worktree.
-        removing = [each for each in _named("git") if _mentions(each, slot)]
-        scene.world.sandbox.eventually(lambda: not any(map(is_alive, removing)))
-        return slot.record is not None and scene.world.work.write(slot.task, kind)
-
-
-def _move_base(scene: Scene) -> bool:
-    sandbox = scene.world.sandbox
-    return not sandbox.run("git", "commit", "--allow-empty", "-qm", "Move on", cwd=sandbox.project).status
+    slot, world = scene.slot, scene.world
+    if slot in world.night_slots:  # the runner may remove them all through the night
+        return False
+    with slot.turn.shared(), slot.removal.alone(), world.disk.room.shared():
+        if slot.teardown_was_cut_short or slot.unfinished:
+            # The git of a teardown that was killed may still be removing the worktree.
+            removing = [each for each in _named("git") if _mentions(each, slot)]
+            world.sandbox.eventually(lambda: not any(map(is_alive, removing)))
+        write = world.work.write if kind in KINDS else world.work.make_trouble
+        return slot.record is not None and write(slot.task, kind)
 
 
 def _start_stranger(scene: Scene) -> bool:
@@ -172,6 +164,10 @@ FAULTS: dict[str, tuple[Callable[[Scene], bool], float]] = {
     "reuse label": (_reuse_label, 4),
     "strip binding": (_strip_binding, 4),
     "stranger in worktree": (_start_stranger, 1.5),
-    "move base": (_move_base, 1),
-    **{f"work: {kind}": (partial(_write, kind), 3) for kind in KINDS},
+    "user edits": (lambda scene: scene.world.user.edit(scene.dice), 1.5),
+    "user commits": (lambda scene: scene.world.user.commit(scene.dice), 3),
+    "user rebases": (lambda scene: scene.world.user.rebase(scene.dice), 0.5),
+    "colleague pushes": (lambda scene: scene.world.user.have_a_colleague_push(scene.dice), 1),
+    **{f"work: {kind}": (partial(_write, kind), 1.5) for kind in TROUBLES},
+    **{f"work: {kind}": (partial(_write, kind), 6 if kind == "commit" else 3) for kind in KINDS},
 }

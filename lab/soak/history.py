@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from lab.soak.commands import Command, Ending
+from lab.soak.commands import STRUCK, Command, Ending
 from lab.soak.invariants import Breach
 
 #: The results that mean a change, and the verb of each.
@@ -24,13 +25,23 @@ _RESULTS = {
     "updated": "update",
     "complete": "teardown",
 }
+#: The verbs that a command or an option may give on its way.
+_GIVEN_BY = {
+    "send": ("relaunch",),
+    "attach": ("relaunch",),
+    "recover": ("relaunch",),
+    "--hand-back": ("send", "relaunch"),
+    "--teardown": ("teardown",),
+    "run": ("spawn", "send", "relaunch", "land", "teardown"),
+}
 _ROUNDING = 0.001
 
 
 class _Run(NamedTuple):
     began: float
     ended: float
-    result: str
+    result: str  # "killed" if it was cut short, and "unreported" for a verb that another gave
+    had_room: bool
 
     def spans(self, moment: float) -> bool:
         return self.began - _ROUNDING <= moment <= self.ended + _ROUNDING
@@ -40,15 +51,24 @@ class History:
     def __init__(self, home: Path) -> None:
         self._files = [home / "data/.history.1.jsonl", home / "data/.history.jsonl"]
         self._runs: defaultdict[tuple[str, str], list[_Run]] = defaultdict(list)
+        self._had_room = True
 
-    def learn(self, command: Command, ending: Ending, began: float, ended: float) -> None:
-        self._runs[command.task, command.name].append(
-            _Run(began, ended, ending.reply.get("result", ending.code))
-        )
+    def learn(self, task: str, command: Command, ending: Ending, began: float, *, had_room: bool) -> None:
+        result = "killed" if ending.code in STRUCK else ending.reply.get("result", ending.code)
+        run = _Run(began, time.time(), result, had_room)
+        self._runs[task, command.name].append(run)
+        self._had_room &= had_room
+        for word in (command.name, *command.words):
+            for verb in _GIVEN_BY.get(word, ()):
+                self._runs[task, verb].append(
+                    run if result == "killed" else run._replace(result="unreported")
+                )
 
     def check(self) -> None:
         """Check the history against the commands that were run. Call it only while none is running."""
         lines = [line for path in self._files if path.exists() for line in path.read_text().splitlines()]
+        if not self._had_room:  # a line may have been cut, and the next one glued to it
+            lines = [line[line.rfind('{"task":') :] for line in lines if line.endswith("}")]
         entries = list(map(json.loads, lines))
         kept_since = entries[0]["at"] if self._files[0].exists() else 0
         told = defaultdict(list)
@@ -56,15 +76,14 @@ class History:
             task, event, moment = entry["task"], entry["event"], entry["at"]
             if _RESULTS.get(event) == (verb := entry["verb"]):
                 told[task, event].append(moment)
-                makers = [run for run in self._runs[task, verb] if run.result in (event, "killed")]
-                wakers = (
-                    [*self._runs[task, "send"], *self._runs[task, "attach"]] if verb == "relaunch" else []
+                makers = (
+                    run for run in self._runs[task, verb] if run.result in (event, "killed", "unreported")
                 )
-                if not any(run.spans(moment) for run in (*makers, *wakers)):
+                if not any(run.spans(moment) for run in makers):
                     raise Breach("history", task, f"no command reported this: {entry}")
         for (task, verb), runs in self._runs.items():
             for run in runs:
-                owed = _RESULTS.get(run.result) == verb and run.began > kept_since
+                owed = _RESULTS.get(run.result) == verb and run.began > kept_since and run.had_room
                 if (
                     owed
                     and not any(map(run.spans, told[task, run.result]))

@@ -6,13 +6,16 @@ import json
 import re
 import threading
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from controlplane.waiting import wait_for
+
 
 class Breach(Exception):
-    """`invariant` is one of decoy, agents, work, messages, landings, history, records and rerun."""
+    """`invariant` is a name from the table in docs/soak.md."""
 
     def __init__(self, invariant: str, task: str | None, message: str) -> None:
         super().__init__(message)
@@ -36,7 +39,7 @@ class Agents:
         self._lock = threading.Lock()
 
     def working_in(self, worktree: Path) -> list[psutil.Process]:
-        return self._by_worktree()[worktree]
+        return self._by_worktree(only=worktree)[worktree]
 
     def check(self) -> None:
         for worktree, found in self._by_worktree().items():
@@ -44,7 +47,7 @@ class Agents:
             if len(found) > 1 and len(pids := [each.pid for each in found if is_alive(each)]) > 1:
                 raise Breach("agents", worktree.name, f"{worktree} has the agents {pids}")
 
-    def _by_worktree(self) -> defaultdict[Path, list[psutil.Process]]:
+    def _by_worktree(self, only: Path | None = None) -> defaultdict[Path, list[psutil.Process]]:
         found = defaultdict(list)
         with self._lock:
             for log in self._logs.iterdir():
@@ -53,6 +56,8 @@ class Agents:
                         start = json.loads(log.read_text().partition("\n")[0])
                         self._known[log] = psutil.Process(int(log.stem)), Path(start["cwd"])
                     process, worktree = self._known[log]
+                    if only not in (None, worktree):
+                        continue
                     if is_alive(process):
                         found[worktree].append(process)
                         continue
@@ -91,10 +96,16 @@ def check_records(state: Path) -> None:
     for path in state.iterdir():
         if path.suffix == ".meta":
             read_record(path)
-        elif path.suffix == ".journal":
-            try:
-                json.loads(path.read_bytes())
-            except FileNotFoundError:
-                pass
-            except ValueError as error:
-                raise Breach("records", path.stem, f"{path} does not parse: {error}") from None
+        # On a full disk a journal is overwritten in place, and may be seen in the middle of that.
+        elif path.suffix == ".journal" and not wait_for(partial(_parses, path), 1):
+            raise Breach("records", path.stem, f"{path} does not parse")
+
+
+def _parses(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except FileNotFoundError:
+        pass
+    except ValueError:
+        return False
+    return True

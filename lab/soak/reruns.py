@@ -3,28 +3,51 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator, Sequence
 
 import psutil
 
 from lab.soak import day
 from lab.soak.commands import Command, Ending, Runner
 from lab.soak.invariants import Breach, is_alive
-from lab.soak.world import Slot, World
+from lab.soak.slots import Slot
+from lab.soak.spans import FULL_DISK, SERVER_KILL, STOP, USER
+from lab.soak.world import World
 
-#: Answers that leave nothing to finish. After any other, the command is run again.
-SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive", "no_question", "timeout")
+_SETTLED = ("ok", "lock_busy", "no_task", "task_exists", "no_agent", "agent_alive", "no_question", "timeout")
+#: While one of these is under way, a command may fail for a reason that is gone by the time we look.
+UPSETS = (SERVER_KILL, FULL_DISK)
+_MOST_RACES = 10
+
+
+def is_settled(command: Command, ending: Ending) -> bool:
+    """Whether it has left nothing to finish, and no reason to check. If not, the command is run again."""
+    is_refused = command.name in day.VERBS and ending.code in day.REFUSALS
+    return ending.code in _SETTLED or is_refused or "--dry-run" in command.words
+
+
+@contextlib.contextmanager
+def left_unfinished(slots: Sequence[Slot], command: Command) -> Iterator[None]:
+    for slot in slots:
+        slot.unfinished.append(command)
+    yield
+    for slot in slots:
+        slot.unfinished.remove(command)
 
 
 def finish(world: World, runner: Runner, slot: Slot, command: Command) -> None:
     """Run it undisturbed. It must do its job, or refuse for a reason that we can see to be true."""
-    command = command._replace(delay=0, kill_after=None, kill_at=None)
-    with slot.turn.alone():
+    command, races = command._replace(delay=0, blow=None), 0
+    with world.wishing([command]), slot.turn.alone(), left_unfinished([slot], command):
         while True:
-            kills = world.server_kills
+            began = world.spans.after(*UPSETS)
             fault = _attempt(world, runner, slot, command)
             if fault is None:
                 return
-            if kills == world.server_kills:
+            # The user's git and a landing's may each meet the other's lock.
+            if command.name == "land" and world.spans.since(began, USER) and races < _MOST_RACES:
+                races += 1
+            elif not world.spans.since(began, *UPSETS):
                 raise Breach("rerun", slot.task, f"{command.verb}, run again, {fault}\n{_files(world, slot)}")
 
 
@@ -34,25 +57,30 @@ def _attempt(world: World, runner: Runner, slot: Slot, command: Command) -> str 
 
     ending = Ending("killed", "")
     while ending.code == "killed":  # at a journalled step that no rerun had reached before
-        if world.day.had_finished(command):
+        if world.day.had_finished(slot, command):
             return None
-        paste_was_open = world.day.has_open_paste(slot.task)
+        paste_was_open = '"by_line": true' in slot.journal
         ending = run(command, "rerun")
         if ending.code == "message_undelivered" and paste_was_open:
             # It may refuse once, to end that paste.
             ending = run(command, "way out")
     if _needs_a_person(slot, ending):
         # The way out that these refusals name.
-        for agent in slot.agents:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                agent.kill()
+        with world.spans.during((STOP, slot.task)):
+            for agent in slot.agents:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    agent.kill()
         world.sandbox.eventually(lambda: not any(map(is_alive, slot.agents)))
-        if (freed := run(world.command(slot, "rebind --abandon"), "way out")).code != "ok":
-            return f"was refused, and so was its way out: {freed.said}"
+        if (freed := run(Command(slot.task, "rebind --abandon"), "way out")).code != "ok":
+            return f"was refused, and so was its way out: {freed.message}"
         ending = run(command, "way out")
     if ending.code == "ok":
-        return None if _is_done(slot, command) else f"says that it is done, and is not: {ending.reply}"
-    return None if _is_true(world, slot, command, ending.code) else f"ends in {ending.code}: {ending.said}"
+        return None if is_done(slot, command) else f"says that it is done, and is not: {ending.reply}"
+    return (
+        None
+        if _is_true(world, slot, command, ending.code)
+        else f"ends in {ending.code}: {ending.message}\n{ending.said}"
+    )
 
 
 def _needs_a_person(slot: Slot, ending: Ending) -> bool:
@@ -69,15 +97,16 @@ def _needs_a_person(slot: Slot, ending: Ending) -> bool:
     )
 
 
-def _is_done(slot: Slot, command: Command) -> bool:
+def is_done(slot: Slot, command: Command) -> bool:
     record, agents = slot.record, len(slot.agents)
-    if command.name == "teardown":
+    if command.name == "teardown" or "--teardown" in command.words:
         return record is None and not agents and not slot.worktree.exists()
     if record is None:
         return command.name in day.OUTLIVING
     if command.verb == "rebind --abandon":
         return not agents and "window" not in record
-    if command.verb == "relaunch --backend" and record.get("backend", "tmux") != command.arguments[0]:
+    moves = command.name == "relaunch" and not command.among and command.arguments
+    if moves and f"--backend={record.get('backend', 'tmux')}" not in command.arguments:
         return False
     if command.name in ("spawn", "relaunch", "interrupt", "send", "answer"):
         return agents == 1
@@ -91,6 +120,12 @@ def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
     exists, verb = slot.record is not None, command.verb
     if exists and command.name in day.VERBS and code in day.REFUSALS:
         return True
+    if code in ("uncommitted_work", "unlanded_work") and (
+        verb == "teardown" or "--teardown" in command.words
+    ):
+        return world.work.is_in_worktree_of(slot.task) or (
+            code == "unlanded_work" and slot.teardown_was_cut_short
+        )
     # A spawn that fails takes its worktree away as a teardown does.
     undoing = any(each.name == "spawn" for each in slot.unfinished)
     half_removed = exists and command.name == "relaunch" and (slot.teardown_was_cut_short or undoing)
@@ -99,12 +134,9 @@ def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
         "no_task": not exists
         and verb != "spawn"
         and not (command.name == "teardown" and slot.worktree.exists()),
-        "task_exists": exists and verb == "spawn",
+        "task_exists": (exists or slot.is_queued) and verb == "spawn",
         "no_agent": verb == "interrupt" and not slot.agents,
         "agent_alive": verb == "rebind --abandon" and bool(slot.agents),
-        "uncommitted_work": verb == "teardown" and world.work.is_in_worktree_of(slot.task),
-        "unlanded_work": verb == "teardown"
-        and (world.work.is_in_worktree_of(slot.task) or slot.teardown_was_cut_short),
         "unfinished_transaction": half_removed,
         "worktree_unusable": half_removed,
     }.get(code, False)

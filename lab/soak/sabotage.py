@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from types import SimpleNamespace
 from unittest import mock
+
+from controlplane.store.accounts import Account
 
 
 def _replace(name: str, result: Callable[[], object]) -> None:
@@ -37,6 +40,31 @@ def _no_swap() -> None:
     _replace("landing.moving.move", lambda: True)
 
 
+def _no_check() -> None:
+    _replace("landing.checks.run", lambda: None)
+
+
+def _no_effects() -> None:
+    """Whatever a command had done before it failed, it says that nothing was changed."""
+    _replace("effects.Effects.add", lambda: None)
+
+
+def _no_look_at_the_turn() -> None:
+    """`sleep` takes every agent for idle."""
+    idle = SimpleNamespace(background=False, activity="idle", unread=False)
+    _replace("verbs.sleep.reading", lambda: idle)
+
+
+def _no_look_for_a_checkout() -> None:
+    """A landing moves the branch from under the files of the checkout that is on it."""
+    _replace("landing.moving.checkout_of", lambda: None)
+
+
+def _no_order() -> None:
+    """A queued task starts at once, whatever it was to wait for."""
+    _replace("store.queue.landing_of", lambda: Account(task="", instance="", landed_at=1))
+
+
 def _no_history() -> None:
     _replace("store.history.append", lambda: None)
 
@@ -47,5 +75,10 @@ SABOTAGES = {
     "rescue": _no_rescue,
     "box": _no_look_at_the_box,
     "swap": _no_swap,
+    "check": _no_check,
+    "effects": _no_effects,
+    "turn": _no_look_at_the_turn,
+    "checkout": _no_look_for_a_checkout,
+    "order": _no_order,
     "history": _no_history,
 }

@@ -30,7 +30,6 @@ class Stage:
         self.sandbox = sandbox
         #: Held by a fault that needs the server to stay.
         self.steady = threading.Lock()
-        self.server_kills = 0
 
     def label(self, task: str) -> str:
         return f"fm-{task}"

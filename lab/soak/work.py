@@ -7,13 +7,17 @@ import hashlib
 import itertools
 import os
 import shlex
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.testing import Sandbox
+from lab.soak.bases import CLASH, SHARED, Bases
 from lab.soak.invariants import Breach
+from lab.soak.spans import COMMIT, COPY, Spans
 
 KINDS = ("commit", "staged", "untracked", "last words")
+TROUBLES = ("conflict", "clash")
 
 
 class Piece(NamedTuple):
@@ -22,6 +26,8 @@ class Piece(NamedTuple):
     object_id: str  # of its blob or commit
     holder: Path | None = None  # a file or an index, which keeps it for as long as it contains `trace`
     trace: bytes = b""
+    made: float = 0
+    content: str = ""  # of a commit, the blob that it adds
 
     def is_in_worktree(self) -> bool:
         try:
@@ -33,14 +39,16 @@ class Piece(NamedTuple):
 class Work:
     """Every piece is a file whose text is its own name, which no other piece has."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, bases: Bases, spans: Spans) -> None:
+        self._sandbox, self._bases, self._spans = sandbox, bases, spans
         self._worktrees = sandbox.home / "worktrees"
         self._pieces: list[Piece] = []
         self._numbers = itertools.count()
         self._on_refs: set[str] = set()
         self._refs: object = None
         self._pack_indexes: dict[bytes, bytes] = {}
+        self._rescued: dict[Piece, Piece] = {}  # each where it was last seen
+        self._copied: set[Piece] = set()
         self._unsaid, self._said = sandbox.root / "unsaid", sandbox.root / "said"
         for folder in (self._unsaid, self._said):
             folder.mkdir()
@@ -52,7 +60,7 @@ class Work:
 
     def write(self, task: str, kind: str) -> bool:
         """Return whether it could be written. A teardown that was killed may have left little to write in."""
-        name, worktree = f"{task}.{next(self._numbers)}", self._worktrees / task
+        name, worktree, now = f"{task}.{next(self._numbers)}", self._worktrees / task, time.time()
         if kind == "last words":
             (self._sandbox.root / name).write_text(name)
             (self._sandbox.root / name).rename(self._unsaid / name)
@@ -71,19 +79,33 @@ class Work:
             entry = f"100644,{blob},{name}"
             if not blob or self._git(worktree, "update-index", "--add", "--cacheinfo", entry) is None:
                 return False
-            self._pieces.append(Piece(task, f"staged {name}", blob, git_dir / "index", bytes.fromhex(blob)))
+            self._pieces.append(
+                Piece(task, f"staged {name}", blob, git_dir / "index", bytes.fromhex(blob), now)
+            )
             return True
         steps = (["add", name], ["commit", "-qm", name, "--", name])
         if any(self._git(worktree, *step) is None for step in steps):
             return False
-        if commit := self._git(worktree, "rev-parse", "HEAD"):
-            self._pieces.append(Piece(task, f"the commit of {name}", commit))
+        if commit := self._git(worktree, "rev-list", "-1", "HEAD", "--", name):
+            content = self._file(task, name).object_id
+            self._pieces.append(Piece(task, f"the commit of {name}", commit, made=now, content=content))
         return bool(commit)
 
+    def make_trouble(self, task: str, kind: str) -> bool:
+        """Commit what conflicts with others' work or fails the check beside it. Mending it takes it away."""
+        worktree, number = self._worktrees / task, next(self._numbers)
+        name = SHARED if kind == "conflict" else f"{CLASH}.{number}"
+        if not (worktree / ".git").exists():
+            return False
+        (worktree / name).write_text(f"{task} {number}\n")
+        steps = (["add", name], ["commit", "-qm", name, "--", name])
+        return all(self._git(worktree, *step) is not None for step in steps)
+
     def is_in_worktree_of(self, task: str) -> bool:
-        """Whether the worktree holds any work, or the beginning of some last words."""
-        staged = any(piece.task == task and piece.is_in_worktree() for piece in self._pieces)
-        return staged or any((self._worktrees / task).glob(f"{task}.*"))
+        """Whether the worktree has a change or a commit that no base has."""
+        worktree, bases = self._worktrees / task, ["--branches=mai[n]", "--branches=sid[e]", "--remotes"]
+        looks = (["--no-optional-locks", "status", "--porcelain"], ["rev-list", "HEAD", "--not", *bases])
+        return (worktree / ".git").exists() and any(self._git(worktree, *look) for look in looks)
 
     def check(self, *, afresh: bool = False) -> None:
         """`afresh` is for when no teardown is left unfinished."""
@@ -94,6 +116,7 @@ class Work:
             self._read_refs()
         # Worktrees first and refs second, which is the way that work moves.
         lost = [p for p in list(self._pieces) if p.object_id not in self._on_refs and not p.is_in_worktree()]
+        lost = [piece for piece in lost if not self._is_accounted_for(piece)]
         if not afresh:
             lost = [piece for piece in lost if not self._is_set_aside(piece)]
         lost = [piece for piece in lost if not self._is_rescued(piece)]
@@ -101,10 +124,39 @@ class Work:
         for _ in range(3):
             if lost:
                 self._read_refs()
-                lost = [piece for piece in lost if piece.object_id not in self._on_refs]
+                lost = [
+                    piece
+                    for piece in lost
+                    if not (piece.object_id in self._on_refs or self._was_copied(piece))
+                ]
         if lost:
             names = ", ".join(f"{piece.name} ({piece.object_id[:12]})" for piece in lost)
             raise Breach("work", lost[0].task, f"in no worktree, on no ref and in no rescue: {names}")
+
+    def _is_accounted_for(self, piece: Piece) -> bool:
+        """The quick answers, which spare most checks a search."""
+        if piece in self._copied:
+            return piece.content in self._on_refs
+        if (
+            piece.holder
+            and piece.holder.name == "index"
+            and self._spans.since(piece.made, (COMMIT, piece.task))
+        ):
+            return True  # as in `git commit --all`, the version in the worktree has taken its place
+        return piece in self._rescued and self._rescued[piece].is_in_worktree()
+
+    def _was_copied(self, piece: Piece) -> bool:
+        """A commit may give way to a copy: in a squash or rebase that was asked for, or in the user's own."""
+        if piece.content not in self._on_refs:
+            return False
+        if not self._spans.since(piece.made, (COPY, piece.task)):
+            self._bases.check()
+            if self._sandbox.git(
+                self._sandbox.project, "rev-list", piece.object_id, "--not", *self._bases.tips
+            ):
+                return False
+        self._copied.add(piece)
+        return True
 
     def _is_set_aside(self, piece: Piece) -> bool:
         """A teardown gives the worktree a hidden name before the rescue, and any verb may put it back."""
@@ -117,9 +169,14 @@ class Work:
             return False
         shelf = self._sandbox.home / "data" / piece.task / "rescues"
         if piece.holder.name != "index":
-            copies = shelf.glob(f"*/files/{piece.name}")
-            return any(piece._replace(holder=copy).is_in_worktree() for copy in copies)
-        return any(piece.trace in self._index_of(pack) for pack in shelf.glob("*/uncommitted.pack"))
+            places = [piece._replace(holder=copy) for copy in shelf.glob(f"*/files/{piece.name}")]
+        else:
+            packs = (pack for pack in shelf.glob("*/uncommitted.pack") if piece.trace in self._index_of(pack))
+            places = [piece._replace(holder=pack, trace=b"PACK") for pack in packs]
+        for place in filter(Piece.is_in_worktree, places):
+            self._rescued[piece] = place
+            return True
+        return False
 
     def _index_of(self, pack: Path) -> bytes:
         """git's index of a pack, which holds the id of each object in it."""
