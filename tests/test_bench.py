@@ -37,7 +37,9 @@ def test_targets_are_judged_on_medians():
     timings = Timings()
     for who, times in {OURS: (0.1, 0.2, 9), RELEASE: (0.4,)}.items():
         timings.rows["exit"][who] = [Sample(seconds, 0, 0, "") for seconds in times]
-    rows = [report.compared(timings, "exit", *beside) for beside in ((RELEASE, 0.5), (RELEASE, 0.4), ("git", 1))]
+    rows = [
+        report.compared(timings, "exit", *beside) for beside in ((RELEASE, 0.5), (RELEASE, 0.4), ("git", 1))
+    ]
     assert rows_of("\n".join(report.table(rows))) == [
         ["exit", "200 ms", "release, 400 ms", "0.50", "at most 0.5", "met"],
         ["exit", "200 ms", "release, 400 ms", "0.50", "at most 0.4", "**missed**"],

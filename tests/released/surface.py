@@ -13,8 +13,8 @@ from controlplane.hookspecs import Hooks
 
 #: The manual names these members, and keeps the others of their classes private.
 ONLY = {
-    "Process": "pid parent session tty pin asleep variable again".split(),
-    "ProcessTable": "scan get pinned children ancestors".split(),
+    "Process": ["pid", "parent", "session", "tty", "pin", "asleep", "variable", "again"],
+    "ProcessTable": ["scan", "get", "pinned", "children", "ancestors"],
 }
 offered, required = [], []
 

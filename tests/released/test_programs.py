@@ -167,7 +167,10 @@ TOOL_CALLS = [
     ("status", {}),
     *((tool, {"task": "a"}) for tool in ("status", "peek", "diff", "path", "interrupt", "teardown")),
     ("land", {"task": "a", "commit": True}),
-    *((tool, {"task": "a"}) for tool in ("update", "sleep", "relaunch", "exit", "teardown", "log", "restore")),
+    *(
+        (tool, {"task": "a"})
+        for tool in ("update", "sleep", "relaunch", "exit", "teardown", "log", "restore")
+    ),
     *((tool, {}) for tool in ("doctor", "rescued", "plugins", "recover")),
 ]
 

@@ -21,8 +21,8 @@ def test_its_home_after_a_day_of_work_opens_whole(sandbox, tmux, released):
         return sandbox.ok(*argv, cwd=sandbox.project)
 
     def lasting(status):
-        keys = "task instance record endpoint agent state intent pid worktree branch base unlanded".split()
-        return [[row[key] for key in keys] for row in status.json["tasks"]]
+        keys = "task instance record endpoint agent state intent pid worktree branch base unlanded"
+        return [[row[key] for key in keys.split()] for row in status.json["tasks"]]
 
     install_released_chat(sandbox)
     (sandbox.project / ".fm.toml").write_text('copy = [".env"]\nsetup = "true"\ncheck = "test -e one"\n')
