@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import signal
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -24,12 +25,14 @@ from controlplane.worktrees import project_file
 _VERSION = 1
 _MARK = "FM_CHECK_RUN"
 _KILL_WAIT = 5
-# Our end of its standard input closes if we are killed, and the watchdog then ends the check.
+# Our end of its standard input closes if we are killed, and the watchdog then ends the check. The rest of its
+# arguments are a program that finds the processes which have left the group, as `timeout` does.
 _WITH_A_WATCHDOG = """
 exec 3<&0 </dev/null
-(trap '' TERM; read -r _ <&3 || { kill -TERM 0; sleep 1; kill -KILL 0; }) >/dev/null 2>&1 &
+(trap '' TERM; shift; read -r _ <&3 || { kill -TERM 0; sleep 1; "$@"; kill -KILL 0; }) >/dev/null 2>&1 &
 exec sh -c "$1" 3<&-
 """
+_END = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.end_marked(sys.argv[1])"
 Verdict = Literal["passed", "failed", "out-of-date"]
 
 
@@ -54,6 +57,7 @@ def run(command: str, home: Home, record: Record, on_line: Callable[[str], None]
     files.private_folder(home.data / task)
     files.write_private(path := log_path(home, task), "", durable=False)
     watching, lifeline = os.pipe()
+    ending = [sys.executable, "-I", "-c", _END, mark, *map(os.path.abspath, sys.path)]
     with path.open("a+b") as log, path.open("rb") as output, open(watching), open(lifeline, "wb", 0) as alive:
 
         def show_new_lines() -> None:
@@ -63,7 +67,7 @@ def run(command: str, home: Home, record: Record, on_line: Callable[[str], None]
 
         try:
             status = programs.run_logged(
-                ["sh", "-c", _WITH_A_WATCHDOG, "sh", command],
+                ["sh", "-c", _WITH_A_WATCHDOG, "sh", command, *ending],
                 log,
                 timeout=limit,
                 env={**project_file.environment(task, record), _MARK: mark},
@@ -72,7 +76,7 @@ def run(command: str, home: Home, record: Record, on_line: Callable[[str], None]
                 meanwhile=show_new_lines,
             )
         except BaseException as error:
-            wait_for(lambda: not _kill_marked(mark), _KILL_WAIT)
+            end_marked(mark)
             if not (isinstance(error, programs.ProgramError) and error.code == "program_timeout"):
                 raise
             cause = f"did not end within {limit:g} s"
@@ -87,12 +91,17 @@ def run(command: str, home: Home, record: Record, on_line: Callable[[str], None]
             raise Mendable("check_failed", message, project_file.last_lines(log), wanted)
 
 
+def end_marked(mark: str) -> None:
+    wait_for(lambda: not _kill_marked(mark), _KILL_WAIT)
+
+
 def _kill_marked(mark: str) -> bool:
     """Return whether any process of the check was still there."""
     table = ProcessTable.scan()
     sessions = {process.session for process in table if process.variable(_MARK) == mark}
     doomed = [process for session in sessions for process in table.in_session(session)]
     doomed += [each for process in doomed for each in table.descendants(process, lambda _: False)]
+    doomed = [process for process in doomed if process.pid != os.getpid()]  # the watchdog is one of them
     for process in doomed:
         process.signal(signal.SIGKILL)
     return bool(doomed)

@@ -284,8 +284,7 @@ def test_a_check_is_shown_kept_and_not_run_again_on_the_same_files(bench):
 @pytest.mark.parametrize("ending", ["timeout", "INT", "KILL"])
 def test_a_check_that_is_cut_short_leaves_no_process(bench, ending):
     pids, sandbox = bench.sandbox.root / "pids", bench.sandbox
-    escaped = "" if ending == "KILL" else "setsid"
-    with_check(bench, f"trap '' TERM; {escaped} sleep 300 & echo $! $$ >{pids}; wait")
+    with_check(bench, f"trap '' TERM; setsid sleep 300 & echo $! $$ >{pids}; wait")
     bench.spawn()
     sandbox.env["FM_CONTROL_CHECK_WAIT"] = "1" if ending == "timeout" else "60"
     command = in_background(sandbox, "fm-control", "t1", "check")
