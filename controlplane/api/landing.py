@@ -47,11 +47,16 @@ class LandMany(Asking):
         records = {record.path.stem: record for record in readable_records(context.home)}
         given = [task for task in dict.fromkeys(self.wanted.tasks) if task in chosen]
         order = _parents_first([*given, *(task for task in chosen if task not in given)], records)
-        premises = {task: replace(found.premises[task], no_turn=self.ready) for task in order}
-        plan = [
-            f"{number}. land {task}{_into(self.verb, records.get(task))}"
-            for number, task in enumerate(order, 1)
-        ]
+        premises, plan, targets, everyone = {}, [], dict[str, str | None](), list(records.values())
+        for number, task in enumerate(order, 1):
+            base = records[task].base_branch if task in records else None
+            parent = stacks.parent_task(everyone, records[task]) if base and not self.verb.pr else None
+            follows = parent.path.stem if parent and parent.path.stem in targets else None
+            targets[task] = into = self.verb.into or (targets[follows] if follows else base)
+            off_base = base if follows and not self.verb.dry_run else None
+            premises[task] = replace(found.premises[task], no_turn=self.ready, off_base=off_base)
+            words = [f"{number}. land {task}", into and f" in {into}", follows and f", if {follows} lands"]
+            plan.append("".join(filter(None, words)))
         return found._replace(chosen=order, skipped=skipped, plan=plan, premises=premises)
 
     def in_order(self, results: Sequence[Each]) -> Sequence[Each]:
@@ -85,8 +90,3 @@ def _parents_first(tasks: Sequence[str], records: dict[str, Record]) -> list[str
             line.append(parent.path.stem)
         order |= dict.fromkeys(each for each in reversed(line) if each in tasks)
     return list(order)
-
-
-def _into(verb: Land, record: Record | None) -> str:
-    into = verb.into or (record and record.base_branch)
-    return f" in {into}" if into else ""

@@ -61,8 +61,8 @@ class Accept(HomeRequest[Accepted]):
         return Accepted(result="accepted", task=str(file.path), path=str(file.path), commands=file.commands)
 
 
-def project_command(txn: Transaction, key: str) -> str:
-    """Return the project's command for this step, which is empty if it has none.
+def project_command(txn: Transaction, key: str, branch: str | None = None) -> str:
+    """Return the project's command for this step, which is empty if it has none. It is to guard `branch`.
 
     If it has not been accepted, a person at a terminal is asked. Without a yes it refuses.
     """
@@ -70,7 +70,11 @@ def project_command(txn: Transaction, key: str) -> str:
     own: str | None = project_settings(txn.home, txn.config, project).get(key)
     if own is not None:
         return own
-    file = ProjectFile.read(project)
+    file, step = ProjectFile.read(project), f"read it, then fm-fleet accept {shlex.quote(str(project))}"
+    # Or the user would switch a branch's check off just by having an older branch checked out.
+    of_branch = ProjectFile.elsewhere(project, branch) if branch else None
+    if of_branch and of_branch.settings.get(key) not in (None, file.settings.get(key)):
+        file, step = of_branch, f"check out {branch} there, {step}"
     if not (command := str(file.settings.get(key, ""))) or file.is_accepted(txn.home):
         return command
     if not txn.dry_run and txn.context.caller.agrees(
@@ -82,13 +86,13 @@ def project_command(txn: Transaction, key: str) -> str:
         "not_accepted",
         f"the {key} command in {file.path} has not been accepted",
         details=file.commands,
-        next_step=f"read it, then fm-fleet accept {shlex.quote(str(project))}",
+        next_step=step,
     )
 
 
-def require_check(txn: Transaction) -> str:
+def require_check(txn: Transaction, branch: str | None = None) -> str:
     """Return the project's check command, or refuse if it has none."""
-    if command := project_command(txn, "check"):
+    if command := project_command(txn, "check", branch):
         return command
     step = f"fm-fleet init {shlex.quote(txn.record.project)}, or set check in its .fm.toml"
     raise Refusal("no_check", f"{txn.record.project} has no check command", next_step=step)

@@ -37,7 +37,7 @@ class Check(Change[Passed]):
 
     def check(self, txn: Transaction) -> Plan[Passed]:
         checkout = checkout_for(txn)
-        command = require_check(txn)
+        command = require_check(txn, txn.record.base_branch)
 
         def state_now() -> tuple[str, Sequence[str]]:
             """The tree, and the work that no tree can hold, such as edits in a submodule."""

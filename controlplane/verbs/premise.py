@@ -34,6 +34,8 @@ class Premise:
     intent: str | None = None
     #: Its commits are all merged, and nothing is uncommitted.
     landed: bool = False
+    #: It is no longer stacked on this branch, whose task was to land first.
+    off_base: str | None = None
     #: Its pane is gone, or is another's.
     pane_gone: bool = False
     #: No agent runs.
@@ -72,6 +74,8 @@ class Premise:
             return "its teardown has begun meanwhile"
         if self.intent not in (None, intent := txn.journal.state["intent"] or "running"):
             return f"it is now meant to be {intent}"
+        if self.off_base and self.off_base == txn.record.base_branch:
+            return f"it is stacked on {self.off_base}, which has not landed"
         if self.last_turn:
             from controlplane.agents.turns import turns_of
 

@@ -14,7 +14,7 @@ from controlplane.store import config, files
 from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.text import decode
-from controlplane.worktrees import layout
+from controlplane.worktrees import branches, layout
 from controlplane.worktrees.git import Git, plain_environment
 
 NAME = ".fm.toml"
@@ -34,9 +34,25 @@ class ProjectFile(NamedTuple):
     def read(cls, project: Path) -> ProjectFile:
         path = project / NAME
         if layout.is_git_dir(project):
-            text = decode(Git(project).attempt("cat-file", "blob", f"HEAD:{NAME}").stdout)
-        else:
-            text = files.read_text(path, follow_link=True) if path.exists() else ""
+            return cls._committed(project, "HEAD")
+        return cls._parsed(path, files.read_text(path, follow_link=True) if path.exists() else "")
+
+    @classmethod
+    def elsewhere(cls, project: Path, branch: str) -> ProjectFile | None:
+        """That of a branch which is neither a task's nor checked out in the primary checkout."""
+        if branches.is_task_branch(branch) or branch == branches.branch_at(
+            layout.git_dir(project) or project
+        ):
+            return None
+        return cls._committed(project, branches.HEADS + branch)
+
+    @classmethod
+    def _committed(cls, project: Path, revision: str) -> ProjectFile:
+        text = decode(Git(project).attempt("cat-file", "blob", f"{revision}:{NAME}").stdout)
+        return cls._parsed(project / NAME, text)
+
+    @classmethod
+    def _parsed(cls, path: Path, text: str) -> ProjectFile:
         settings = config.parse(text, path) if text else {}
         config.check_shape(settings, {"version": int, **config.PROJECT_FILE_SHAPE}, path)
         return cls(path, text, settings)

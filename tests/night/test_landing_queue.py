@@ -60,6 +60,25 @@ def test_a_fleet_lands_parents_first_and_sets_a_failure_aside(sandbox, night):
     assert (done.status, night.files() & {"x", "c", "y", "last"}) == (1, {"x", "c", "last"})
 
 
+def test_a_child_stays_back_if_its_parent_does_not_land(sandbox, night):
+    night.finish("parent", f"!touch x y; {COMMIT}")
+    night.finish("child", f"!rm y; {COMMIT}", "--base=parent")
+    assert "2. land child in main, if parent lands" in night.fleet("land", "parent", "child").stderr
+    done = night.fleet("land", "parent", "child", "--yes", "--json")
+    assert [each["outcome"] for each in done.json["results"]] == ["failed", "skipped"]
+    assert "y" in night.files("fm/parent")
+
+
+def test_the_check_of_the_base_holds_while_an_older_branch_is_checked_out(sandbox, night):
+    night.configure(check=None)
+    script = f"git branch old; echo 'check = \"test ! -e x\"' >.fm.toml; {COMMIT}; fm-fleet accept"
+    sandbox.ok("sh", "-ec", f"{script}; git switch -q old", cwd=sandbox.project)
+    night.finish("a1", f"!touch x; {COMMIT}", "--base=main")
+    for verb in ("check", "land"):
+        assert sandbox.run("fm-control", "a1", verb, "--json").json["error"]["code"] == "check_failed"
+    assert "x" not in night.files()
+
+
 def test_ready_takes_idle_tasks_that_have_work_and_asks_first(sandbox, night):
     sandbox.behave(script={"Busy": [f"!touch busy; {COMMIT}", "hold"]})
     night.finish("done", f"!touch done; {COMMIT}")

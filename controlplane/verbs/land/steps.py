@@ -40,12 +40,16 @@ _ATTEMPTS = 5
 
 def check(txn: Transaction, request: Land) -> Plan[Landed]:
     work = Work(txn, may_commit=request.commit)
-    command = require_check(txn) if request.needs_check else project_command(txn, "check")
+    _check_command(txn, request, request.into or txn.record.base_branch)  # so as to refuse before any wait
     if not (txn.dry_run or request.pr) and _wait_for_turn(txn, work):
         work = Work(txn, may_commit=request.commit)
-    landing = _Landing(txn, request, work, command)
+    landing = _Landing(txn, request, work)
     txn.releases.enter_context(_counting_failures(txn))
     return landing.plan_pull_request() if request.pr else landing.plan()
+
+
+def _check_command(txn: Transaction, request: Land, into: str | None) -> str:
+    return require_check(txn, into) if request.needs_check else project_command(txn, "check", into)
 
 
 @contextlib.contextmanager
@@ -64,20 +68,21 @@ def _wait_for_turn(txn: Transaction, work: Work) -> bool:
     """Return whether anybody was ahead."""
 
     def tell_place(ahead: list[str]) -> None:
-        txn.context.say(
-            f"{txn.task_id} is number {len(ahead) + 1} in the line to land, after {', '.join(ahead)}"
-        )
+        place = f"{txn.task_id} is number {len(ahead) + 1} in the line to land, after {', '.join(ahead)}"
+        txn.context.say(place)
+        txn.context.listener(Event("waiting", place))  # of a verb on many tasks, only this shows at once
 
     return txn.releases.enter_context(turns.in_turn(work.checkout.common, txn.task_id, tell_place))
 
 
 class _Landing:
-    def __init__(self, txn: Transaction, request: Land, work: Work, command: str | None) -> None:
-        self.txn, self.request, self.work, self.command = txn, request, work, command
+    def __init__(self, txn: Transaction, request: Land, work: Work) -> None:
+        self.txn, self.request, self.work = txn, request, work
         self.checkout, self.git = work.checkout, work.git
         warn = None if txn.dry_run else txn.warn
         self.footing = footing.fetch_and_find(txn.home, txn.record, self.checkout, request.into, warn)
         self.into = self.footing.base.name
+        self.command = _check_command(txn, request, self.into)
         configured = project_file.setting(txn.home, txn.config, self.checkout.project, "push")
         self.pushes = request.push or bool(configured and not request.no_push and self._base_is_shared())
         #: The task's last commit of its own, below the merges with the base that this landing makes.
@@ -207,7 +212,8 @@ class _Landing:
         if self.work.head != txn.record.start_commit:
             txn.rewrite({landed.LANDED: str(landed.Landing(self.work.head, commit, self.into))})
             children = stacks.hand_down(txn.home, txn.record, self.work.head, self.into)
-            accounting.note_landing(txn, self.git, self.into, commit, None)
+            if commits.history(self.git, ["HEAD"]).authored:  # an update alone also moves its branch
+                accounting.note_landing(txn, self.git, self.into, commit, None)
         return Landed(result="already-landed", task=txn.task_id, into=self.into, children=children)
 
     def _attempt(self, tried: Proposal, *, is_there: bool) -> str | None:

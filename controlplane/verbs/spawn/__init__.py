@@ -114,6 +114,7 @@ class Spawn(Change[Spawned]):
         "keep its permission prompts on, whatever the configuration says", excludes=["unattended"]
     )
     trust: bool = option("say yes if the agent asks whether to trust the folder, at every launch")
+    no_trust: bool = option("leave that question to you, whatever the configuration says", excludes=["trust"])
     attach: bool = option("go to its pane afterwards")
     queue: bool = option(
         "only check and store this request; fm-fleet run starts it", excludes=["attach", "resume"]

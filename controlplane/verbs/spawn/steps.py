@@ -66,7 +66,7 @@ def check(txn: Transaction, request: Spawn) -> Plan[Spawned]:
     plan = _plan(txn, request, text)
     _require_no_agent(txn)
     if request.land:
-        require_check(txn)
+        require_check(txn, txn.record.base_branch)
     setup = None if request.worktree else project_command(txn, "setup")
     return Plan(lambda: _steps(txn, request, plan, setup), lambda: _apply(txn, request, text, plan, setup))
 
@@ -184,7 +184,7 @@ def _new_record(txn: Transaction, request: Spawn) -> None:
         "fm_format": FORMAT,
         "fm_instance": instance,
         "fm_unattended": "yes" if options.get("unattended") and "attended" not in options else "no",
-        "fm_trust": "yes" if options.get("trust") else None,
+        "fm_trust": "yes" if options.get("trust") and "no_trust" not in options else None,
         **choice_fields(options.get("model"), options.get("effort")),
         **extra_fields(options["env"], options.get("agent_args", ())),
         queue.FROM_QUEUE: "yes" if request.queued_as else None,
