@@ -24,7 +24,7 @@ LOOKING = {
     "wait": "task tasks until each timeout",
     "reply": "task last offset",
     "report": "since",
-    "conflicts": "project offset",
+    "conflicts": "project timeout offset",
     "log": "task offset",
     "path": "task",
     "doctor": "offset",
@@ -70,6 +70,7 @@ def converse(sandbox, talk, *options):
 def test_it_only_looks_unless_changes_are_allowed(sandbox, chat):
     agent = chat("a1", "--prompt=hello")
     sandbox.ok("fm-control", "a1", "wait")
+    sandbox.ok("fm-fleet", "status")  # which brings the count of its tokens up to date
     stored = sandbox.stored()
 
     async def talk(call, tools):

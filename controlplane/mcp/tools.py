@@ -18,7 +18,13 @@ from controlplane.verbs.request import Option, Request, TaskRequest
 
 _WITHHELD = {
     *("force", "legacy_record"),  # they overrule a refusal
-    *("unattended", "trust", "agent_args", "env"),  # they can answer or silence an agent's questions
+    *(
+        "unattended",
+        "trust",
+        "no_trust",
+        "agent_args",
+        "env",
+    ),  # they can answer or silence an agent's questions
     "relaunch",  # a restored task would get its old permissions, or the configured ones
     *("prune", "prune_older_than", "fix"),  # they delete
     *("attach", "colour"),  # they are for a terminal

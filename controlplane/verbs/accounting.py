@@ -9,9 +9,10 @@ from controlplane.agents import speech
 from controlplane.agents.turns import turns_of
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
-from controlplane.store import accounts, queue
+from controlplane.store import accounts
 from controlplane.store.accounts import Account
-from controlplane.worktrees import layout
+from controlplane.store.record import instance_of
+from controlplane.worktrees import base, branches, layout
 from controlplane.worktrees.git import Git
 
 
@@ -41,19 +42,17 @@ def note_landing(txn: Transaction, git: Git, into: str, commit: str, before: str
 
 
 def note_merge_by_others(txn: Transaction) -> None:
-    """Before a teardown. It asks the remotes, and so only if a queued task waits for the answer."""
+    """Before a teardown. One that is forced does not wait for a remote."""
     from controlplane.worktrees.landed import has_landed
 
-    home, task = txn.home, txn.task_id
+    if accounts.of(txn.home, txn.task_id, instance_of(txn.record)).landed_at:
+        return
     with contextlib.suppress(ControlError):
-        waiting = queue.read(home)
-        is_awaited = any(task in entry.after for entry in waiting.values()) and not queue.landing_of(
-            home, waiting, task
-        )
-        wired = (path for paths in txn.call_hook("fm_wired_files") for path in paths) if is_awaited else ()
-        if is_awaited and has_landed(txn.record, list(wired)):
-            git = Git(layout.physical(txn.record.worktree))
-            note_landing(txn, git, txn.record.base_branch or "its base", git.text("rev-parse", "HEAD"), None)
+        wired = [path for paths in txn.call_hook("fm_wired_files") for path in paths]
+        if has_landed(txn.record, wired, online=not txn.force):
+            git = Git(worktree := layout.physical(txn.record.worktree))
+            into = base.branch_of(txn.record, branches.Refs(git, layout.repository(worktree) or worktree))
+            note_landing(txn, git, into or "its base", git.text("rev-parse", "HEAD"), None)
 
 
 def note_end(txn: Transaction) -> None:

@@ -250,17 +250,19 @@ def at_risk(record: Record, wired: Sequence[str] = (), refs: branches.Refs | Non
     return Risk(len(found.risks()), len(missing), [*found.ignored, *found.caches, *found.likely_caches])
 
 
-def has_landed(record: Record, wired: Sequence[str]) -> bool:
-    """Whether the task has made commits, all are merged, and nothing is uncommitted. It asks remotes."""
+def has_landed(record: Record, wired: Sequence[str], *, online: bool = True) -> bool:
+    """Whether the task has made commits, all are merged, and nothing is uncommitted."""
     with contextlib.suppress(ControlError, OSError):
         worktree = layout.physical(record.worktree)
         if not (directory := layout.git_dir(worktree)):
             return False
         git = Git(worktree)
-        found = dirty.scan(worktree, directory, git, dirty.CACHES, wired)
-        if found.risks() or not found.head or not commits.history(git, ["HEAD"]).authored:
+        if not commits.history(git, ["HEAD"]).authored:
             return False
-        refs, prover = branches.Refs(git, layout.common_dir(directory)), Prover(git, record)
+        found = dirty.scan(worktree, directory, git, dirty.CACHES, wired)
+        if found.risks() or not found.head:
+            return False
+        refs, prover = branches.Refs(git, layout.common_dir(directory)), Prover(git, record, online=online)
         prover.unlanded(found.head, refs, branches.branch_at(directory), lambda: True)
         in_target = not commits.beyond(git, [found.head], prover.targets, "-1")
         return found.head != record.start_commit and (in_target or found.head in prover.merged)

@@ -129,4 +129,4 @@ def test_an_undoing_killed_as_it_moves_the_worktree_is_finished(sandbox, tmux, f
     assert (sandbox.home / "state/a1.meta").exists() == (failing == "launch")
     sandbox.ok(*then)
     assert [each.name for each in (sandbox.home / "worktrees").iterdir()] == (["a1"] if then == SPAWN else [])
-    assert sandbox.git(sandbox.project, "log", "--all", "--format=%H", "--", "notes")
+    assert (sandbox.home / "data/a1/rescues/1/files/notes").read_text() == "keep"

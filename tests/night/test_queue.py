@@ -124,3 +124,50 @@ def test_a_brief_comes_from_an_issue(sandbox, night, github):
     assert "Mend the $(lexer)" in night.rows()["a"]["title"]
     night.run()
     assert "It drops tabs." in sandbox.agent("a").start["argv"][-1]
+
+
+COMMIT = "git add -A; git commit -qm Work"
+
+
+def test_a_plan_can_take_back_a_configured_trust(sandbox, night, plan):
+    night.configure("trust = true")
+    night.fleet("queue", plan('[tasks.a]\nprompt = "Hi"\ntrust = false\n[tasks.b]\nprompt = "Hi"'))
+    night.run()
+    assert [sandbox.record(task).get("fm_trust") for task in "ab"] == [None, "yes"]
+
+
+def test_an_earlier_task_of_that_id_releases_nobody(sandbox, night):
+    night.finish("a", f"!touch a; {COMMIT}")
+    sandbox.ok("fm-control", "a", "land", "--teardown")
+    night.queue("a", "Again")
+    night.queue("b", "Later", "--after=a")
+    sandbox.ok("fm-teardown", "a")
+    assert night.rows()["b"]["waits_for"] == ["a"]
+
+
+def test_a_task_that_was_only_updated_has_not_landed(sandbox, night):
+    night.finish("a", "say Nothing to do.")
+    night.queue("b", "Later", "--after=a")
+    sandbox.git(sandbox.project, "commit", "-qm", "Theirs", "--allow-empty")
+    for verb in ("update", "land", "teardown"):
+        sandbox.ok("fm-control", "a", verb)
+    assert (night.rows()["b"]["waits_for"], night.fleet("report", "--json").json["landed"]) == (["a"], [])
+
+
+def test_a_task_that_was_merged_by_hand_is_reported_and_not_queued_again(sandbox, night, plan):
+    path = plan(f'[tasks.a]\nprompt = "!touch a; {COMMIT}"')
+    night.fleet("queue", path)
+    night.run()
+    sandbox.git(sandbox.project, "merge", "-q", "fm/a")
+    sandbox.ok("fm-teardown", "a")
+    assert [(each["task"], each["into"]) for each in night.fleet("report", "--json").json["landed"]] == [
+        ("a", "main")
+    ]
+    assert night.fleet("queue", path, "--json").json["tasks"][0]["already"] == "landed"
+
+
+def test_one_that_was_to_be_stacked_on_a_task_starts_from_where_that_has_landed(night):
+    night.finish("a", f"!touch a; {COMMIT}", "--land")
+    night.queue("b", "!cp a b", "--base=a", "--after=a", "--land")
+    assert night.run()["landed"] == ["a", "b"]
+    assert {"a", "b"} <= night.files()

@@ -233,3 +233,10 @@ def test_a_task_that_was_spawned_by_hand_is_not_the_runners(sandbox, night):
     night.finish("own", "!touch own")
     assert night.run()["status"] == 0
     assert ("own" in night.files(), sandbox.agent("own").alive) == (False, True)
+
+
+def test_a_teardown_that_fails_is_not_called_a_failed_landing(night):
+    night.configure(cleanup="false")
+    night.queue("a", "!touch a", "--land")
+    (left,) = night.run()["left"]
+    assert left["reason"].startswith("it has landed, but was not torn down: the cleanup command")

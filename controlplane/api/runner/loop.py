@@ -17,6 +17,7 @@ from controlplane.api.runner import Night, Run, Undone, acting, spending
 from controlplane.api.runner.deciding import Action, Decision, Job, Rules, decide
 from controlplane.api.runner.facts import Facts, Known
 from controlplane.context import Context
+from controlplane.effects import Effect
 from controlplane.errors import ControlError, as_control_error
 from controlplane.events import Event
 from controlplane.landing.obstacles import Mendable
@@ -216,7 +217,13 @@ class Runner:
                 if error.code in _PASSING and not context.effects:
                     with contextlib.suppress(OSError, ControlError):
                         acting.count(context, action, known, by=-1)
-            self._ended.put(_Ended(action, known, error))
+            has_landed = Effect.BASE_MOVED in context.effects or (
+                known.job.has_landed and not known.job.has_work
+            )
+            is_teardowns = error and action.kind == "land" and has_landed and not isinstance(error, Mendable)
+            self._ended.put(
+                _Ended(action._replace(kind="tear down") if is_teardowns else action, known, error)
+            )
 
         threading.Thread(target=work, daemon=True).start()
 
@@ -246,7 +253,12 @@ class Runner:
         elif error.code in _PASSING and setback.tries < _MOST_TRIES:
             setback.not_before = time.time() + 2**setback.tries / 2
         elif error.code != "interrupted":
-            setback.failure = f"could not {action.kind}: {error.message}"
+            failed = (
+                "it has landed, but was not torn down"
+                if action.kind == "tear down"
+                else f"could not {action.kind}"
+            )
+            setback.failure = f"{failed}: {error.message}"
 
     def _wind_down(self) -> None:
         """A landing can wait for the next run. A launch that has begun is seen through."""

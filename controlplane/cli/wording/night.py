@@ -87,11 +87,10 @@ def _needing(task: Open) -> list[str]:
 
 
 def _landed(work: LandedWork) -> list[str]:
-    facts = [
-        f"{(work.commit or '')[:9]} in {work.into}",
-        f"+{work.added} -{work.removed}",
-        counted(work.attempts, "attempt"),
-    ]
+    facts = [f"{(work.commit or '')[:9]} in {work.into}"]
+    if work.added or work.removed:  # neither is known of a merge by somebody else
+        facts.append(f"+{work.added} -{work.removed}")
+    facts.append(counted(work.attempts, "attempt"))
     if work.seconds is not None:
         facts.append(duration(work.seconds))
     if work.cost is not None:

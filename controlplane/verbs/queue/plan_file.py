@@ -58,8 +58,9 @@ def _request(defaults: dict[str, Any], own: dict[str, Any], folder: Path) -> Spa
         options["project"] = str(place)
     if isinstance(env := options.get("env"), dict):
         options["env"] = [f"{name}={value}" for name, value in env.items()]
-    if options.get("unattended") is False:
-        options["attended"] = True
+    for key, opposite in (("unattended", "attended"), ("trust", "no_trust")):
+        if options.get(key) is False:
+            options[opposite] = True
     return Spawn(**options, queue=True)
 
 

@@ -10,12 +10,12 @@ from controlplane import next_steps
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
 from controlplane.store import files, queue
-from controlplane.store.home import Home
+from controlplane.store.home import Home, is_task_id
 from controlplane.store.queue import Queued
 from controlplane.verbs.change import Plan
 from controlplane.verbs.premise import Stale
 from controlplane.verbs.spawn import Spawn, Spawned
-from controlplane.worktrees import commits, content, layout
+from controlplane.worktrees import commits, content, layout, starting_point
 from controlplane.worktrees.git import Git
 
 
@@ -32,6 +32,8 @@ class Start(Spawn):
                 key: value for key, value in options.items() if key not in ("model", "effort", "agent_args")
             }
             options["harness"] = harness
+        if "base" in options:
+            options["base"] = _base_now(home, entry)
         prompt = files.read_text(queue.prompt_path(home, entry.task), limit=16 * files.MEBIBYTE)
         return cls(**options, prompt=prompt, entry=entry)
 
@@ -53,6 +55,16 @@ class Start(Spawn):
             return spawned
 
         return Plan(plan.steps, apply)
+
+
+def _base_now(home: Home, entry: Queued) -> str:
+    """A task that was to be stacked on one that has landed starts from where that one has landed."""
+    named, project = str(entry.options["base"]), Path(entry.options["project"])
+    if not (is_task_id(named) and (landed := queue.landing_of(home, queue.read(home), named))):
+        return named
+    branch = starting_point.resolve_base(home, named, project) or named
+    is_done_with = (branch != named and named in entry.after) or not Git(project).commit(branch)
+    return landed.into if landed.into and is_done_with else named
 
 
 def _require_work_of(txn: Transaction, waiting: Mapping[str, Queued], name: str) -> None:

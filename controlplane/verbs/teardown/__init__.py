@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from controlplane.verbs.request import option
 if TYPE_CHECKING:
     from controlplane.context import Context
     from controlplane.endpoints.transaction import Transaction
+    from controlplane.store.queue import Queued
     from controlplane.verbs.premise import Premise
 
 
@@ -95,8 +97,8 @@ class Teardown(Change[TornDown]):
             return TornDown(result="complete", task=txn.task_id)
 
         if not (outcome or journal.unwritten_record):
-            if queue.find(txn.home, txn.task_id):
-                return Plan(lambda: ["take it out of the queue"], lambda: _dequeue(txn))
+            if entry := queue.find(txn.home, txn.task_id):
+                return Plan(lambda: ["take it out of the queue"], lambda: _dequeue(txn, entry))
             return super().open(txn)
         return Plan(lambda: [f"remove {journal.path}" if outcome else "undo its unfinished spawn"], finish)
 
@@ -106,9 +108,12 @@ class Teardown(Change[TornDown]):
         return steps.check(txn, self)
 
 
-def _dequeue(txn: Transaction) -> TornDown:
-    from controlplane.store import queue
+def _dequeue(txn: Transaction, queued: Queued) -> TornDown:
+    from controlplane.store import accounts, queue
 
+    # Or those that wait for it would go by an earlier task with this id.
+    facts = {"title": queued.title, "project": queued.options["project"], "ended_at": time.time()}
+    accounts.update(txn.home, txn.task_id, queued.instance, lambda account: account.but(**facts))
     queue.remove(txn.home, txn.task_id)
     txn.changed(Effect.DEQUEUED)
     if held := [task for task, entry in queue.read(txn.home).items() if txn.task_id in entry.after]:
