@@ -55,8 +55,8 @@ STEPS = {
     **_WEIGHTS,
     **{name: weight for name, (_, weight) in (*FAULTS.items(), *fleet.STEPS.items())},
     _RACE: 3,
-    _FULL_DISK: 0.6,
-    _NIGHT: 0.6,
+    _FULL_DISK: 1.5,
+    _NIGHT: 0.8,
 }
 
 
