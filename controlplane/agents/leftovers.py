@@ -11,22 +11,8 @@ from controlplane.endpoints.panes import recover_created_pane
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, as_control_error
 from controlplane.processes.table import Process, find_pinned, read_process, started_since
-from controlplane.store.journal import Journal
 
 _CLOCK_SLACK = 2
-
-
-def describe(journal: Journal) -> list[str]:
-    """What the journal says is still to be cleaned up."""
-    things = []
-    if creating := journal.state["creating"]:
-        things.append(f"a pane labelled {creating['label']} that may not be in the record")
-    if launching := journal.state["launching"]:
-        things.append(f"the launcher {launching['launch']}.sh")
-    if process := find_pinned(journal.state["half_started"]):
-        things.append(f"the half-started {process}")
-    stopping = map(find_pinned, (journal.state["stopping"] or {}).get("all", ()))
-    return [*things, *(f"{process}, which was told to stop" for process in stopping if process)]
 
 
 def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
@@ -55,7 +41,7 @@ def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
         raise ControlError(
             "cleanup_pending",
             cause,
-            details=[f"left over: {thing}" for thing in describe(txn.journal)],
+            details=[f"left over: {thing}" for thing in txn.journal.leftovers()],
             next_step="mend the failure named here, then run this command again to finish the cleanup",
             stage="cleanup",
         ) from error

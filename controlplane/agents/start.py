@@ -65,7 +65,7 @@ def launch(txn: Transaction, plan: LaunchPlan, place: Place) -> Process:
             leftovers.abort_launch(txn)
         except Exception as second:
             failure.details.append(f"cleaning up failed too: {as_control_error(second).message}")
-        failure.details += [f"left over: {thing}" for thing in leftovers.describe(txn.journal)]
+        failure.details += [f"left over: {thing}" for thing in txn.journal.leftovers()]
         raise failure from error
     return agent
 

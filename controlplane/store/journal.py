@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack, cast
 
 from controlplane.errors import ControlError
+from controlplane.processes.table import find_pinned
 from controlplane.store import files
 
 VERSION = 1
@@ -128,6 +129,18 @@ class Journal:
     def unwritten_record(self) -> str | None:
         """The text of the record of a spawn that has not written it yet."""
         return self.state["draft"]
+
+    def leftovers(self) -> list[str]:
+        """What is still to be cleaned up."""
+        state, things = self.state, []
+        if creating := state["creating"]:
+            things.append(f"a pane labelled {creating['label']} that may not be in the record")
+        if launching := state["launching"]:
+            things.append(f"the launcher {launching['launch']}.sh")
+        if process := find_pinned(state["half_started"]):
+            things.append(f"the half-started {process}")
+        stopping = map(find_pinned, (state["stopping"] or {}).get("all", ()))
+        return [*things, *(f"{process}, which was told to stop" for process in stopping if process)]
 
     def keep_unwritten_record(self, text: str | None) -> None:
         self.put(draft=text)

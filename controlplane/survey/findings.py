@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.agents import leftovers
 from controlplane.endpoints.observe import Observation, root_of
 from controlplane.endpoints.resolve import prove
 from controlplane.endpoints.view import PANE_PINS, TaskView
@@ -184,7 +183,7 @@ def _about_stack(survey: Survey, record: Record) -> Iterator[Finding]:
 
 
 def about_journal(task: str, journal: Journal, *, has_record: bool = True) -> Iterator[Finding]:
-    path, verb, things = str(journal.path), journal.unfinished, leftovers.describe(journal)
+    path, verb, things = str(journal.path), journal.unfinished, journal.leftovers()
     if journal.damage:
         message = f"{path} is ignored: {journal.damage}"
         yield Finding("journal_invalid", task, message, f"rm {shlex.quote(path)}", path)

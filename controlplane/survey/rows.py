@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from controlplane.agents import activity, leftovers, speech
+from controlplane.agents import activity, speech
 from controlplane.agents.activity import State
 from controlplane.errors import ControlError
 from controlplane.processes.table import Process, read_process
@@ -272,7 +272,7 @@ def _row(
         busy=bool(journal and journal.unfinished and survey.is_busy(entry.task)),
         unfinished=journal.unfinished if journal else None,
         failure=LastFailure.from_json(failure) if failure else None,
-        leftovers=leftovers.describe(journal) if journal else [],
+        leftovers=journal.leftovers() if journal else [],
         worker=WorkerEnd.from_json(worker) if worker else None,
         diagnostic=diagnostic.as_unseen() if diagnostic else None,
         title=title_of(survey.context.home, entry.task),

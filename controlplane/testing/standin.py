@@ -10,6 +10,7 @@ line, and `behaviour.json` may set:
     ignore_term  stay alive on SIGTERM
     leave_raw    exit without restoring the terminal
     screen       text to show
+    help         what `--help` prints
 
 It has no imports from the package, so that it starts fast.
 """
@@ -60,11 +61,11 @@ def run_input_box() -> None:
 
 
 def main() -> int:
-    if sys.argv[1:] in (["--help"], ["--version"]):
-        print("a stand-in agent")
-        return 0
     with open(f"{FOLDER}/behaviour.json") as file:
         behaviour = json.load(file)
+    if sys.argv[1:] in (["--help"], ["--version"]):
+        print(behaviour.get("help", "a stand-in agent"))
+        return 0
     log("start", argv=sys.argv, cwd=os.getcwd(), environment=dict(os.environ), time=time.time())
     if "die" in behaviour:
         print("stand-in: dying as asked")

@@ -131,7 +131,6 @@ class Change(TaskRequest[D]):
 
     def proceed(self, txn: Transaction, premise: Premise | None = None) -> D | Instead:
         """From the record to the result. The locks are held."""
-        from controlplane.agents import leftovers
 
         if premise:
             premise.require_same_task(txn.home, txn.task_id)
@@ -147,7 +146,7 @@ class Change(TaskRequest[D]):
                 premise.require(txn)  # the checks may have waited for a person, a command or a remote
             if txn.healed:
                 earlier.append(f"bind the record to {txn.view.target}, whose label is proven")
-            earlier += [f"clean up {each}" for each in leftovers.describe(txn.journal)]
+            earlier += [f"clean up {each}" for each in txn.journal.leftovers()]
         if self.dry_run:
             return DryRun.of(self.name, txn.task_id, [*earlier, *plan.steps()])
         return plan.apply()

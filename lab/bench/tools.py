@@ -111,6 +111,7 @@ class Product(Tool):
         self.name = name
         own_bin, rest = self.sandbox.env["PATH"].split(os.pathsep, 1)
         self.sandbox.env["PATH"] = os.pathsep.join([own_bin, str(commands), rest])
+        self.sandbox.behave(help="--plugin-dir")  # as claude does, so that it is launched with hooks
 
     def spawn(self, task: str) -> Sample:
         options = ("--harness=claude", "--backend=tmux", f"--prompt=Work on {task}.")
