@@ -56,7 +56,7 @@ class Rescued(HomeRequest[Rescues]):
         if not self.changes:
             return Rescues(rescues=rescue.list_rescues(home))
         chosen = (
-            rescue.select(home, self.prune)
+            rescue.select(home, self.prune, to_delete=True)
             if self.prune
             else rescue.older_than(home, _age(self.prune_older_than or ""))
         )
@@ -110,8 +110,10 @@ class Restore(HomeRequest[Restored]):
             context.say(
                 f"other rescues of this task, each restored by its name: {' '.join(done.other_rescues)}"
             )
-        for ref in (name for name in done.refs if name.rpartition("/")[2].startswith("commit-")):
-            context.say(f"commits that were on no branch are at {ref}")
+        manifest = chosen.read()
+        for name, commit in (manifest["refs"] | manifest.get("packed", {})).items():
+            if name.rpartition("/")[2].startswith(rescue.UNNAMED):
+                context.say(f"a commit that was on no branch is back, and still on none: {commit}")
         if done.head and not self.relaunch:
             context.say(
                 f"to put an agent to work there: {shlex.join(['fm-spawn', task, '--worktree', worktree])}"

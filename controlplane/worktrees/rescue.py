@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ VERSION = 2
 SET_ASIDE_DAYS = 14
 #: In the git directory of a restored worktree. It names the rescue.
 RESTORED = "fm-restored"
+#: How the name of a packed commit begins, if it was on no branch.
+UNNAMED = "commit-"
 _MANIFEST = "rescue.json"
 _STAMP = "%Y-%m-%dT%H:%M:%SZ"
 # The rest of a git directory is the state of the checkout: its index, its logs, a rebase under way.
@@ -93,10 +95,11 @@ class Rescue:
         except ControlError:
             return False
         found, kept = inventory.found, standing_refs(inventory.git, manifest)
+        held = {*manifest.get("packed", {}).values(), *kept.values()}
         return bool(
             manifest["complete"]
             and kept == manifest["refs"]
-            and not commits.beyond(inventory.git, lone, kept.values(), "-1")
+            and not commits.beyond(inventory.git, lone, held, "-1")
             and (
                 manifest.get("index") == found.index
                 or not (found.staged or found.conflicts or found.prepared)
@@ -106,7 +109,7 @@ class Rescue:
             and all(
                 tree.is_copied(inventory.root, self.files, p) for p in inventory.changed + inventory.private
             )
-            and set(found.autostashes) <= {*manifest.get("packed", {}).values(), *kept.values()}
+            and set(found.autostashes) <= held
             and all(tree.is_copied(inventory.root, self.aside, p) for p in inventory.set_aside)
             and not (manifest.get("only_set_aside") and (lone or inventory.has_uncommitted))
             and all(
@@ -129,10 +132,11 @@ def all_rescues(home: Home) -> list[Rescue]:
     return [rescue for task in tasks for rescue in rescues_of(home, task)]
 
 
-def select(home: Home, name: str) -> list[Rescue]:
+def select(home: Home, name: str, *, to_delete: bool = False) -> list[Rescue]:
     """Every rescue of a task, or the one that `<task>@<number>` names.
 
-    If tasks of several projects have had that id, only the caller's project is meant.
+    If tasks of several projects have had that id, only the caller's project is meant. A bare id never
+    picks another project's rescue `to_delete`.
     """
     task, at, _ = name.partition("@")
     chosen = (
@@ -143,14 +147,17 @@ def select(home: Home, name: str) -> list[Rescue]:
             "no_rescue", f"no rescue of {name} in {home.path}", next_step=next_steps.fleet("rescued")
         )
     projects = _projects_of(chosen)
-    if len(set(projects.values())) <= 1:
-        return chosen
     here = next(_repositories_around_caller(), None)
+    stands_in_a_project = here is not None and here != layout.repository(home.path)
+    if len(set(projects.values())) <= 1 and not (to_delete and projects and stands_in_a_project and not at):
+        return chosen
     if own := [each for each, project in projects.items() if here and layout.repository(project) == here]:
-        return own
+        return own if len(set(projects.values())) > 1 else chosen
     raise Refusal(
         "ambiguous_rescue",
-        f"tasks of several projects were called {task}",
+        f"no rescue of {task} is of the project that you stand in"
+        if here
+        else f"tasks of several projects were called {task}",
         details=[f"{each.name} is of {project}" for each, project in projects.items()],
         next_step=f"run this in the project that you mean, or name one rescue, such as {chosen[-1].name}",
     )
@@ -212,11 +219,13 @@ def make(call: Call, inventory: Inventory, lone: Sequence[str], over: int | None
     with _new_folder(rescue):
         manifest = _blank_manifest(call) | _describe(inventory)
         manifest["over"] = over
-        tips = {f"commit-{at}": tip for at, tip in enumerate(lone, start=1)}
         named = {"head": inventory.found.head, "branch": inventory.branch_tip}
-        tips = {name: tip for name, tip in tips.items() if tip not in named.values()}
-        manifest["refs"] = {prefix + name: tip for name, tip in (named | tips).items() if tip}
-        manifest["packed"] = _fill(rescue, inventory, manifest["refs"].values())
+        manifest["refs"] = {prefix + name: tip for name, tip in named.items() if tip}
+        # No refs for these: one may be a secret that was amended away, which a mirror push would publish.
+        unnamed = {f"{UNNAMED}{at}": tip for at, tip in enumerate(lone, start=1) if tip not in named.values()}
+        _fill(rescue, inventory)
+        git_dir, held = inventory.git_dir or inventory.refs.common, manifest["refs"].values()
+        manifest["packed"] = snapshot.keep(git_dir, inventory.found, rescue.folder, held, unnamed)
         if inventory.set_aside:
             manifest |= _set_aside(rescue, inventory)
             manifest["only_set_aside"] = not lone and not inventory.has_uncommitted
@@ -296,18 +305,17 @@ def _describe(inventory: Inventory) -> dict[str, Any]:
     }
 
 
-def _fill(rescue: Rescue, inventory: Inventory, held: Iterable[str]) -> dict[str, str]:
-    """Copy the files and the git directory, and return the commits that were packed."""
+def _fill(rescue: Rescue, inventory: Inventory) -> None:
+    """Copy the files and the git directory."""
     root, git_dir, changed = inventory.root, inventory.git_dir, inventory.changed
     # A checkout passes over concealed files, changed or not.
     wanted = dict.fromkeys([*changed, *inventory.private, *tree.leaves(root, inventory.found.concealed)])
     tree.copy(root, rescue.files, wanted, durable=True)
     if git_dir is None:
-        return {}
+        return
     state = tree.leaves(git_dir, set(os.listdir(git_dir)) - _NOT_STATE)
     tree.copy(git_dir, rescue.state, [path for path in state if not path.endswith(".lock")])
     tree.copy(git_dir, rescue.state, inventory.module_leaves, durable=True)
-    return snapshot.keep(git_dir, inventory.found, rescue.folder, held)
 
 
 def _set_aside(rescue: Rescue, inventory: Inventory) -> dict[str, Any]:

@@ -19,12 +19,14 @@ IDENTITY = {
 }
 
 
-def keep(git_dir: Path, found: Changes, folder: Path, held: Iterable[str]) -> dict[str, str]:
-    """Pack the index, the sides of each conflict and any autostash into `folder`; return their commits.
+def keep(
+    git_dir: Path, found: Changes, folder: Path, held: Iterable[str], also: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Pack the index, each conflict's sides, any autostash and `also` into `folder`; return their commits.
 
     Objects that the commits in `held` reach are left out, so refs must keep those commits.
     """
-    made = {f"autostash-{at}": each for at, each in enumerate(found.autostashes, start=1)}
+    made = {f"autostash-{at}": each for at, each in enumerate(found.autostashes, start=1)} | dict(also or {})
     if not (made or found.conflicts or found.staged or found.prepared):
         return {}
     with _writing_to(folder, git_dir) as git:

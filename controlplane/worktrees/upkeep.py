@@ -57,7 +57,9 @@ def _withdraw_uncommitted(kept: Rescue) -> None:
             withdrawn = {
                 name: tip
                 for name, tip in manifest["refs"].items()
-                if name.endswith(("/staged", "/files", "/conflicts")) or tip in stashes
+                if name.endswith(("/staged", "/files", "/conflicts"))
+                or tip in stashes
+                or name.rpartition("/")[2].startswith(rescue.UNNAMED)
             }
             refs = {name: tip for name, tip in manifest["refs"].items() if name not in withdrawn}
             packed = {name.rpartition("/")[2]: tip for name, tip in withdrawn.items()}

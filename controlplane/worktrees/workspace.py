@@ -96,8 +96,8 @@ class GitWorkspace:
         if inventory and self._needs_rescue(inventory, lone := self._lone_commits(inventory)):
             from controlplane.worktrees import rescue
 
-            upcoming, prefix = rescue.upcoming(call.home, call.task, inventory.git)
-            yield from (f"rescue commit {commit[:12]} and its ancestors under {prefix}" for commit in lone)
+            upcoming, _ = rescue.upcoming(call.home, call.task, inventory.git)
+            yield from (f"rescue commit {commit[:12]} and its ancestors" for commit in lone)
             yield from (f"rescue to {upcoming.folder}: {risk}" for risk in inventory.found.risks())
             kept = inventory.found.ignored if inventory.private else ()
             yield from (

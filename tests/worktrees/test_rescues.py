@@ -170,3 +170,27 @@ def test_a_folder_that_is_only_named_like_a_cache_is_kept_for_a_while(bench, bes
     left = {path.name for path in (bench.sandbox.home / "data/t1").rglob("*")}
     assert ("labels.csv" in left, ".env" in left) == (False, beside_work)
     assert bool(bench.refs("refs/fm-rescue")) == beside_work
+
+
+def test_a_commit_that_was_amended_away_is_kept_where_no_push_reaches_it(sandbox, tmux):
+    sandbox.spawn("a")
+    script = "touch c; echo SECRET >key; git add .; git commit -qm One; git rev-parse HEAD"
+    script += "; git rm -q key; git commit -q --amend -m One"
+    amended = sandbox.ok("sh", "-ec", script, cwd=sandbox.worktree("a")).stdout.strip()
+    sandbox.ok("fm-teardown", "a", "--force")
+    sandbox.ok(
+        "sh", "-ec", "git reflog expire --expire=now --all; git gc -q --prune=now", cwd=sandbox.project
+    )
+    assert sandbox.run("git", "cat-file", "-e", amended, cwd=sandbox.project).status
+    assert amended in sandbox.ok("fm-fleet", "restore", "a").stderr
+    assert sandbox.git(sandbox.project, "show", f"{amended}:key") == "SECRET"
+
+
+def test_a_bare_id_prunes_nothing_of_another_project(sandbox, tmux):
+    sandbox.spawn("a")
+    (sandbox.worktree("a") / "work").touch()
+    sandbox.ok("fm-teardown", "a", "--force")
+    other = sandbox.make_project(sandbox.root / "other")
+    refused = sandbox.run("fm-fleet", "rescued", "--prune", "a", "--json", cwd=other)
+    assert refused.json["error"]["code"] == "ambiguous_rescue"
+    sandbox.ok("fm-fleet", "rescued", "--prune", "a@1", cwd=other)
