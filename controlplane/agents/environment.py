@@ -29,10 +29,10 @@ _IS_ON = r"""["']? *[:=] *["']?(1|true|yes|on)\b"""
 _MODEL = r"""(^|(model|provider)["']? *[:=] *["']?)"""
 # How a variable, an argument or a settings file chooses each cloud.
 _CLOUD_SIGNS = {
-    "bedrock": rf"_USE_(BEDROCK|MANTLE|ANTHROPIC_AWS){_IS_ON}|amazon-bedrock|{_MODEL}bedrock(_converse)?/",
-    "vertex": rf"_USE_(VERTEX(AI)?|\w+_GOOGLE_CLOUD){_IS_ON}|google-vertex|{_MODEL}vertex_ai(_beta)?/",
+    "bedrock": rf"_USE_(BEDROCK|MANTLE|ANTHROPIC_AWS){_IS_ON}|{_MODEL}(amazon-bedrock|bedrock(_converse)?/)",
+    "vertex": rf"_USE_(VERTEX(AI)?|\w+_GOOGLE_CLOUD){_IS_ON}|{_MODEL}(google-vertex|vertex_ai(_beta)?/)",
     "azure": rf"_USE_FOUNDRY{_IS_ON}|{_MODEL}azure(_ai|-cognitive-services)?/",
-    "cloudflare": rf"cloudflare-(workers-ai|ai-gateway)|{_MODEL}cloudflare/",
+    "cloudflare": rf"{_MODEL}cloudflare(-workers-ai|-ai-gateway|/)",
     "huggingface": rf"{_MODEL}huggingface\b",
 }
 # The user's own settings files, by the variable of the harness that reads them, which may also move their
@@ -55,7 +55,7 @@ def agent_environment(
     environment = {**_matching(caller, [*_NETWORK_VARIABLES, *always]), **given}
 
     assignments = [f"{name}={value}" for name, value in environment.items() if value]
-    choices = "\n".join([*assignments, *arguments, *_settings_lines(harness, environment)])
+    choices = "\n".join([*assignments, *arguments, *_settings_lines(harness, environment, arguments)])
     credentials = [pattern for pattern, _, cloud in entries if cloud and _is_chosen(cloud, choices)]
     environment = {**_matching(caller, credentials), **environment}
 
@@ -85,11 +85,24 @@ def _is_chosen(cloud: str, choices: str) -> bool:
     return bool(re.search(sign, choices, re.IGNORECASE | re.MULTILINE))
 
 
-def _settings_lines(harness: Harness, environment: Mapping[str, str | None]) -> Iterator[str]:
+def _settings_lines(
+    harness: Harness, environment: Mapping[str, str | None], arguments: Sequence[str]
+) -> Iterator[str]:
     """The lines of the agent's own settings, less comments. It reports an unreadable file itself."""
     for variable, (usual_folder, name) in _SETTINGS.items():
         if variable in harness.variables:
             for path in Path(os.path.expanduser(environment.get(variable) or usual_folder)).glob(name):
-                with contextlib.suppress(OSError, files.BadFile):
-                    lines = files.read_text(path, follow_link=True).splitlines()
+                with contextlib.suppress(OSError, files.BadFile, ValueError, AttributeError, TypeError):
+                    text = files.read_text(path, follow_link=True)
+                    lines = _in_force(text, arguments) if path.suffix == ".toml" else text.splitlines()
                     yield from (line for line in lines if not line.lstrip().startswith(("#", "//")))
+
+
+def _in_force(toml: str, arguments: Sequence[str]) -> list[str]:
+    """codex's settings as lines, with those of the chosen profile and of no other."""
+    import tomllib
+
+    settings = tomllib.loads(toml)
+    named = re.findall(r"(?m)^(?:-p|--profile)[=\n](.+)", "\n".join(arguments))
+    settings |= settings.get("profiles", {}).get(named[-1] if named else settings.get("profile"), {})
+    return [f"{key}={value}" for key, value in settings.items() if isinstance(value, str)]

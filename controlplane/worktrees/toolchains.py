@@ -15,7 +15,9 @@ from controlplane.worktrees.git import Git
 
 _LOCAL_SETTINGS = re.compile(r"(.*/)?(\.env(\.[\w.-]+)?|\.dev\.vars|config/master\.key)")
 # An agent has no business with these, and a backup is of no use to it.
-_NOT_FOR_AGENTS = re.compile(r"\.(prod|production|staging|live|bak|backup|old|keys)\b")
+_NOT_FOR_AGENTS = re.compile(
+    r"(?i)(?<![a-z])(prod|production|prd|staging|stage|stg)(?![a-z])|\.(live|bak|backup|old|keys)\b"
+)
 _NODE_LOCKS = {
     "pnpm-lock.yaml": "pnpm",
     "yarn.lock": "yarn",
@@ -89,7 +91,7 @@ def _is_ignored(git: Git, pattern: str) -> bool:
 def _local_settings(git: Git) -> list[str]:
     ignored = git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     wanted = (path for path in ignored if path.isprintable() and _LOCAL_SETTINGS.fullmatch(path))
-    return [path for path in wanted if not _NOT_FOR_AGENTS.search(Path(path).name)]
+    return [path for path in wanted if not _NOT_FOR_AGENTS.search(path)]
 
 
 def _table(value: object) -> dict[str, Any]:

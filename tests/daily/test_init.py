@@ -16,7 +16,7 @@ HUSKY = {"devDependencies": {"husky": "^9.1.0"}}
 
 def write(sandbox, files):
     for name, text in files.items():
-        (sandbox.project / name).parent.mkdir(exist_ok=True)
+        (sandbox.project / name).parent.mkdir(parents=True, exist_ok=True)
         (sandbox.project / name).write_text(text)
     sandbox.git(sandbox.project, "add", "-A")
 
@@ -100,6 +100,7 @@ def test_each_toolchain_is_read_from_its_files(sandbox, files, setup, check):
 
 def test_only_ignored_local_settings_are_copied_and_only_unignored_output_is_excluded(sandbox):
     names = (".env", ".env.production", "web/.env.local", "web/app.js", "target/.env", "Cargo.toml")
+    names += (".env.prd", "deploy/production/.env", "deploy/production/main.tf")
     write(
         sandbox,
         {".gitignore": ".env*\n!.env.example\ntarget\n", ".env.example": "", **dict.fromkeys(names, "")},
