@@ -17,6 +17,7 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import as_control_error
 from controlplane.harnesses.harness import Activity, Harness, shows
+from controlplane.harnesses.menus import last_menu
 from controlplane.processes.table import Process
 from controlplane.store import looks
 
@@ -89,7 +90,9 @@ def reading_now(context: Context, view: TaskView, seen: Observation) -> Reading:
 def reading(context: Context, view: TaskView, seen: Observation, screen: str | None) -> Reading:
     """The state of a task with or without an agent. It is never `busy`, which only a survey can tell."""
     turns = turns_of(view)
-    if seen.agents and not seen.agents[0].suspended:
+    if seen.agents and seen.agents[0].suspended:
+        found = Reading("stalled")
+    elif seen.agents:
         found = _of_the_living(context, view, seen, screen, turns)
     elif seen.agent == "stopped":
         found = _of_the_stopped(context, view, turns)
@@ -101,6 +104,9 @@ def reading(context: Context, view: TaskView, seen: Observation, screen: str | N
 
 
 def _asking_line(screen: str) -> str | None:
+    """Further up, a line with a question mark may be an old prompt. So a menu's own heading goes first."""
+    if (menu := last_menu(screen)) and menu.heading.endswith(("?", ".", ":")):
+        return menu.heading
     lines = (line.strip(" \N{BOX DRAWINGS LIGHT VERTICAL}") for line in reversed(screen.splitlines()))
     return next((line for line in lines if line.endswith("?")), None)
 

@@ -254,8 +254,11 @@ class Console:
 
     def keys_to_choose(self, number: int) -> Sequence[str]:
         menu = self.harness.menu_on(self.screen())
-        if menu and number <= len(menu.choices):
+        if menu and number <= min(len(menu.choices), 9):
             return [str(number)]
+        if menu and menu.selected and number <= len(menu.choices):  # its first digit would pick another
+            steps = number - menu.selected
+            return [*["down" if steps > 0 else "up"] * abs(steps), "enter"]
         raise ControlError(
             "no_such_answer",
             f"this question of {self.harness.name} has no choice {number}",
@@ -264,7 +267,9 @@ class Console:
 
     def choose(self, number: int) -> tuple[Sequence[str], bool]:
         """Pick a choice of the menu. Return the keys that it took, and whether the question has gone."""
-        before, key = self.screen(), str(number)
+        if (keys := self.keys_to_choose(number)) != [key := str(number)]:
+            return keys, self.answer(keys)
+        before = self.screen()
         asked = self.harness.menu_on(before)
         if self.answer([key]):
             return [key], True

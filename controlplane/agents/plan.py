@@ -248,7 +248,7 @@ def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: s
     if not brief.strip():
         return ""
     if harness.prompt:
-        if len(os.fsencode(brief)) <= _LARGEST_ARGUMENT:
+        if len(brief.encode(errors="replace")) <= _LARGEST_ARGUMENT:
             return brief
         txn.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
     note = "" if choice.notes_in_brief else txn.call.options.get("note", "")
@@ -259,7 +259,10 @@ def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: s
 
 def _resuming_prompt(harness: Harness, choice: Choice, notice: str) -> str:
     typed = harness.resume_types_prompt or not harness.prompt
-    if len(os.fsencode(notice)) > (_LONGEST_TYPED if typed else _LARGEST_ARGUMENT) and choice.notes_in_brief:
+    if (
+        len(notice.encode(errors="replace")) > (_LONGEST_TYPED if typed else _LARGEST_ARGUMENT)
+        and choice.notes_in_brief
+    ):
         return f"Read the last progress note in {choice.brief} and carry on."
     return notice
 

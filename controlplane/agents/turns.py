@@ -72,7 +72,10 @@ def add_up(told: Iterable[Signal]) -> Turns:
                 turns.last = Signal("interrupted" if in_turn else "ended", turns.last.at, signal.launch)
         elif signal.kind == "prompted":
             turns.prompted_at = signal.at
-            turns.last = turns.last if in_turn else signal
+            # A slash command may begin no turn. If it does, a hook says so.
+            turns.last = (
+                turns.last if in_turn or (signal.is_command and turns.heard and turns.last) else signal
+            )
         elif not turns.launched or signal.launch != turns.launched.launch or signal.conversation in nested:
             continue
         elif signal.kind == "stopping":

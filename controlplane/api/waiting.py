@@ -36,5 +36,5 @@ class WaitForMany(ForMany[AllReached]):
         if not (tasks := select(context, self.wanted, None, fallen_only=False).chosen):
             raise ControlError("no_task", "no task was selected", next_step=fleet("status"))
         states = self.verb.on_all(context, tasks, each=self.each)
-        reached = [Reached(result=state, task=task) for task, state in states.items()]
+        reached = [Reached(ok=True, result=state, task=task) for task, state in states.items()]
         return AllReached(result=reached[0].result, task=reached[0].task, results=reached)

@@ -216,7 +216,7 @@ class Transaction:
             begun["sighting"] = {"endpoint": self.view.endpoint_generation, "pane": pane}
         self.stage(
             "begin",
-            **(begun | entries | State(verb=self.verb, failure=None, attempt=self.attempt, served=None)),
+            **(begun | entries | State(verb=self.verb, failure=None) | self.receipt(None)),
         )
         try:
             yield
@@ -226,14 +226,29 @@ class Transaction:
             self.journal.put(**(NO_RUN | self.receipt(self.view.pin("fm_agent"))))
 
     def receipt(self, agent_pin: str | None) -> State:
-        """Return the journal entries which tell a rerun that its command has finished with this task."""
-        return State(attempt=self.attempt, served=agent_pin if self.attempt else None)
+        """Return the journal entries which tell a rerun that its command has finished with this task.
+
+        With no pin, it has only begun. The receipts of other commands stay for as long as those can be rerun.
+        """
+        others = {
+            attempt: pin
+            for attempt, pin in self._receipts.items()
+            if attempt != self.attempt and any(self.home.state.glob(f".attempt-*-{attempt}"))
+        }
+        return State(
+            attempt=self.attempt, served=agent_pin if self.attempt else None, receipts=others or None
+        )
+
+    @property
+    def _receipts(self) -> dict[str, str]:
+        state = self.journal.state
+        attempt, pin = state["attempt"], state["served"]
+        return {**(state["receipts"] or {}), **({attempt: pin} if attempt and pin else {})}
 
     @property
     def was_served(self) -> bool:
         """Whether this command did its work here before it was cut short, for an agent that still runs."""
-        state = self.journal.state
-        return bool(self.attempt and state["attempt"] == self.attempt and find_pinned(state["served"]))
+        return bool(self.attempt and find_pinned(self._receipts.get(self.attempt)))
 
     def stage(self, name: str, **entries: Unpack[State]) -> None:
         """Journal the step that comes next."""

@@ -55,7 +55,8 @@ _CLAUDE = Harness(
     background=r"^─+\n.* · (↓ to manage|\d+ shells?\b).*\s*\Z",
     popup=r"^ +❯ /\S+.*  \S(.*\n)+─.*\n❯\s/",
     blocked=[
-        r"Do you want to .*\?[\s│]*[❯ ] 1\. Yes",
+        # With no mark, and the box below it, it is only a reply that offers choices.
+        r"Do you want to .*\?[\s│]*(❯ 1\. Yes|  1\. Yes(?!(.*\n)+─.*\n❯.*\n(.*\n)*─))",
         r"(?i)^ *(\S+ to navigate · )?enter to select · .*esc to cancel",
     ],
     answers=[
@@ -94,7 +95,7 @@ _CODEX = Harness(
     working=_ESC_TO_INTERRUPT,
     background=r"^ +\d+ background terminals? running\b.*\n[─\s]*›",
     popup=r"^› /\S+  +\S(.*\n)+› /\S* *$",
-    blocked=[r"^[› ] 1\. Yes, proceed"],
+    blocked=[r"^› 1\. Yes, proceed|^  1\. Yes, proceed(?!(.*\n)+› (?!\d+\.))"],
     answers=[
         _answer(r"^[› ] 1\. Yes, proceed \(y\)", "y", "escape"),
         _answer(r"^› 1\. Trust and continue *$", "enter"),

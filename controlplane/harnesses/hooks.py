@@ -118,6 +118,8 @@ def _qwen(site: Site) -> Hooks:
     settings = _table(Path(theirs).read_text("utf-8-sig") if theirs else "{}")
     for event, groups in command_hooks(site.commands).items():
         settings.setdefault("hooks", {}).setdefault(event, []).extend(groups)
+    # A suggested follow-up would look like a draft, and so keep every message out.
+    settings.setdefault("ui", {}).setdefault("enableFollowupSuggestions", False)
     return Hooks({"qwen.json": json.dumps(settings)}, environment={variable: str(site.folder / "qwen.json")})
 
 

@@ -18,6 +18,7 @@ _MOST_BETWEEN, _MOST_BELOW = 8, 12
 class Menu(NamedTuple):
     choices: tuple[str, ...]  #: The first is number 1.
     selected: int | None  #: The number that is marked, if more than colour marks it.
+    heading: str = ""  #: The line above the first choice.
 
 
 def last_menu(screen: str) -> Menu | None:
@@ -42,4 +43,4 @@ def last_menu(screen: str) -> Menu | None:
         return None
     # What follows a gap is a description, or a panel at the side.
     labels = tuple(item["label"].partition("  ")[0] for _, item in items)
-    return Menu(labels, marked[0] if marked else None)
+    return Menu(labels, marked[0] if marked else None, lines[first - 1] if first else "")

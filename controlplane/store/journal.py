@@ -69,6 +69,7 @@ class State(Run, Leftovers, total=False):
     failure: Mapping[str, Any] | None
     attempt: str | None  #: The id of the last command that was at work here and can be run again.
     served: str | None  #: Once that command is through with this task, the pin of the agent that it left.
+    receipts: Mapping[str, str] | None  #: The `served` of earlier commands that can still be run again.
     worker: Mapping[str, Any] | None  #: The result of the last detached verb.
 
 

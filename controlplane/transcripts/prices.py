@@ -17,11 +17,15 @@ _ALIASES = {
     "codex": r"default",
     "gemini": r"default|auto|pro|flash|flash-lite",
 }
+# They run an open model on the user's own machine, so its maker's price does not apply.
+_LOCAL = r"ollama.*|lm.?studio|llama.?cpp|vllm|oss|local.*"
 _PROVIDERS = {"amazon-bedrock": "aws", "xai": "x-ai"}
 
 
 def cost_of(receipt: Receipt) -> float | None:
     """In US dollars, or None if the model has no known price."""
+    if re.fullmatch(_LOCAL, receipt.provider, re.IGNORECASE):
+        return None
     import genai_prices
 
     tokens = receipt.tokens

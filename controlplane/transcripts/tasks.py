@@ -81,9 +81,10 @@ def replies_of(
     ledger = with_new_transcripts(subject, read_summary(subject.ledger_path) or subject.new_ledger())
     # A fork repeats its parent's replies.
     found: dict[tuple[float, str], Reply] = {}
-    for tracked, until in spoken_in(subject, ledger):
+    for tracked, since, until in spoken_in(subject, ledger):
         said = (each for each in replies_backwards(tracked.transcript) if each.at < until)
-        found |= {(each.at, each.text): each for each in islice(said, last)}
+        said = (each for each in islice(said, last) if each.at >= since)
+        found |= {(each.at, each.text): each for each in said}
     return [found[key] for key in sorted(found)[-last:]]
 
 

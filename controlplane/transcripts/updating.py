@@ -69,17 +69,19 @@ def with_new_transcripts(subject: Subject, ledger: Ledger) -> Ledger:
     return ledger._replace(asked_for=subject.asked_for, sources=sources, tracked=list(tracked.values()))
 
 
-def spoken_in(subject: Subject, ledger: Ledger) -> Iterator[tuple[Tracked, float]]:
-    """The transcripts of the task's own agents, each with the time until which its replies are the task's.
+def spoken_in(subject: Subject, ledger: Ledger) -> Iterator[tuple[Tracked, float, float]]:
+    """The transcripts of the task's own agents, each with the times between which its replies are the task's.
 
-    A reply in another conversation, after the present one began, is somebody else's.
+    A reply in another conversation is somebody else's if it came after the present one began, and an earlier
+    task's if it came before the spawn.
     """
     mains = [each for each in ledger.tracked if not each.transcript.subagent and not each.transcript.scripted]
     now = present(
         (each.transcript for each in mains if each.transcript.history == subject.history), subject.current, 0
     )
     for each in mains:
-        yield each, now.started if now and each.transcript.id != now.id else math.inf
+        since = 0 if each.transcript.id in subject.ids else ledger.since
+        yield each, since, now.started if now and each.transcript.id != now.id else math.inf
 
 
 def _is_recent(transcript: Transcript, ledger: Ledger) -> bool:
@@ -139,7 +141,7 @@ def _first_line(text: str) -> str:
 def _latest_headline(subject: Subject, ledger: Ledger) -> Reply | None:
     said = (
         each.headline
-        for each, until in spoken_in(subject, ledger)
-        if each.headline and each.headline.at < until
+        for each, since, until in spoken_in(subject, ledger)
+        if each.headline and since <= each.headline.at < until
     )
     return max(said, key=lambda each: each.at, default=None)

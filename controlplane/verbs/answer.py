@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
@@ -23,7 +24,6 @@ from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import option
 from controlplane.verbs.send import open_console
 
-_LINES_SHOWN = 25
 _KEYS = f"single characters, and {', '.join(ANSWER_KEYS)}"
 
 
@@ -55,13 +55,14 @@ class Answer(Change[Answered]):
         "yes, no, or the number of a choice",
         "yes|no|NUMBER",
         positional=True,
-        choices=("yes", "no", *"123456789"),
     )
     _: KW_ONLY
     keys: Sequence[str] = option(f"press these: {_KEYS}", "KEY", many=True, greedy=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.reply is not None and not re.fullmatch("yes|no|[1-9][0-9]?", self.reply):
+            raise misuse(f"an answer is yes, no or the number of a choice, not '{self.reply}'")
         if self.reply and self.keys:
             raise misuse("give an answer or --keys, not both")
         for key in (each for each in self.keys if not is_answer_key(each)):
@@ -118,7 +119,8 @@ class Answer(Change[Answered]):
 
 
 def _question(screen: str) -> list[str]:
-    return [line.rstrip() for line in screen.splitlines() if line.strip()][-_LINES_SHOWN:]
+    """The whole screen, since any part of it may belong to what is to be allowed."""
+    return [line.rstrip() for line in screen.splitlines() if line.strip()]
 
 
 def _no_question(task: str) -> Refusal:

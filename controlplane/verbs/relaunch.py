@@ -138,6 +138,17 @@ def _check(
     elif untold and _may_have_begun(txn, choice):
         txn.warn(f"nothing to resume for task {txn.task_id}; its agent starts fresh, and is told nothing")
         opening, resume_with = "", None
+    elif (
+        request.resume
+        and seen.agents
+        and not can_resume(txn, choice, nearby)
+        and _may_have_begun(txn, choice)
+    ):
+        raise Refusal(
+            "not_resumable",
+            f"nothing to resume for task {txn.task_id}, and its running agent's conversation would be lost",
+            next_step="leave out --resume to start fresh, with the whole brief",
+        )
     plan = plan_launch(txn, choice, opening, resume_with=resume_with, nearby=nearby)
     move = plan_move(txn, seen, request.backend)
     if move is None:

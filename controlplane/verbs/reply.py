@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from controlplane import next_steps
 from controlplane.agents import speech
-from controlplane.agents.activity import mark_seen
+from controlplane.agents.activity import mark_seen, reading_now
+from controlplane.agents.turns import turns_of
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.errors import ControlError, misuse
@@ -66,17 +67,24 @@ class Reply(TaskRequest[Replies]):
         )
 
 
-def reply_since(context: Context, task: str, moment: float) -> str | None:
-    """The reply to a message that was sent at `moment`. A turn that has failed leaves only an earlier one."""
+def reply_since(context: Context, task: str, moment: float | None) -> str | None:
+    """The reply to the message that began a turn at `moment`, or else to the last one that we gave.
+
+    A turn that has failed or was interrupted leaves only an earlier one.
+    """
     view = read_view(context, task)
     seen, harness = look(context, view), context.harnesses.family(view.record.harness)
     if not (harness and harness.history in KNOWN):
         return None
+    if reading_now(context, view, seen).ending == "interrupted":
+        return None
+    turns = turns_of(view)
+    since = moment or max(turns.prompted_at or 0, turns.began_at or 0)
     has_transcript = speech.summary(context, view, seen.agents).usage is not None
 
     def newest() -> str | None:
         return next(
-            (each.text for each in speech.replies(context, view, seen.agents) if each.at >= moment), None
+            (each.text for each in speech.replies(context, view, seen.agents) if each.at >= since), None
         )
 
     if text := wait_for(newest, _TRANSCRIPT_LAG if has_transcript else 0, longest_pause=0.3):

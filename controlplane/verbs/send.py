@@ -129,7 +129,7 @@ class Send(Change[Sent]):
         state = Wait(timeout=self.timeout).on_all(context, [task], each=True, hold=hold)[task]
         from controlplane.verbs.reply import reply_since
 
-        since = 0 if sent.result == "already-sent" else sent_at
+        since = sent_at if sent.result == "sent" else None
         return sent.but(
             woke=bool(woke), state=state, reply=reply_since(context, task, since) if state == "idle" else None
         )
@@ -166,13 +166,17 @@ class Send(Change[Sent]):
             txn.journal.put(**(State(sending=None) | txn.receipt(console.agent.pin)))
             txn.context.effects.forget(Effect.TYPING_BEGUN)
             txn.changed(Effect.MESSAGE_SENT)
-            looks.mark(txn.home, txn.task_id, idle=False)
+            # A slash command may begin no turn, and is then no news.
+            if not (is_command := text.lstrip().startswith("/")):
+                looks.mark(txn.home, txn.task_id, idle=False)
+            if (began := queued or _begins(console)) and is_command:
+                looks.mark(txn.home, txn.task_id, idle=False)
             return Sent(
                 result="queued" if queued else "sent",
                 task=txn.task_id,
                 harness=console.harness.name,
                 woke=False,
-                began=queued or _begins(console),
+                began=began,
             )
 
         verb = "queue" if queued else "send"

@@ -6,7 +6,7 @@ import gc
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from controlplane import next_steps
 from controlplane.agents.activity import harness_of
@@ -28,6 +28,8 @@ NEEDS_YOU = ("idle", "blocked", "failed", "limited", "stalled", "stopped")
 class Reached(Done):
     """`result` is the state."""
 
+    shown_if_given: ClassVar[Sequence[str]] = ("ok",)
+
     @property
     def next_step(self) -> next_steps.Command | None:
         return after_reaching(self.task, self.result)
@@ -44,7 +46,11 @@ class Wait(TaskRequest[Reached]):
 
     name = "wait"
     until: Sequence[str] = option(
-        "this state only; repeatable", "STATE", many=True, choices=NEEDS_YOU, spelling="--for"
+        "this state only; repeatable, and finished stands for idle",
+        "STATE",
+        many=True,
+        choices=(*NEEDS_YOU, "finished"),
+        spelling="--for",
     )
     timeout: float | str | None = option(
         "give up after this long, such as 90 or 30m", "S", convert=parse_duration
@@ -64,7 +70,8 @@ class Wait(TaskRequest[Reached]):
         context.home.require()
         for task in tasks:
             read_record(context.home, task)
-        wanted, started, watch = self.until or NEEDS_YOU, time.monotonic(), Watch(context, tasks)
+        wanted = ["idle" if state == "finished" else state for state in self.until or NEEDS_YOU]
+        started, watch = time.monotonic(), Watch(context, tasks)
         reached: dict[str, str] = {}
         idle_since: dict[str, float] = {}
         for turn, states in enumerate(watch.states()):

@@ -155,7 +155,6 @@ def _qwen(site: Site) -> dict[str, str]:
     settings = {
         "security": {"auth": {"selectedType": "openai"}, "folderTrust": {"enabled": True}},
         "general": {"enableAutoUpdate": False},
-        "ui": {"enableFollowupSuggestions": False},
         "memory": {"enableManagedAutoMemory": False},
         "privacy": {"usageStatisticsEnabled": False},
     }

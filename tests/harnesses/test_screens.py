@@ -1,5 +1,7 @@
 """Dialogs, typed prompts and interrupts: what is sent to an agent depends on what its screen shows."""
 
+# ruff: noqa: RUF001  (the screens hold the glyphs that these programs draw)
+
 import subprocess
 
 import pytest
@@ -163,3 +165,18 @@ def test_interrupt_sends_the_harnesss_keys_and_one_more_for_a_popup(sandbox, spa
     spawn(harness)
     sandbox.ok("fm-control", "t", "interrupt", env={"FM_CONTROL_SETTLE_WAIT": "0.5"})
     sandbox.eventually(lambda: sandbox.agent("t").received == keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "screen"),
+    [
+        (
+            "claude",
+            "● Do you want to keep it?\n  1. Yes, keep it\n  2. No\n\n────\n❯ \n────\n  ? for shortcuts",
+        ),
+        ("codex", "• Well?\n  1. Yes, proceed now\n  2. No\n\n› Ask Codex to do anything\n\n  gpt · ~/app"),
+    ],
+)
+def test_choices_in_a_reply_above_the_box_are_no_dialog(name, screen):
+    (harness,) = (each for each in BUILT_IN if each.name == name)
+    assert harness.activity(screen) == "idle"

@@ -59,7 +59,7 @@ def ending(kind, at, resets_at=None):
             told("ended", "prompted", at=80, is_command=True),
             None,
             Sight("idle"),
-            ("idle", "idle", None, None),
+            ("idle", "idle", 10, "ended"),
         ),
         (told("ended", "launched"), None, Sight("strange"), ("unknown", None, None, None)),
         (told(), None, Sight("blank", silent_since=70), ("unknown", None, None, None)),

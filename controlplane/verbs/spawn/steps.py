@@ -63,6 +63,9 @@ def check(txn: Transaction, request: Spawn) -> Plan[Spawned]:
     txn.reserve_worktree()
     files.require_real_folder(txn.home.brief_path(txn.task_id).parent)
     text = _brief_text(txn, request)
+    if len(text.encode(errors="replace")) > brief.BRIEF_LIMIT:  # or no relaunch could read it
+        limit = f"{brief.BRIEF_LIMIT // files.MEBIBYTE} MiB"
+        raise ControlError("bad_file", f"the brief would be larger than {limit}", next_step="shorten it")
     plan = _plan(txn, request, text)
     _require_no_agent(txn)
     if request.land:

@@ -17,6 +17,7 @@ from controlplane.agents.moving import close_own_pane, require_no_guest
 from controlplane.agents.placement import start_if_stopped
 from controlplane.agents.reporting import remove_hooks
 from controlplane.agents.stop import describe_stop, stop_processes
+from controlplane.agents.turns import turns_of
 from controlplane.effects import Effect
 from controlplane.endpoints.membership import detached_jobs, pane_jobs, require_no_other_agent, strangers_in
 from controlplane.endpoints.observe import Observation
@@ -24,6 +25,7 @@ from controlplane.endpoints.panes import require_known
 from controlplane.endpoints.transaction import Transaction
 from controlplane.endpoints.view import TaskView
 from controlplane.errors import ControlError, Refusal, RuntimeUnknown, as_control_error
+from controlplane.harnesses import conversation
 from controlplane.hookspecs import Capability, Workspace
 from controlplane.landing import stacks
 from controlplane.paths import canonical, inside
@@ -82,6 +84,7 @@ def _apply(
     with txn.journalled(seen):
         txn.call_hook("fm_begin_teardown")
         accounting.note_merge_by_others(txn)
+        _note_conversation(txn)
         children = stacks.note_end(txn.home, txn.record)
         facts = take_away(txn, workspace, _with_restored_pane(txn, seen), cleanup)
         if mid_turn:
@@ -100,6 +103,13 @@ def _apply(
         txn.warn(as_control_error(error).message)
         extra = []
     return outcome.but(notes=extra)
+
+
+def _note_conversation(txn: Transaction) -> None:
+    """A rescue takes it from the record, which has not heard of a `/clear`."""
+    turns = turns_of(txn.view)
+    if turns.is_of(txn.view) and turns.conversation not in (None, txn.record.get(conversation.ID)):
+        txn.rewrite({conversation.ID: turns.conversation})
 
 
 def _say_what_was_kept(txn: Transaction, done: TornDown) -> None:
