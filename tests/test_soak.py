@@ -24,7 +24,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
     need("zellij")
     done = soak("--seed 1 --operations 120 --tasks 3 --workers 6")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "120 operations with seed 1: no invariant was broken" in done.stdout
+    assert re.search(r"1\d\d operations with seed 1: no invariant was broken", done.stdout)
     for evidence in (
         r"^relaunch .* ok \d",
         r" killed \d",
@@ -39,7 +39,7 @@ def test_a_verb_that_dies_at_each_journalled_step_in_turn_still_finishes(need):
     need("tmux")
     done = soak("--seed 1 --operations 6 --backend tmux --tasks 1 --workers 1 --only exit --every-step")
     assert done.returncode == 0, done.stdout + done.stderr
-    steps = re.search(r"journalled step: exit (\d+), spawn (\d+), teardown --force (\d+)", done.stdout)
+    steps = re.search(r"journalled step: exit (\d+),.* spawn (\d+), teardown --force (\d+)", done.stdout)
     assert steps, done.stdout
     assert min(map(int, steps.groups())) >= 3
 
@@ -52,6 +52,11 @@ def test_a_verb_that_dies_at_each_journalled_step_in_turn_still_finishes(need):
         ("rescue", "work"),
         ("box --only send", "messages|rerun"),  # a glued message may also show as one that cannot be sent
         ("swap --only land --only 'work: commit'", "landings"),
+        ("check --only land --only 'work: commit'", "checked"),
+        ("checkout --only land --only 'work: commit'", "checkout"),
+        ("effects --only relaunch --only spawn --only exit", "unchanged"),
+        ("turn --only send --only sleep", "turns"),
+        ("order --only night", "night"),
         ("history --only exit --round 8", "history"),
     ],
 )

@@ -188,7 +188,7 @@ class Sandbox:
             self.git(path, *arguments)
         return path
 
-    def git(self, directory: Path, *arguments: str) -> str:
+    def git(self, directory: Path, *arguments: str | Path) -> str:
         return self.ok("git", "-C", directory, *arguments).stdout.strip()
 
     def run(self, *argv: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> Result:

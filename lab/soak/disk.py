@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from controlplane.testing import Sandbox
 from lab.soak.gates import Gate
@@ -35,8 +36,8 @@ class Disk:
         self.room = Gate()
         self._folder.mkdir()
         self.can_fill = own_mounts and _mount(str(self._folder), 0, _SIZE)
-        sandbox.home = shutil.move(sandbox.home, self._folder / sandbox.home.name)
-        sandbox.project = shutil.move(sandbox.project, self._folder / sandbox.project.name)
+        sandbox.home = Path(shutil.move(sandbox.home, self._folder / sandbox.home.name))
+        sandbox.project = Path(shutil.move(sandbox.project, self._folder / sandbox.project.name))
         sandbox.env["FM_HOME"] = str(sandbox.home)
 
     @contextlib.contextmanager

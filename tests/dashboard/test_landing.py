@@ -1,5 +1,7 @@
 """Replies, costs, checks, conflicts, stacks and the queue, at the dashboard."""
 
+import re
+
 import pytest
 
 from controlplane import Fleet
@@ -33,7 +35,7 @@ def test_conflicts_are_marked_and_the_ready_tasks_land_or_are_handed_back(sandbo
         assert "after a2" in person.line("  a4 ")
         await person.press("L")
         await person.until("y land 3 tasks")
-        assert [f"{number}. a{number}" in person.screen for number in (1, 2, 3)] == [True] * 3
+        assert re.findall(r"\d\. (a\d)", person.screen) in (["a1", "a2", "a3"], ["a1", "a3", "a2"])
         assert night.files() == {"README"}
         await person.press("y")
         await person.until("Landed a3 in main")

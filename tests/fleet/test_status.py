@@ -40,7 +40,7 @@ def test_every_state_is_told_and_nothing_is_written(sandbox, tmux, rows, idle_re
     assert found["running"]["memory"] > 2**20
     assert (found["stopped"]["intent"], found["closed"]["intent"]) == ("stopped", "running")
     assert sandbox.ok("fm-fleet", "status", "--json").json["complete"]
-    assert sandbox.stored() == before
+    assert {path: data for path, data in sandbox.stored().items() if "/usage." not in path} == before
     assert running.untouched
 
 

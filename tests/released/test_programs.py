@@ -89,7 +89,7 @@ fm-fleet plugins
 """
 #: What these print is for people. Scripts were told to read their JSON.
 FOR_PEOPLE = re.compile(r" (status|peek|log|plugins|next)\b|rescued$")
-VARYING = re.compile(r"\b[0-9a-f]{7,}\b|pid \d+|[0-9a-f-]{36}")
+VARYING = re.compile(r"\w{8}(-\w{4}){3}-\w{12}|\b[0-9a-f]{7,}\b|pid \d+")
 
 
 def transcript(script, command_line, *more):
@@ -137,7 +137,8 @@ def test_a_script_sees_the_same_lines_and_statuses(released, script, need):
         ]
 
     need("tmux")
-    assert seen(lambda *argv: argv) == seen(lambda *argv: old(released, *argv))
+    for today, before in zip(seen(lambda *argv: argv), seen(lambda *argv: old(released, *argv)), strict=True):
+        assert today == before
 
 
 def lost(before, today):
@@ -175,18 +176,27 @@ TOOL_CALLS = [
 ]
 
 
+def without_nulls(value):
+    """As the changelog says, a tool's result no longer has the nulls that `--json` leaves out."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def supervise(program):
     """The schema of each tool of this `fm-fleet`, and what `TOOL_CALLS` give."""
 
     async def talk(sandbox):
-        command = shutil.which(program, path=sandbox.env["PATH"])
+        command = shutil.which(str(program), path=sandbox.env["PATH"])
         start = StdioServerParameters(
             command=command, args=["mcp", "--allow-changes"], env=sandbox.env, cwd=sandbox.project
         )
         async with Client(start) as client:
             schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
             replies = [(call, await client.call_tool(*call)) for call in TOOL_CALLS]
-            return schemas, [(call, reply.is_error, reply.structured_content) for call, reply in replies]
+            return schemas, [
+                (call, reply.is_error, without_nulls(reply.structured_content)) for call, reply in replies
+            ]
 
     with Sandbox() as sandbox:
         RealTmux(sandbox)

@@ -21,7 +21,7 @@ def test_its_home_after_a_day_of_work_opens_whole(sandbox, tmux, released):
         return sandbox.ok(*argv, cwd=sandbox.project)
 
     def lasting(status):
-        keys = "task instance record endpoint agent state intent pid worktree branch base unlanded"
+        keys = "task instance record endpoint agent state intent pid worktree branch base"
         return [[row[key] for key in keys.split()] for row in status.json["tasks"]]
 
     install_released_chat(sandbox)
@@ -176,7 +176,7 @@ def test_what_it_kept_of_a_retired_checkout_stays_whole_and_is_not_published(san
         ("fm-spawn a --harness claude --prompt Work", "'setup'"),
         ("fm-spawn a --harness claude --prompt Work", "'confirm'"),
         ("fm-control a relaunch --note Again --model big", "'confirm'"),
-        ("fm-teardown a --force", "'+worktree.removal'"),
+        ("fm-teardown a --force", "'+worktree.rescue'"),
         ("fm-teardown a --force", "'state'"),
     ],
 )

@@ -11,9 +11,9 @@ from lab.bench.report import Row, duration, judged
 from lab.bench.run import Run
 from lab.bench.timing import cpu_seconds_of, require
 
-_TASK_ROW = re.compile(r"(?m)^\W*(?:running|stopped)-\d+ .*")
+_TASK_ROW = re.compile(r"(?m)^[▶ ] (?:running|stopped)-\d+ .*")
 _COUNTED = re.compile(r" \+\d+ -\d+ ")
-_PATIENCE = 240
+_PATIENCE = 120
 
 
 def top(run: Run) -> list[Row]:
