@@ -24,7 +24,7 @@ LOOKING = {
     "wait": "task tasks until each timeout",
     "reply": "task last offset",
     "report": "since",
-    "conflicts": "project timeout offset",
+    "conflicts": "among project timeout offset",
     "log": "task offset",
     "path": "task",
     "doctor": "offset",

@@ -72,7 +72,7 @@ class Feed:
     def problems(self) -> list[str]:
         asked = self._asked_at
         waited = int(time.monotonic() - asked) if asked else 0
-        late = [f"no answer for {waited} s, so this may be out of date"] * (waited >= _SLOW)
+        late = [f"no answer for {waited} s, so this may be out of date"] if waited >= _SLOW else []
         return [f"{self.host}: {line}" if self.host else line for line in (*self._problems, *late)]
 
     def show(self, subject: Subject | None, in_sight: Sequence[str]) -> None:

@@ -104,7 +104,7 @@ class Prospects:
         began, asked = time.monotonic(), set(tasks)
         try:
             forecast = self._fleet.conflicts(
-                () if is_all else tasks, project=self._project, timeout=_TRIALS_AT_ONCE
+                () if is_all else tasks, among=True, project=self._project, timeout=_TRIALS_AT_ONCE
             )
         except ControlError as error:
             found, doubts, is_finished = [], dict.fromkeys(tasks, error.message), True

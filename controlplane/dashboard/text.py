@@ -34,7 +34,9 @@ def diff_lines(diff: str) -> list[Text]:
         plain([_cut(line)], next((v for k, v in _DIFF_STYLES.items() if line.startswith(k)), ""))
         for line in lines
     ]
-    return shown + [Text("The rest is left out; see fm-control <task> diff.", "yellow")] * bool(rest.strip())
+    if rest.strip():
+        shown.append(Text("The rest is left out; see fm-control <task> diff.", "yellow"))
+    return shown
 
 
 def wrapped(lines: Iterable[Text], console: Console, width: int) -> list[Text]:

@@ -108,6 +108,7 @@ class _Task:
         self.lineage: list[str] = []  #: Its branch, and each that it is stacked on, down to the last base.
         self.paths: set[str] = set()
         self.folders: set[str] = set()
+        self._is_clean = False
 
     def look(self, records: Sequence[Record], cache: Memo, recall: Recall | None) -> None:
         with _noting_problems(outlook := self.outlook):

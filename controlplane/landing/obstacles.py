@@ -8,6 +8,7 @@ from controlplane.errors import Refusal
 from controlplane.programs import Finished
 
 LINES_SHOWN = 20
+MEND_FOR_THE_HOOK = "Mend what the hook complains of, and commit. Do not skip or change the hook."
 
 
 class Mendable(Refusal):
@@ -20,7 +21,10 @@ class Mendable(Refusal):
     @property
     def for_the_agent(self) -> str:
         quoted = [f"    {line}" for line in self.details]
-        return "\n".join([f"Your work could not land: {self.message}", "", *quoted, "", self.wanted])
+        text = "\n".join([f"Your work could not land: {self.message}", "", *quoted, "", self.wanted])
+        return text.encode(errors="surrogateescape").decode(
+            errors="backslashreplace"
+        )  # a file's name may be any bytes
 
 
 def conflict(other: str, files: Sequence[str], *, rebasing: bool = False) -> Mendable:
@@ -33,5 +37,4 @@ def conflict(other: str, files: Sequence[str], *, rebasing: bool = False) -> Men
 def refused_by_git(what: str, done: Finished) -> Mendable:
     """With the end of what git and its hooks have said."""
     said = done.stdout.decode(errors="replace").strip().splitlines()[-LINES_SHOWN:]
-    wanted = "Mend what the hook complains of, and commit. Do not skip or change the hook."
-    return Mendable("git_failed", f"git would not {what}: exit status {done.status}", said, wanted)
+    return Mendable("git_failed", f"git would not {what}: exit status {done.status}", said, MEND_FOR_THE_HOOK)

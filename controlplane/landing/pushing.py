@@ -6,7 +6,7 @@ from controlplane import next_steps
 from controlplane.errors import ControlError, Refusal
 from controlplane.landing.bases import Base
 from controlplane.landing.checkout import Checkout
-from controlplane.landing.obstacles import LINES_SHOWN
+from controlplane.landing.obstacles import LINES_SHOWN, MEND_FOR_THE_HOOK, Mendable
 from controlplane.programs import Finished
 from controlplane.worktrees.base import for_remote
 from controlplane.worktrees.branches import HEADS
@@ -43,9 +43,14 @@ def push(checkout: Checkout, base: Base, commit: str) -> Finished:
 def refusal(task: str, base: Base, done: Finished) -> Refusal:
     said = done.stdout.decode(errors="replace").strip().splitlines()[-LINES_SHOWN:]
     is_protected = any("[remote rejected]" in line for line in said)
+    message = f"{base.name} could not be pushed, so it stays where it was here too"
+    # git says no more than this where its `pre-push` hook has refused. It names any other cause.
+    has_own_cause = any(line.startswith(("fatal: ", " ! [")) for line in said)
+    if not has_own_cause and any(line.startswith("error: failed to push") for line in said):
+        return Mendable("push_refused", message, said, MEND_FOR_THE_HOOK)
     return Refusal(
         "push_refused",
-        f"{base.name} could not be pushed, so it stays where it was here too",
+        message,
         details=said,
         next_step=next_steps.control(task, "land", "--pr")
         if is_protected

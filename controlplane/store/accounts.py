@@ -33,6 +33,7 @@ class Account(Fields):
     landed_at: float | None = None
     into: str | None = None
     commit: str | None = None  #: The base's after its last landing; or its own, if somebody else merged it.
+    by_others: bool = False  #: Whether `commit` is its own, which a squash leaves out of the base.
     added: int = 0
     removed: int = 0
     failed_landings: int = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 
 from controlplane.store.home import Home
 
@@ -21,8 +22,9 @@ def title_of(home: Home, task: str) -> str | None:
 
 
 def first_line(text: str) -> str | None:
-    """Return the first line, without a heading mark, cut to the length of a commit subject."""
-    for words in map(str.split, text[:_BYTES_READ].splitlines()):
+    """Return the first line, past front matter and a heading mark, cut to a commit subject's length."""
+    body = re.sub(r"(?s)\A---\s*?\n.*?\n---\s*?\n", "", text[:_BYTES_READ])
+    for words in map(str.split, body.splitlines()):
         line = " ".join(words[1:] if words and not words[0].strip("#") else words)
         if line := "".join(filter(str.isprintable, line)):
             return line if len(line) <= _LONGEST else f"{line[: _LONGEST - 3].rstrip()}..."

@@ -1,1 +1,1 @@
-"""Status rows, activity and findings. It takes no lock and writes nothing."""
+"""Status rows, activity and findings. It changes no task, and writes only its caches and counts of tokens."""

@@ -32,7 +32,11 @@ def check_verdict(context: Context, entry: Entry, outlook: Outlook) -> checks.Ve
         return None
     try:
         command = project_file.setting(
-            context.home, context.config, layout.physical(entry.record.project), "check"
+            context.home,
+            context.config,
+            layout.physical(entry.record.project),
+            "check",
+            entry.record.base_branch,
         )
     except (ControlError, OSError):
         command = None

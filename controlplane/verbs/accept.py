@@ -70,11 +70,7 @@ def project_command(txn: Transaction, key: str, branch: str | None = None) -> st
     own: str | None = project_settings(txn.home, txn.config, project).get(key)
     if own is not None:
         return own
-    file, step = ProjectFile.read(project), f"read it, then fm-fleet accept {shlex.quote(str(project))}"
-    # Or the user would switch a branch's check off just by having an older branch checked out.
-    of_branch = ProjectFile.elsewhere(project, branch) if branch else None
-    if of_branch and of_branch.settings.get(key) not in (None, file.settings.get(key)):
-        file, step = of_branch, f"check out {branch} there, {step}"
+    file = ProjectFile.for_branch(project, key, branch)
     if not (command := str(file.settings.get(key, ""))) or file.is_accepted(txn.home):
         return command
     if not txn.dry_run and txn.context.caller.agrees(
@@ -82,11 +78,12 @@ def project_command(txn: Transaction, key: str, branch: str | None = None) -> st
     ):
         file.accept(txn.home)
         return command
+    first = f"check out {file.branch} and read it" if file.branch else "read it"
     raise Refusal(
         "not_accepted",
         f"the {key} command in {file.path} has not been accepted",
         details=file.commands,
-        next_step=step,
+        next_step=f"{first}, then fm-fleet accept {shlex.quote(str(project))}",
     )
 
 

@@ -16,7 +16,9 @@ from controlplane.worktrees import base, branches, layout
 from controlplane.worktrees.git import Git
 
 
-def note_landing(txn: Transaction, git: Git, into: str, commit: str, before: str | None) -> None:
+def note_landing(
+    txn: Transaction, git: Git, into: str, commit: str, before: str | None, *, by_others: bool = False
+) -> None:
     """`before` is the base without the task's work, where that is known."""
     counts = (
         [row.split("\t")[:2] for row in git.lines("diff-tree", "-r", "-M", "--numstat", before, commit)]
@@ -33,6 +35,7 @@ def note_landing(txn: Transaction, git: Git, into: str, commit: str, before: str
             landed_at=time.time(),
             into=into,
             commit=commit,
+            by_others=by_others,
             added=account.added + added,
             removed=account.removed + removed,
             left_because=None,
@@ -52,7 +55,7 @@ def note_merge_by_others(txn: Transaction) -> None:
         if has_landed(txn.record, wired, online=not txn.force):
             git = Git(worktree := layout.physical(txn.record.worktree))
             into = base.branch_of(txn.record, branches.Refs(git, layout.repository(worktree) or worktree))
-            note_landing(txn, git, into or "its base", git.text("rev-parse", "HEAD"), None)
+            note_landing(txn, git, into or "its base", git.text("rev-parse", "HEAD"), None, by_others=True)
 
 
 def note_end(txn: Transaction) -> None:

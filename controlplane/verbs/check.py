@@ -10,10 +10,12 @@ from controlplane import next_steps
 from controlplane.endpoints.transaction import Transaction
 from controlplane.events import Event
 from controlplane.landing import checks
+from controlplane.landing.checkout import Checkout
 from controlplane.landing.obstacles import Mendable
 from controlplane.results import Done
 from controlplane.verbs.accept import require_check
 from controlplane.verbs.change import Change, Plan
+from controlplane.verbs.land import strays
 from controlplane.verbs.land.work import checkout_for, scan
 from controlplane.worktrees import merges
 
@@ -55,7 +57,7 @@ class Check(Change[Passed]):
                 return None if state_now() == (tree, beside) else "files changed while the check ran"
 
             try:
-                run_check(txn, command, tree, doubt, txn.context.say)
+                run_check(txn, checkout, command, tree, doubt, txn.context.say)
             except Mendable as failed:
                 failed.details = [f"its output is in {log}"]
                 commit = "" if tree == merges.tree_of(checkout.git, "HEAD") else " --commit"
@@ -68,6 +70,7 @@ class Check(Change[Passed]):
 
 def run_check(
     txn: Transaction,
+    checkout: Checkout,
     command: str,
     tree: str,
     doubt: Callable[[], str | None],
@@ -76,7 +79,8 @@ def run_check(
     """Raise `Mendable` if it fails. A pass is kept unless `doubt` says why it may not hold for `tree`."""
     txn.context.listener(Event("waiting", f"{txn.task_id}: running the check: {command}"))
     try:
-        checks.run(command, txn.home, txn.record, on_line)
+        with strays.noting_new_files(txn, checkout):
+            checks.run(command, txn.home, txn.record, on_line)
     except Mendable:
         checks.remember(txn.home, txn.record, checks.Checked(tree, command, passed=False))
         raise

@@ -43,8 +43,9 @@ class Conflicts(HomeRequest[Forecast]):
     It goes by the last fetch, and writes nothing to any repository.
     """
 
-    tasks: Sequence[str] = option("only these tasks", "task", positional=True, many=True)
+    tasks: Sequence[str] = option("only those of these tasks", "task", positional=True, many=True)
     _: KW_ONLY
+    among: bool = option("try the named tasks against each other, and against no other task")
     project: Pathlike | None = option("only the tasks of this project", "PROJECT", short="-p")
     timeout: float | str | None = option(
         "begin no new trial once trials have taken this long; the next run goes on from there",
@@ -59,7 +60,7 @@ class Conflicts(HomeRequest[Forecast]):
         if named := {named_task(home, each, context.caller.directory) for each in self.tasks}:
             for task in named.difference(home.tasks()):
                 read_record(home, task)  # which words the error, and offers the nearest id
-            tasks = [task for task in tasks if task in named]
+            tasks = [task for task in tasks if task in named or not self.among]
         entries = list_entries(context, tasks)
         for entry in entries:
             read_entry(context, entry)
@@ -76,6 +77,8 @@ class Conflicts(HomeRequest[Forecast]):
             if outlook.problem:
                 code = UNFINISHED if outlook.problem == OUT_OF_TIME else "forecast_unknown"
                 unseen.append(Diagnostic(code, task, outlook.problem))
+        if named:
+            conflicts = [each for each in conflicts if named & {each.task, each.other}]
         return Forecast(
             complete=not unseen, conflicts=conflicts, diagnostics=[each.as_unseen() for each in unseen]
         )

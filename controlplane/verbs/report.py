@@ -115,6 +115,9 @@ class MorningReport(HomeRequest[Morning]):
             is_at_work = row.state in ("working", "busy")
             has_moved = account and row.task in turns and turns[row.task].has_moved_since(account.left_at)
             left = account if account and account.left_because and not (is_at_work or has_moved) else None
+            landed_at = account.landed_at if account and row.state == "finished" and not left else None
+            if landed_at and not turns[row.task].has_moved_since(landed_at):
+                continue  # its landing is all that there is to tell
             group = "needs_you" if left or row.state in NEEDS_YOU else "running" if is_at_work else "waiting"
             groups[group].append(_open(row, left))
         landed = [
@@ -165,7 +168,7 @@ def _landed(account: Account, row: TaskRow | None) -> LandedWork:
         cost=spent.cost,
         partial=spent.partial,
         into=account.into,
-        commit=account.commit,
+        commit=None if account.by_others else account.commit,
         added=account.added,
         removed=account.removed,
         attempts=account.failed_landings + 1,

@@ -29,6 +29,7 @@ class ProjectFile(NamedTuple):
     path: Path
     text: str
     settings: Mapping[str, Any]
+    branch: str | None = None  #: Set if it was read from a branch that is not checked out.
 
     @classmethod
     def read(cls, project: Path) -> ProjectFile:
@@ -38,13 +39,17 @@ class ProjectFile(NamedTuple):
         return cls._parsed(path, files.read_text(path, follow_link=True) if path.exists() else "")
 
     @classmethod
-    def elsewhere(cls, project: Path, branch: str) -> ProjectFile | None:
-        """That of a branch which is neither a task's nor checked out in the primary checkout."""
-        if branches.is_task_branch(branch) or branch == branches.branch_at(
-            layout.git_dir(project) or project
-        ):
-            return None
-        return cls._committed(project, branches.HEADS + branch)
+    def for_branch(cls, project: Path, key: str, branch: str | None) -> ProjectFile:
+        """The file whose `key` holds for `branch`: its own, while another branch is checked out.
+
+        Or the user would switch a branch's check off just by going to an older one.
+        """
+        file, checked_out = cls.read(project), branches.branch_at(layout.git_dir(project) or project)
+        if branch is None or branch == checked_out or branches.is_task_branch(branch):
+            return file
+        its_own = cls._committed(project, branches.HEADS + branch)
+        is_the_same = its_own.settings.get(key) in (None, file.settings.get(key))
+        return file if is_the_same else its_own._replace(branch=branch)
 
     @classmethod
     def _committed(cls, project: Path, revision: str) -> ProjectFile:
@@ -72,10 +77,12 @@ class ProjectFile(NamedTuple):
         return home.data / ".accepted" / hashlib.sha256(os.fsencode(f"{self.path}\0{self.text}")).hexdigest()
 
 
-def setting(home: Home, settings: Mapping[str, Any], project: Path, key: str) -> Any:
+def setting(
+    home: Home, settings: Mapping[str, Any], project: Path, key: str, branch: str | None = None
+) -> Any:
     """The home's setting for the project, or else that of the project's file, accepted or not."""
     own = config.project_settings(home, settings, project)
-    return own[key] if key in own else ProjectFile.read(project).settings.get(key)
+    return own[key] if key in own else ProjectFile.for_branch(project, key, branch).settings.get(key)
 
 
 def run(key: str, command: str, task: str, record: Record) -> None:

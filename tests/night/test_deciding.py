@@ -147,3 +147,17 @@ def test_on_any_fleet_it_keeps_its_bounds_and_decides_nothing_for_a_person(fleet
         assert action.kind != "resume" or its.resumes < 2
     assert decision.look_again_at is None or decision.look_again_at > NOW
     assert decision.moving or not (decision.actions or any(jobs[each].managed for each in decision.working))
+
+
+def test_a_job_that_never_ends_gives_up_its_slot():
+    server = Job("a", "app", "claude", "working", NOW - 1800, land=True, background=True)
+    decision = decided(server, Job("b", "app", "claude", "queued", 0), slots=1)
+    assert (list(decision.left), decision.actions) == (["a"], [Action("start", "b", "claude")])
+    assert decided(server._replace(since=NOW - 1799)).working == ["a"]
+
+
+def test_a_child_waits_for_a_parent_that_is_to_land():
+    child = Job("c", "app", "claude", "finished", 0, land=True, ending="ended", has_work=True, parent="p")
+    for state, moving in (("working", True), ("blocked", False)):
+        decision = decided(child, Job("p", "app", "claude", state, 0, land=True))
+        assert (decision.actions, decision.waiting, decision.moving) == ([], {"c": "p"}, moving)

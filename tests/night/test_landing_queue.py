@@ -1,5 +1,6 @@
 """`fm-fleet conflicts` and `fm-fleet land`, and their marks in the status."""
 
+from lab.doubles.chat import messages
 from tests.core.helpers import control, in_background
 
 COMMIT = "git add -A; git commit -qm Work"
@@ -28,6 +29,7 @@ def test_conflicts_are_forecast_with_uncommitted_work_and_nothing_is_written(san
         ("a", "b", ["f"]),
         ("c", "main", ["g"]),
     ]
+    assert night.fleet("conflicts", "b", "--json").json["conflicts"] == found[:1]
     rows = night.fleet("status", "--unlanded", "--json").json["tasks"]
     assert {row["task"]: row["conflicts"] for row in rows} == {"a": ["b"], "b": ["a"], "c": ["main"], "d": []}
     assert repository() == before
@@ -103,3 +105,21 @@ def test_after_a_kill_the_same_command_goes_on_and_lands_nothing_twice(sandbox, 
     assert (done.status, night.rows()) == (0, {}), done.stderr
     subjects = sandbox.git(sandbox.project, "log", "--format=%s", "-4").splitlines()
     assert [each[:7] for each in subjects[:3]] == ["!touch "] * 3 != [each[:7] for each in subjects[1:]]
+
+
+def test_the_report_tells_why_a_landing_by_hand_failed(night):
+    night.finish("a", "!echo a >f")
+    night.finish("b", "!echo b >f")
+    night.fleet("land", "a", "b", "--commit", "--yes")
+    (line,) = night.fleet("report", "--json").json["needs_you"]
+    assert (line["task"], line["reason"]) == ("b", "it did not land: the task conflicts with main")
+
+
+def test_a_hook_that_refuses_the_push_is_handed_back(sandbox, night):
+    script = r"""git clone -q --bare . ../origin.git; git remote add origin ../origin.git
+        git push -qu origin main; mkdir .git/hooks
+        printf '#!/bin/sh\necho Not tidy; exit 1' >.git/hooks/pre-push; chmod +x .git/hooks/*"""
+    sandbox.ok("sh", "-ec", script, cwd=sandbox.project)
+    night.finish("a", f"!touch a; {COMMIT}")
+    assert sandbox.run("fm-control", "a", "land", "--push", "--hand-back").status == 1
+    assert "Not tidy" in messages(sandbox.agent("a"))[0]

@@ -171,3 +171,29 @@ def test_one_that_was_to_be_stacked_on_a_task_starts_from_where_that_has_landed(
     night.queue("b", "!cp a b", "--base=a", "--after=a", "--land")
     assert night.run()["landed"] == ["a", "b"]
     assert {"a", "b"} <= night.files()
+
+
+def test_an_edited_plan_does_no_landed_work_again(night, plan):
+    text = '[tasks.a]\nprompt = "!echo once >>a"\nland = true\n'
+    night.fleet("queue", plan(text))
+    night.run()
+    assert night.fleet("queue", plan(f"{text}trust = true"), "--json").json["tasks"][0]["already"] == "landed"
+    assert "has landed already" in night.fleet("queue", plan(text.replace("once", "twice"))).stderr
+    assert night.rows() == {}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "cause"),
+    [("scout = true", 'after = "a"', "is a scout"), ('branch = "fm/b"', "", "both work on")],
+)
+def test_a_plan_that_cannot_work_is_refused(night, plan, a, b, cause):
+    text = f'[defaults]\nprompt = "Work"\n[tasks.a]\n{a}\n[tasks.b]\n{b}'
+    assert cause in night.fleet("queue", plan(text)).stderr
+
+
+def test_a_plan_may_name_a_task_of_its_own_as_a_base_and_change_the_harness(sandbox, night, plan):
+    text = '[defaults]\nharness = "claude"\nmodel = "opus"\nland = true\n'
+    text += '[tasks.a]\nharness = "chat"\nprompt = "---\\nkind: x\\n---\\n!touch a"\n'
+    text += '[tasks.b]\nharness = "chat"\nprompt = "!cp a b"\nbase = "a"\nafter = "a"'
+    assert night.fleet("queue", plan(text), "--json").json["tasks"][0]["title"] == "!touch a"
+    assert night.run()["landed"] == ["a", "b"]

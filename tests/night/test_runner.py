@@ -240,3 +240,66 @@ def test_a_teardown_that_fails_is_not_called_a_failed_landing(night):
     night.queue("a", "!touch a", "--land")
     (left,) = night.run()["left"]
     assert left["reason"].startswith("it has landed, but was not torn down: the cleanup command")
+
+
+def test_a_budget_counts_nothing_from_before_the_run(night):
+    night.finish("mine", "say Done.")
+    night.finish("early", "!touch early", "--land")
+    night.queue("a", "!touch a", "--land", "--after=early")
+    ran = night.run(f"--budget={TURN_COST / 2}")
+    assert (ran["landed"], ran["cost"]) == (["early", "a"], pytest.approx(TURN_COST))
+
+
+def test_what_a_failed_check_wrote_never_lands(sandbox, night):
+    night.configure(check="test ! -e bad || { touch crash.dump; exit 1; }")
+    sandbox.behave(
+        script={"exited with status": ["!git mv bad good"], "would be committed": ["!rm crash.dump"]}
+    )
+    night.queue("a", "!touch bad", "--land")
+    assert (night.run()["landed"], night.files()) == (["a"], {"README", "good"})
+
+
+def test_an_ignored_source_file_cannot_make_the_check_pass(sandbox, night):
+    night.configure(check="sh main.sh")
+    sandbox.ok("sh", "-ec", "echo lib/ >.gitignore; git add .; git commit -qm Ignore", cwd=sandbox.project)
+    sandbox.behave(script={"git ignores source": ["!git add --force src"]})
+    night.queue("a", "!mkdir -p src/lib; touch src/lib/util.sh; echo . src/lib/util.sh >main.sh", "--land")
+    assert night.run()["landed"] == ["a"]
+    sandbox.ok("sh", "main.sh", cwd=sandbox.project)
+
+
+def test_a_turn_that_ends_well_lifts_a_limit(sandbox, night):
+    sandbox.behave(resets_in=5 * 86400)
+    night.queue("a", "limit", "--land")
+    night.queue("b", "!touch b", "--land")
+    running = in_background(sandbox, "fm-fleet", "run", "--jobs=1")
+    assert "usage limit until" in running.stderr.readline()
+    sandbox.ok("fm-control", "a", "send", "!touch a")
+    running.communicate(timeout=120)
+    assert (running.returncode, night.files()) == (0, {"README", "a", "b"})
+
+
+def test_a_fallback_that_is_not_installed_is_done_without(sandbox, night):
+    night.configure('fallback = "absent"\n[harnesses.absent]\nprograms = ["absent"]')
+    sandbox.behave(resets_in=1, script={"usage limit should be over": ["!touch a"]})
+    night.queue("a", "limit", "--land")
+    assert night.run(env={"FM_CONTROL_LIMIT_PAUSE": "1"})["landed"] == ["a"]
+
+
+def test_a_change_to_the_projects_file_is_left_for_a_person(night):
+    night.queue("a", "!echo '# A note' >.fm.toml", "--land")
+    night.queue("b", "!touch b", "--land")
+    ran = night.run()
+    assert (ran["landed"], ".fm.toml" in reasons(ran["left"])["a"]) == (["b"], True)
+
+
+@pytest.mark.slow
+def test_keep_going_tries_again_what_a_person_has_mended(sandbox, night):
+    (sandbox.project / "README").write_text("mine")
+    night.queue("a", "!echo theirs >README", "--land")
+    running = in_background(sandbox, "fm-fleet", "run", "--keep-going")
+    assert "(README)" in next(line for line in running.stdout if "needs you" in line)
+    sandbox.git(sandbox.project, "checkout", "README")
+    assert running.stdout.readline().endswith("landed a\n")
+    running.kill()
+    running.communicate()

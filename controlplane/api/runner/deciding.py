@@ -11,6 +11,8 @@ MOST_HAND_BACKS, MOST_RESUMES, MOST_LIMITS = 3, 2, 12
 SETTLING = 1.5
 #: How long a state may stay unclear before a person is asked to look.
 PATIENCE = 60
+#: How long a job may run in the background after its turn. A server would never end.
+BACKGROUND_PATIENCE = 1800
 _LONGEST_PAUSE = 3600
 _TROUBLES = {
     "blocked": "its agent asks a question",
@@ -34,7 +36,9 @@ class Job(NamedTuple):
     managed: bool = True
     land: bool = False
     waits_for: Sequence[str] = ()
+    parent: str | None = None  #: The task that it is stacked on.
     fallback: str | None = None
+    background: bool = False  #: Its turn is over, and it is `working` only because a job still runs.
     #: How its last turn ended, if it did so after the last prompt: `ended`, `interrupted` and so on.
     #: A turn or a background job that its agent's death cut off has no ending.
     ending: str | None = None
@@ -86,12 +90,16 @@ def decide(jobs: Sequence[Job], rules: Rules, pauses: Mapping[str, float], now: 
     decision = Decision(pauses=_pauses(jobs, rules, pauses, now))
     wanting_a_slot: list[Action] = []
     to_land: list[tuple[Job, Action]] = []
+    by_task = {job.task: job for job in jobs}
     for job in jobs:
         if _takes_a_slot(job, now):
             decision.working.append(job.task)
         if not job.managed or not (action := _next_for(job, rules, decision, now)):
             continue
-        if action.kind in ("land", "tear down"):
+        if action.kind == "land" and (parent := by_task.get(job.parent or "")) and _goes_first(parent):
+            decision.waiting[job.task] = parent.task
+            decision.moving |= not parent.managed
+        elif action.kind in ("land", "tear down"):
             to_land.append((job, action))
         else:
             wanting_a_slot.append(action)
@@ -108,11 +116,22 @@ def decide(jobs: Sequence[Job], rules: Rules, pauses: Mapping[str, float], now: 
     return decision
 
 
+def _goes_first(parent: Job) -> bool:
+    """Its child would land in its branch, under its turn or ahead of its own landing."""
+    return parent.land or (parent.state in ("working", "busy") and not parent.background)
+
+
+def _is_at_work(job: Job, now: float) -> bool:
+    return job.state in ("working", "busy") and not (
+        job.background and now >= job.since + BACKGROUND_PATIENCE
+    )
+
+
 def _takes_a_slot(job: Job, now: float) -> bool:
     if job.doing:
         return job.doing not in ("land", "tear down")
     is_about_to_begin = job.managed and job.state in ("unknown", "idle", "finished") and job.ending is None
-    return job.state in ("working", "busy") or (
+    return _is_at_work(job, now) or (
         is_about_to_begin and not (job.failure or job.died_asking) and now < job.since + PATIENCE
     )
 
@@ -134,8 +153,10 @@ def _pauses(jobs: Sequence[Job], rules: Rules, earlier: Mapping[str, float], now
 
 def _next_for(job: Job, rules: Rules, decision: Decision, now: float) -> Action | None:
     """Return the task's action, or note in `decision` why it has none."""
-    if job.doing or job.state in ("working", "busy"):
+    if job.doing or _is_at_work(job, now):
         decision.moving = True
+    elif job.background:
+        decision.left[job.task] = "its turn has long ended, and a job that it began still runs"
     elif job.failure:
         decision.left[job.task] = job.failure
     elif now < job.not_before:
@@ -214,7 +235,6 @@ def _after_a_turn(job: Job, rules: Rules, decision: Decision, now: float) -> Act
     elif not (job.has_work or job.has_landed):
         decision.left[job.task] = "its turn ended with no work"
     elif not job.obstacle:
-        decision.moving = True
         return Action("land", job.task)
     elif job.hand_backs >= MOST_HAND_BACKS:
         decision.left[job.task] = f"{job.obstacle}, after {job.hand_backs} hand-backs"

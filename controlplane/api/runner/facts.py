@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from controlplane.agents import speech
 from controlplane.agents.activity import Reading, was_cut_off
+from controlplane.agents.command import find_program
 from controlplane.agents.turns import Turns, turns_of
 from controlplane.api.runner.deciding import SETTLING, Job
 from controlplane.context import Context
 from controlplane.endpoints.view import TaskView
+from controlplane.landing import stacks
 from controlplane.store import accounts, queue
 from controlplane.store.accounts import Account
 from controlplane.store.queue import FROM_QUEUE, TO_LAND, Queued
@@ -79,7 +81,13 @@ class Facts:
     def fallback_for(self, project: str, harness: str) -> str | None:
         if project not in self._fallbacks:
             name = setting(self._context, Path(project), "fallback", None)
-            self._fallbacks[project] = self._context.harnesses.named(name).name if name else None
+            other = self._context.harnesses.named(name) if name else None
+            if other and not find_program(other):
+                self._context.warn(
+                    f"the fallback {other.name} is not installed, so a usage limit is waited out"
+                )
+                other = None
+            self._fallbacks[project] = other.name if other else None
         return self._fallbacks[project] if self._fallbacks[project] != harness else None
 
     def _started(self, survey: Survey, entry: Entry, reading: Reading) -> Known:
@@ -94,7 +102,11 @@ class Facts:
             self._since(task, moment, reading),
             managed,
         )
-        job = job._replace(ending=reading.ending, resets_at=reading.resets_at)
+        job = job._replace(
+            ending=reading.ending,
+            resets_at=reading.resets_at,
+            background=reading.background and reading.state == "working",
+        )
         if not (managed and view):
             return Known(
                 job._replace(failure="its record cannot be used") if managed else job, instance_of(record)
@@ -119,7 +131,8 @@ class Facts:
             job = job._replace(state="limited")
         if job.ending == "ended" and job.state != "busy" and time.time() >= job.since + SETTLING:
             has_work, asks = self._outcome_of_turn(survey, entry, view, (moment, turns.last))
-            job = job._replace(has_work=has_work, asks=asks)
+            parent = stacks.parent_task([each.record for each in survey.entries if each.view], record)
+            job = job._replace(has_work=has_work, asks=asks, parent=parent.path.stem if parent else None)
         can_be_told = bool(survey.agents_of(entry)) or view.journal.state["intent"] == "asleep"
         last_turn = (moment[2], moment[1])
         return Known(job, account.instance, moment, view, None, last_turn, can_be_told, question)
@@ -138,7 +151,12 @@ class Facts:
 
     def _since(self, task: str, moment: object, reading: Reading) -> float:
         """A terminal's stamp moves with every redraw, so there our own first sight of the state counts."""
-        sight = (moment, "idle" if reading.state == "finished" else reading.state, reading.ending)
+        sight = (
+            moment,
+            "idle" if reading.state == "finished" else reading.state,
+            reading.ending,
+            reading.background,
+        )
         if task not in self._first_seen or self._first_seen[task][0] != sight:
             self._first_seen[task] = (sight, time.time())
         is_dated = reading.since_is_exact and reading.ending

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import queue as threads_queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +43,8 @@ _PASSING = (
     "endpoint_lost",
 )
 _MOST_TRIES = 5
+#: With `keep_going`, what a person may have mended is tried again after so many seconds, doubling.
+_FIRST_RETRY, _MOST_RETRIES = 15, 10
 _REST = 0.4
 #: A change that shows in no state, such as a task's landing by hand, is noticed within this many seconds.
 _LOOK_ANYWAY = 20
@@ -70,6 +73,7 @@ class _Setback:
     tries: int = 0
     not_before: float = 0
     failure: str | None = None
+    failure_holds_until: float = math.inf
     obstacle: Mendable | None = None
 
 
@@ -83,6 +87,10 @@ class Runner:
         self._decision = Decision()
         self._cost: float | None = None
         self._landed: list[str] = []
+        self._limited_at: dict[str, float] = {}  #: When each harness was last seen to meet a limit.
+        self._told: dict[
+            str, tuple[object, str]
+        ] = {}  #: Each task's last notice, which a retry does not repeat.
 
     def run(self) -> Night | DryRun:
         context, home = self._context, self._context.home
@@ -103,6 +111,8 @@ class Runner:
             try:
                 self._loop(watch)
             except KeyboardInterrupt:
+                if self._request.keep_going and not self._decision.moving:  # which is how such a run ends
+                    self._ledger.close()
                 return self._night().but(interrupted=True)
             finally:
                 self._wind_down()
@@ -148,7 +158,17 @@ class Runner:
             for task, (action, _) in self._under_way.items()
             if task not in known
         ]
-        return known, decide(jobs, rules, self._ledger.pauses, now)
+        return known, decide(jobs, rules, self._pauses_in_force(jobs), now)
+
+    def _pauses_in_force(self, jobs: Sequence[Job]) -> dict[str, float]:
+        """A turn that has ended well since a limit shows that it is over, whatever its reset was to be."""
+        pauses = dict(self._decision.pauses)
+        for job in sorted(jobs, key=lambda job: job.since):
+            if job.state == "limited":
+                self._limited_at[job.harness] = job.since
+            elif job.ending == "ended" and job.since > self._limited_at.get(job.harness, math.inf):
+                pauses.pop(job.harness, None)
+        return pauses
 
     def _with_our_own(self, known: Known, is_flickering: bool) -> Job:
         job = known.job._replace(state="busy") if is_flickering else known.job
@@ -159,19 +179,24 @@ class Runner:
             self._setbacks.pop(job.task, None)
             return job
         obstacle = setback.obstacle.message if setback.obstacle else None
-        return job._replace(not_before=setback.not_before, failure=setback.failure, obstacle=obstacle)
+        failure = setback.failure if time.time() < setback.failure_holds_until else None
+        return job._replace(not_before=setback.not_before, failure=failure, obstacle=obstacle)
 
     # Acting.
 
     def _carry_out(self, known: Mapping[str, Known], decision: Decision) -> None:
-        started = {each.instance: task for task, each in known.items() if each.view}
-        self._ledger.note(
-            started | {known[each.task].instance: each.task for each in decision.actions}, decision.pauses
-        )
+        started = {each.instance: task for task, each in known.items() if each.view and each.job.managed}
+        self._ledger.note(started | {known[each.task].instance: each.task for each in decision.actions})
         earlier, self._decision = self._decision, decision
         for task, reason in decision.left.items():
             if earlier.left.get(task) != reason:
                 self._note_reason(known[task], reason)
+                if (
+                    self._told.get(task) == (notice := ((known[task].instance, known[task].moment), reason))
+                    and task in self._setbacks
+                ):
+                    continue
+                self._told[task] = notice
                 self._tell(task, "left", f"{task} needs you: {reason}")
                 threading.Thread(target=notify, args=(self._context, task, reason), daemon=True).start()
         for task in decision.finished:
@@ -179,9 +204,8 @@ class Runner:
                 self._tell(task, "finished", f"{task} has finished, and is yours to review")
         for harness, until in decision.pauses.items():
             if earlier.pauses.get(harness) != until:
-                self._context.say(
-                    f"{harness} is at a usage limit until {time.strftime('%X', time.localtime(until))}"
-                )
+                end = time.strftime("%Y-%m-%d %H:%M", time.localtime(until))
+                self._context.say(f"{harness} is at a usage limit until {end}")
         for task in (*decision.working, *(each.task for each in decision.actions)):
             if task in known and known[task].job.managed:
                 self._note_reason(known[task], None)
@@ -258,7 +282,16 @@ class Runner:
                 if action.kind == "tear down"
                 else f"could not {action.kind}"
             )
-            setback.failure = f"{failed}: {error.message}"
+            about = f" ({'; '.join(error.details[:3])})" if error.details else ""
+            setback.failure = f"{failed}: {error.message}{about}"
+            may_retry = (
+                self._request.keep_going
+                and setback.tries <= _MOST_RETRIES
+                and action.kind in ("start", "land", "tear down")
+            )
+            setback.failure_holds_until = (
+                time.time() + _FIRST_RETRY * 2 ** (setback.tries - 1) if may_retry else math.inf
+            )
 
     def _wind_down(self) -> None:
         """A landing can wait for the next run. A launch that has begun is seen through."""

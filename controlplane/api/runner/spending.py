@@ -1,4 +1,4 @@
-"""A run's tasks and usage limits, kept in `data/.run.json` so that a killed run keeps its budget."""
+"""A run's tasks, kept in `data/.run.json` so that a killed run keeps its budget."""
 
 from __future__ import annotations
 
@@ -22,36 +22,37 @@ class Ledger:
     def __init__(self, context: Context) -> None:
         self._context, self._path = context, context.home.data / ".run.json"
         self.tasks: dict[str, str] = {}  #: The id of each task that the run has had, by its instance.
-        self.pauses: dict[str, float] = {}
+        self._spent_before: dict[str, float] = {}  #: By the tasks that had started before the run.
         self._final_costs: dict[str, tuple[float | None, bool]] = {}
         with contextlib.suppress(OSError, ControlError, ValueError, LookupError, TypeError):
             stored = json.loads(files.read_text(self._path, limit=64 * files.MEBIBYTE))
             if stored["version"] == _VERSION:
-                self.tasks, self.pauses = dict(stored["tasks"]), dict(stored["pauses"])
+                self.tasks, self._spent_before = dict(stored["tasks"]), dict(stored["spent_before"])
 
-    def note(self, started: Mapping[str, str], pauses: dict[str, float]) -> None:
-        if pauses != self.pauses or started.keys() - self.tasks.keys():
-            self.tasks, self.pauses = self.tasks | dict(started), pauses
+    def note(self, started: Mapping[str, str]) -> None:
+        if started.keys() - self.tasks.keys():
+            self.tasks |= started
             self._save()
 
     def close(self) -> None:
-        """The run has reported its end, so the next one has a budget of its own. A limit still holds."""
+        """The run has reported its end, so the next one has a budget of its own."""
         if self.tasks:
-            self.tasks = {}
+            self.tasks, self._spent_before = {}, {}
             self._save()
 
     def _save(self) -> None:
-        files.write_private(
-            self._path, json.dumps({"version": _VERSION, "tasks": self.tasks, "pauses": self.pauses})
-        )
+        stored = {"tasks": self.tasks, "spent_before": self._spent_before}
+        files.write_private(self._path, json.dumps({"version": _VERSION, **stored}))
 
     def cost(self, survey: Survey, known: Mapping[str, Known]) -> tuple[float | None, bool]:
-        """The estimate for all of the run's tasks, and whether some of their tokens have no price."""
+        """What the runner's tasks have spent during the run, and whether some of that has no price."""
         costs = []
-        live = {each.instance: each.view for each in known.values() if each.view}
+        live = {each.instance: each.view for each in known.values() if each.view and each.job.managed}
         for instance, task in (self.tasks | {instance: view.task for instance, view in live.items()}).items():
             if view := live.get(instance):
                 usage = speech.summary(self._context, view, survey.seen[task].agents).usage
+                if instance not in self.tasks and usage and usage.cost:
+                    self._spent_before[instance] = usage.cost
                 costs.append((usage.cost, bool(usage.unpriced)) if usage else (None, False))
                 continue
             if (
@@ -61,7 +62,8 @@ class Ledger:
                 self._final_costs[instance] = (account.cost, bool(account.tokens) and account.cost is None)
             costs.append(self._final_costs.get(instance, (None, False)))
         priced = [cost for cost, _ in costs if cost is not None]
-        return sum(priced) if priced else None, any(unpriced for _, unpriced in costs)
+        spent = max(sum(priced) - sum(self._spent_before.values()), 0)
+        return spent if priced else None, any(unpriced for _, unpriced in costs)
 
 
 def require_known_costs(context: Context, known: Iterable[Known]) -> None:

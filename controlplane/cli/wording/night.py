@@ -87,7 +87,7 @@ def _needing(task: Open) -> list[str]:
 
 
 def _landed(work: LandedWork) -> list[str]:
-    facts = [f"{(work.commit or '')[:9]} in {work.into}"]
+    facts = [f"{work.commit[:9]} in {work.into}" if work.commit else f"merged into {work.into} without land"]
     if work.added or work.removed:  # neither is known of a merge by somebody else
         facts.append(f"+{work.added} -{work.removed}")
     facts.append(counted(work.attempts, "attempt"))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 
 from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, Refusal
 from controlplane.events import Event
 from controlplane.landing import (
     bases,
@@ -30,7 +31,7 @@ from controlplane.verbs import accounting
 from controlplane.verbs.accept import project_command, require_check
 from controlplane.verbs.change import Plan
 from controlplane.verbs.check import run_check
-from controlplane.verbs.land import Land, Landed, vetting
+from controlplane.verbs.land import Land, Landed, strays, vetting
 from controlplane.verbs.land.pull_request import PullRequest
 from controlplane.verbs.land.work import Work
 from controlplane.worktrees import base, branches, commits, landed, merges, project_file
@@ -56,10 +57,11 @@ def _check_command(txn: Transaction, request: Land, into: str | None) -> str:
 def _counting_failures(txn: Transaction) -> Iterator[None]:
     try:
         yield
-    except Mendable:
+    except Mendable as obstacle:
+        left = {"left_because": f"it did not land: {obstacle.message}", "left_at": time.time()}
         if not txn.dry_run:
             accounts.update_for(
-                txn.home, txn.record, lambda each: each.but(failed_landings=each.failed_landings + 1)
+                txn.home, txn.record, lambda each: each.but(failed_landings=each.failed_landings + 1, **left)
             )
         raise
 
@@ -118,6 +120,7 @@ class _Landing:
                 return Plan(list, lambda: self._already_there(start.commit))
             if not is_there:
                 vetting.require_landable(git, self.work, proposal, request, start.name, self.into)
+                self._require_fair_check(merges.changed_files(git, start.commit, str(proposal.tree)))
             assert proposal.tree
             changing = merges.changed_files(git, target.local, proposal.tree) if target.local else []
             place = self.work.require_clear_way(self.into, changing)
@@ -140,6 +143,17 @@ class _Landing:
             )
 
         return Plan(lambda: list(steps()), apply)
+
+    def _require_fair_check(self, changed: Sequence[str]) -> None:
+        if self.command:
+            strays.require_none(self.txn, self.work, changed)
+        if self.request.needs_check and project_file.NAME in changed:
+            # Once it had landed, no other task could until a person had accepted it.
+            raise Refusal(
+                "changes_project_file",
+                f"it changes {project_file.NAME}, which is for you to review",
+                next_step=f"fm-control {self.txn.task_id} land --commit, then fm-fleet accept",
+            )
 
     def _has_to_move(self, target: Base, start: str) -> bool:
         """Whether the base still has to be pushed, or to catch up with a landing that was pushed."""
@@ -164,12 +178,15 @@ class _Landing:
                 base.Tip(f"{pull.base_remote}/{into}", pushed) if pushed else self.footing.base.newest(git)
             )
             proposal = propose(git, self.footing.record, start.commit, tip)
-            vetting.require_own_work_only(txn, git, work, self.footing.record, start, named=True)
+            # Commits that are merely not pushed yet may come along, but not those taken off the base.
+            may_carry = bool(self.request.into) or not self.checkout.dropped_start(self.footing.record)
+            vetting.require_own_work_only(txn, git, work, self.footing.record, start, named=may_carry)
             count = len(commits.beyond(git, [tip], [start.commit, *proposal.inherited]))
             vetting.require_on_its_branch(txn, work, start.commit, is_there=not count)
             if not count:
                 return Plan(list, lambda: self._already_there(start.commit))
             vetting.require_nothing_private(git, work, proposal, with_history=True)
+            self._require_fair_check(merges.changed_files(git, start.commit, proposal.tree or tip))
             if proposal.inherited:
                 vetting.require_clear_result(txn.task_id, proposal, start.name)
 
@@ -198,7 +215,7 @@ class _Landing:
 
     def _begin(self) -> None:
         txn = self.txn
-        txn.journal.put(attempt=txn.attempt, served=None)
+        txn.journal.put(**txn.receipt(None))
         if self.footing.changes:
             txn.rewrite(self.footing.changes)
         self.work.commit(
@@ -275,6 +292,7 @@ class _Landing:
             return
         run_check(
             txn,
+            self.checkout,
             self.command,
             tree,
             lambda: work.require_unchanged("the check command ran", "check_wrote_files"),

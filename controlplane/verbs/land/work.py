@@ -42,7 +42,7 @@ class Work:
         self.checkout = checkout_for(txn)
         self.git, self.branch = self.checkout.git, self.checkout.branch
         self.require_no_turn()
-        found = scan(txn, self.checkout)
+        self.found = found = scan(txn, self.checkout)
         self.head, self.uncommitted = found.head or "HEAD", found.risks()
         cannot_be_committed = (
             found.paused.operation or found.conflicts or found.nested or found.unpushed_submodules

@@ -14,6 +14,9 @@ from controlplane.verbs.request import HomeRequest, Pathlike, option
 if TYPE_CHECKING:
     from controlplane.context import Context
 
+#: Options that are meant for one harness, and that no other gets.
+OF_THE_HARNESS = ("model", "effort", "agent_args")
+
 
 class Planned(Fields):
     task: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import time
@@ -18,6 +17,9 @@ from controlplane.context import Context
 from controlplane.effects import Effect
 from controlplane.errors import ControlError
 from controlplane.store import accounts, files, history, queue, titles
+from controlplane.store.accounts import Account
+from controlplane.store.home import Home
+from controlplane.store.memo import digest
 from controlplane.store.queue import Queued
 from controlplane.store.record import instance_of, read_record
 from controlplane.text import suggestion
@@ -39,7 +41,7 @@ def add(context: Context, requests: Mapping[str, Spawn], *, dry_run: bool, may_r
     waiting = queue.read(home)
     for task, request in requests.items():
         with _about(task, several=may_repeat):
-            origin = vetting.origin_of(task, request)
+            origin = vetting.origin_of(request)
             already[task] = _earlier_fate(context, waiting, task, origin if may_repeat else None)
             if not already[task]:
                 new[task] = vetting.entry_for(task, request, origin)
@@ -80,8 +82,7 @@ def _earlier_fate(
     elif task in waiting:
         fate, its_origin = "queued", waiting[task].origin
     else:
-        last = accounts.latest(home, task)
-        return "landed" if origin and last and last.landed_at and last.origin == origin else None
+        return _as_landed(accounts.latest(home, task), origin)
     if origin is None or its_origin != origin:
         cause = "is queued already" if fate == "queued" else "already exists"
         step = f"choose another id, or remove that one: {next_steps.teardown(task)}"
@@ -89,6 +90,20 @@ def _earlier_fate(
             "task_exists", f"task {task} {cause}{', with other settings' if origin else ''}", next_step=step
         )
     return fate
+
+
+def _as_landed(last: Account | None, origin: str | None) -> str | None:
+    """Work that a plan has landed is not done again because the plan was edited."""
+    if not (origin and last and last.landed_at and last.origin):
+        return None
+    (project, work, *_), (its_project, its_work, *_) = origin.split("-"), last.origin.split("-")
+    if project == its_project and work != its_work:
+        raise ControlError(
+            "task_exists",
+            "a task of this id has landed already, with other instructions",
+            next_step="take it out of the plan, or give it a new id if it is new work",
+        )
+    return "landed" if project == its_project else None
 
 
 class _Vetting:
@@ -99,12 +114,12 @@ class _Vetting:
         self._settled: dict[str, dict[str, Any]] = {}
         self._refs: dict[str, branches.Refs] = {}
 
-    def origin_of(self, task: str, request: Spawn) -> str:
+    def origin_of(self, request: Spawn) -> str:
+        """Digests of its project, its instructions and all of its options."""
         project = provision.Project.find(self._context.home, request.place).primary
         given = {key: value for key, value in request.given().items() if key != "dry_run"}
-        return hashlib.sha256(
-            json.dumps([task, given | {"project": str(project)}], sort_keys=True).encode()
-        ).hexdigest()[:16]
+        parts = (str(project), [request.prompt, request.issue], sorted((given | {"project": ""}).items()))
+        return "-".join(digest(part)[:12] for part in parts)
 
     def entry_for(self, task: str, request: Spawn, origin: str) -> tuple[Queued, str]:
         """The entry, and the task's prompt."""
@@ -113,9 +128,12 @@ class _Vetting:
             message = "a queued task needs instructions, since nobody will be there to give it any"
             raise ControlError("no_brief", message, next_step="give it a prompt, a brief or an issue")
         plain = replace(request, prompt=None, issue=None, queue=False, after=(), dry_run=False)
+        # Such a task may have no branch yet. Where it lands is known only at the start.
+        awaited_base = {"base": request.base} if request.base in request.after else {}
+        plain = replace(plain, base=None) if awaited_base else plain
         if (key := json.dumps(plain.given(), sort_keys=True)) not in self._settled:
             self._settled[key] = self._settle(task, replace(plain, prompt=prompt))
-        options = self._settled[key]
+        options = self._settled[key] | awaited_base
         self._require_free_names(task, options)
         entry = Queued(
             task,
@@ -177,6 +195,15 @@ def _require_sound_order(context: Context, waiting: Mapping[str, Queued], new: M
                 hint = suggestion(name, [*everyone, *home.tasks()])
                 message = f"task '{task}' is to come after '{name}', and there is no such task{hint}"
                 raise ControlError("no_task", message, next_step="correct its `after`")
+            if _is_a_scout(home, everyone, name):
+                message = f"task '{task}' would wait for ever: '{name}' is a scout, which lands nothing"
+                raise ControlError("no_task", message, next_step="correct its `after`")
+    owners: dict[tuple[str, str], str] = {}
+    for task, entry in everyone.items():
+        branch = entry.options.get("branch") or branches.branch_for(task)
+        if (owner := owners.setdefault((entry.options["project"], branch), task)) != task and task in new:
+            message = f"tasks '{owner}' and '{task}' would both work on the branch {branch}"
+            raise ControlError("branch_exists", message, next_step="give one of them another branch")
     try:
         TopologicalSorter({task: entry.after for task, entry in everyone.items()}).prepare()
     except CycleError as circle:
@@ -184,6 +211,12 @@ def _require_sound_order(context: Context, waiting: Mapping[str, Queued], new: M
             f"these tasks would wait for each other for ever: {' after '.join(reversed(circle.args[1]))}"
         )
         raise ControlError("circle", message, next_step="take one of those out of its `after`") from None
+
+
+def _is_a_scout(home: Home, waiting: Mapping[str, Queued], task: str) -> bool:
+    if task in waiting:
+        return "scout" in waiting[task].options
+    return os.path.lexists(home.record_path(task)) and read_record(home, task).kind == "scout"
 
 
 def _planned(

@@ -9,6 +9,7 @@ from typing import Any
 from controlplane.errors import ControlError
 from controlplane.store import config, files
 from controlplane.store.home import check_task_id
+from controlplane.verbs.queue import OF_THE_HARNESS
 from controlplane.verbs.spawn import Spawn
 
 _TEXT = ("project", "prompt", "brief", "base", "branch", "backend", "harness", "model", "effort")
@@ -45,6 +46,8 @@ def read(path: Path) -> dict[str, Spawn]:
 def _request(defaults: dict[str, Any], own: dict[str, Any], folder: Path) -> Spawn:
     if own.keys() & {"prompt", "brief"}:
         defaults = {key: value for key, value in defaults.items() if key not in ("prompt", "brief")}
+    if own.get("harness") not in (None, defaults.get("harness", own.get("harness"))):
+        defaults = {key: value for key, value in defaults.items() if key not in OF_THE_HARNESS}
     options = {**defaults, **own}
     if "brief" in options:
         if "prompt" in options:

@@ -14,6 +14,7 @@ from controlplane.store.home import Home, is_task_id
 from controlplane.store.queue import Queued
 from controlplane.verbs.change import Plan
 from controlplane.verbs.premise import Stale
+from controlplane.verbs.queue import OF_THE_HARNESS
 from controlplane.verbs.spawn import Spawn, Spawned
 from controlplane.worktrees import commits, content, layout, starting_point
 from controlplane.worktrees.git import Git
@@ -28,9 +29,7 @@ class Start(Spawn):
         """Another `harness` gets none of the options that were meant for the entry's own."""
         options = dict(entry.options)
         if harness and harness != options["harness"]:
-            options = {
-                key: value for key, value in options.items() if key not in ("model", "effort", "agent_args")
-            }
+            options = {key: value for key, value in options.items() if key not in OF_THE_HARNESS}
             options["harness"] = harness
         if "base" in options:
             options["base"] = _base_now(home, entry)
