@@ -189,16 +189,7 @@ class Runner:
         self._ledger.note(started | {known[each.task].instance: each.task for each in decision.actions})
         earlier, self._decision = self._decision, decision
         for task, reason in decision.left.items():
-            if earlier.left.get(task) != reason:
-                self._note_reason(known[task], reason)
-                if (
-                    self._told.get(task) == (notice := ((known[task].instance, known[task].moment), reason))
-                    and task in self._setbacks
-                ):
-                    continue
-                self._told[task] = notice
-                self._tell(task, "left", f"{task} needs you: {reason}")
-                threading.Thread(target=notify, args=(self._context, task, reason), daemon=True).start()
+            self._leave(known[task], reason, is_new=earlier.left.get(task) != reason)
         for task in decision.finished:
             if task not in earlier.finished:
                 self._tell(task, "finished", f"{task} has finished, and is yours to review")
@@ -211,6 +202,16 @@ class Runner:
                 self._note_reason(known[task], None)
         for action in decision.actions:
             self._begin(action, known[action.task])
+
+    def _leave(self, known: Known, reason: str, *, is_new: bool) -> None:
+        task, notice = known.job.task, ((known.instance, known.moment), reason)
+        if is_new or known.job.state == "blocked":  # a question's hook may come before its words show
+            self._note_reason(known, reason)
+        is_a_retry = task in self._setbacks and self._told.get(task) == notice
+        if is_new and not is_a_retry:
+            self._told[task] = notice
+            self._tell(task, "left", f"{task} needs you: {reason}")
+            threading.Thread(target=notify, args=(self._context, task, reason), daemon=True).start()
 
     def _note_reason(self, known: Known, reason: str | None) -> None:
         """For the report and for status, which may run long after the runner has ended."""
