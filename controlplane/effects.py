@@ -10,6 +10,7 @@ from typing import NamedTuple
 class Effect(enum.Enum):
     #: Said by a plugin, or by another host, in its own words.
     OTHER = "{}"
+    STEP_BEGUN = "began a step, which may have taken effect"
     HANDED_TO_WORKER = "handed the verb to a detached worker"
 
     RECORD_BOUND = "bound the record"

@@ -149,7 +149,13 @@ class Change(TaskRequest[D]):
             earlier += [f"clean up {each}" for each in txn.journal.leftovers()]
         if self.dry_run:
             return DryRun.of(self.name, txn.task_id, [*earlier, *plan.steps()])
-        return plan.apply()
+        try:
+            return plan.apply()
+        except BaseException as error:
+            # These can fall between a change and the note of it.
+            if as_control_error(error).code in ("interrupted", "program_timeout") and not txn.context.effects:
+                txn.changed(Effect.STEP_BEGUN)
+            raise
 
     def stops_caller(self, context: Context, task: str) -> bool:
         """Whether running it may end the caller."""

@@ -130,3 +130,16 @@ def test_an_undoing_killed_as_it_moves_the_worktree_is_finished(sandbox, tmux, f
     sandbox.ok(*then)
     assert [each.name for each in (sandbox.home / "worktrees").iterdir()] == (["a1"] if then == SPAWN else [])
     assert (sandbox.home / "data/a1/rescues/1/files/notes").read_text() == "keep"
+
+
+def test_ctrl_c_just_after_a_change_does_not_say_that_nothing_was_changed(sandbox, tmux):
+    prelude = """
+        from controlplane.worktrees import provision
+        real = provision.create
+        def interrupted(call):
+            real(call)
+            raise KeyboardInterrupt
+        provision.create = interrupted
+    """
+    done = sandbox.run(*patched(prelude, *SPAWN))
+    assert (done.status, "Nothing was changed" in done.stderr) == (130, False)

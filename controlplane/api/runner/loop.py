@@ -198,7 +198,7 @@ class Runner:
                 end = time.strftime("%Y-%m-%d %H:%M", time.localtime(until))
                 self._context.say(f"{harness} is at a usage limit until {end}")
         for task in (*decision.working, *(each.task for each in decision.actions)):
-            if task in known and known[task].job.managed:
+            if task in known and known[task].job.managed and known[task].question is None:
                 self._note_reason(known[task], None)
         for action in decision.actions:
             self._begin(action, known[action.task])
