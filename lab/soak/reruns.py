@@ -135,6 +135,7 @@ def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
         and verb != "spawn"
         and not (command.name == "teardown" and slot.worktree.exists()),
         "task_exists": (exists or slot.is_queued) and verb == "spawn",
+        "task_queued": slot.is_queued and not exists,
         "no_agent": verb == "interrupt" and not slot.agents,
         "agent_alive": verb == "rebind --abandon" and bool(slot.agents),
         "unfinished_transaction": half_removed,
