@@ -53,6 +53,7 @@ class Effect(enum.Enum):
     WORK_RESCUED = "rescued the work as {}"
     FILES_RESTORED = "restored the files to {}"
     TEARDOWN_FINISHED = "finished an earlier teardown"
+    LEFTOVERS_SETTLED = "cleaned up after an earlier command"
     SPAWN_UNDONE = "undid an unfinished spawn"
 
     WORK_COMMITTED = "committed what was uncommitted"

@@ -6,6 +6,7 @@ import os
 
 from controlplane.agents.launcher import Launcher, clear_folder
 from controlplane.agents.stop import return_terminal, stop_tools, wait_until_gone
+from controlplane.effects import Effect
 from controlplane.endpoints.membership import task_processes
 from controlplane.endpoints.panes import recover_created_pane
 from controlplane.endpoints.transaction import Transaction
@@ -24,6 +25,8 @@ def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
         return
     return_terminal(txn.journal)
     try:
+        if (state := txn.journal.state)["creating"] or state["launching"] or state["half_started"]:
+            txn.changed(Effect.LEFTOVERS_SETTLED)
         if txn.published and txn.journal.unwritten_record:
             txn.journal.keep_unwritten_record(None)
         if txn.journal.state["creating"]:

@@ -103,7 +103,7 @@ def _strip_binding(scene: Scene) -> bool:
             sandbox.edit_record(slot.task, endpoint_task_id=None)
         else:
             sandbox.make_legacy(slot.task)
-            sandbox.edit_record(slot.task, mode=None)  # or only firstmate's pipeline could land it
+            sandbox.edit_record(slot.task, mode="local-only")  # or only firstmate's pipeline could land it
             slot.stripped = True
         return True
 
