@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,7 @@ class Events(HomeRequest[Happenings]):
             return self._tell(context, iter([whole_history(context.home)]))
         follower = Follower(context)
         batches = (
-            [{**entry, "live": turn > 0} for entry in batch] for turn, batch in enumerate(follower.batches())
+            ({**entry, "live": turn > 0} for entry in batch) for turn, batch in enumerate(follower.batches())
         )
         return self._tell(context, batches, follower.ring)
 
@@ -88,7 +88,7 @@ class Events(HomeRequest[Happenings]):
     def _tell(
         self,
         context: Context,
-        batches: Iterator[Sequence[Entry]],
+        batches: Iterator[Iterable[Entry]],
         ring: Callable[[str], None] = lambda _: None,
     ) -> Happenings:
         from concurrent.futures import ThreadPoolExecutor
@@ -101,7 +101,8 @@ class Events(HomeRequest[Happenings]):
             for batch in batches:
                 for entry in (each for each in batch if each["event"] != "effect" and each["at"] >= start):
                     context.listener(Event("history", line_for(entry), entry))
-                    told += [] if self._follows else [entry]
+                    if not (self._follows or context.caller.prints_streams):
+                        told.append(entry)
                     if self.exec and (entry.get("live") or not self._follows):
                         commands.submit(_run, context, self.exec, entry)
                     if self.notify and entry.get("live") and _needs_you(entry):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from controlplane.context import Context
@@ -28,12 +29,10 @@ class Follower:
         self._logged_at: dict[str, float] = {}
         self._began: dict[tuple[str, str], float] = {}
 
-    def batches(self) -> Iterator[list[dict[str, Any]]]:
+    def batches(self) -> Iterator[Iterable[dict[str, Any]]]:
         """What there is already, and then every moment whatever is new, which may be nothing."""
         with contextlib.closing(history.Tail(self._home, back=0)) as tail:
-            past = whole_history(self._home)
-            # Whatever came between the two reads is in both.
-            yield past + [entry for entry in tail.read() if entry not in past[-100:]]
+            yield self._past(tail)
             for turn, states in enumerate(self._watch.states()):
                 now, found = time.monotonic(), self._noted(tail.read())
                 self._began = {pair: self._began.get(pair, now) for pair in states.items()}
@@ -45,6 +44,14 @@ class Follower:
                     if state in WORDS and state != self._settled[task] and now - since >= _MUST_LAST:
                         found += self._write(tail, task, state)
                 yield found
+
+    def _past(self, tail: history.Tail) -> Iterator[dict[str, Any]]:
+        latest: deque[dict[str, Any]] = deque(maxlen=100)
+        for entry in whole_history(self._home):
+            latest.append(entry)
+            yield entry
+        # Whatever came between the two reads is in both.
+        yield from (entry for entry in tail.read() if entry not in latest)
 
     def ring(self, task: str) -> None:
         seen = self._watch.survey.seen.get(task)

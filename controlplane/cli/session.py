@@ -25,6 +25,8 @@ from controlplane.verbs.request import HomeRequest, TaskRequest
 
 
 class _AtTheCommandLine(Caller):
+    prints_streams = True
+
     def __init__(self, *, wants_data: bool) -> None:
         super().__init__()
         self._wants_data = wants_data

@@ -18,6 +18,8 @@ class Caller:
 
     #: Whether the verb runs in a process that is neither the caller nor below it.
     in_worker = False
+    #: Whether it shows a stream's events as they come, and so needs none of them in the result.
+    prints_streams = False
 
     def __init__(self) -> None:
         self.environment = dict(os.environ)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import io
 import json
 import os
 import stat
@@ -55,7 +56,7 @@ def read(home: Home, task: str | None = None) -> Iterator[dict[str, Any]]:
     """Return the entries, oldest first. A line that a crash has cut short is skipped."""
     for path in paths(home):
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            lines = files.read_bytes(path, limit=4 * LIMIT).splitlines()
+            lines = io.BytesIO(files.read_bytes(path, limit=4 * LIMIT))
             entries = filter(None, (parse(line) for line in lines if (task or "").encode() in line))
             yield from (entry for entry in entries if task in (None, entry["task"]))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import heapq
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane.store import history, signals
 from controlplane.store.home import Home
@@ -34,33 +36,40 @@ _STATES = {
 _SAME_CHANGE = 5
 
 
-def whole_history(home: Home, task: str | None = None) -> list[dict[str, Any]]:
-    """Oldest first."""
-    entries = list(history.read(home, task))
+class _Turn(NamedTuple):
+    task: str
+    state: str
+    at: float
+
+
+def whole_history(home: Home, task: str | None = None) -> Iterator[dict[str, Any]]:
+    """Oldest first. It is read twice, so that it need not be held."""
     followed: dict[tuple[str, str], list[float]] = {}
-    for entry in entries:
+    for entry in history.read(home, task):
         if entry["verb"] == WATCH:
-            followed.setdefault((entry["task"], entry["event"]), []).append(entry["at"])
+            bisect.insort(followed.setdefault((entry["task"], entry["event"]), []), entry["at"])
+
+    def was_followed(turn: _Turn) -> bool:
+        times = followed.get((turn.task, turn.state), [])
+        return bisect.bisect(times, turn.at - _SAME_CHANGE) < bisect.bisect_left(
+            times, turn.at + _SAME_CHANGE
+        )
+
     # The home's history drops its oldest entries, and the turns of their time go with them.
-    start = entries[0]["at"] if entries and task is None else 0
-    turns = [
-        turn
-        for path in signals.paths(home, task)
-        for turn in _changes(path, start)
-        if not any(abs(at - turn["at"]) < _SAME_CHANGE for at in followed.get(_key(turn), ()))
-    ]
-    return list(heapq.merge(entries, sorted(turns, key=_time), key=_time))
-
-
-def _key(entry: dict[str, Any]) -> tuple[str, str]:
-    return entry["task"], entry["event"]
+    start = 0 if task else next((entry["at"] for entry in history.read(home)), 0)
+    turns = (turn for path in signals.paths(home, task) for turn in _changes(path, start))
+    unseen = (
+        {"task": turn.task, "event": turn.state, "at": turn.at, "verb": WATCH, "message": WORDS[turn.state]}
+        for turn in sorted(itertools.filterfalse(was_followed, turns), key=lambda turn: turn.at)
+    )
+    return heapq.merge(history.read(home, task), unseen, key=_time)
 
 
 def _time(entry: dict[str, Any]) -> float:
     return float(entry["at"])
 
 
-def _changes(path: Path, start: float) -> Iterator[dict[str, Any]]:
+def _changes(path: Path, start: float) -> Iterator[_Turn]:
     with contextlib.suppress(OSError):
         if path.stat().st_mtime < start:
             return
@@ -68,6 +77,5 @@ def _changes(path: Path, start: float) -> Iterator[dict[str, Any]]:
     for signal in signals.read(path):
         state = "working" if signal.background else _STATES.get(signal.kind)
         if state and state != before and signal.at >= start:
-            at = round(signal.at, 3)
-            yield {"task": task, "event": state, "at": at, "verb": WATCH, "message": WORDS[state]}
+            yield _Turn(task, state, round(signal.at, 3))
         before = None if signal.kind == "launched" else state or before

@@ -39,7 +39,7 @@ class Log(TaskRequest[History]):
 
     def run(self, context: Context, task: str) -> History:
         context.home.require()
-        if not (events := whole_history(context.home, task)):
+        if not (events := list(whole_history(context.home, task))):
             read_record(context.home, task)
             context.say(f"nothing has been logged for task {task}")
         return History(task=task, events=[Happening.from_json(each) for each in events])
