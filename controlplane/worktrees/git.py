@@ -57,6 +57,8 @@ _ONLY_READING = {
     *("cat-file", "diff-files", "diff-tree", "for-each-ref", "log", "ls-files"),
     *("merge-base", "rev-list", "rev-parse", "status"),
 }
+#: Questions about objects by their full ids. The answer cannot change, and a landing asks many twice.
+_ABOUT_OBJECTS = r"(rev-parse|merge-base --is-ancestor|diff-tree( -\S+)+)( [0-9a-f]{40,64}(\^\{tree\})?)+"
 
 
 class GitError(ControlError):
@@ -121,6 +123,7 @@ class Git:
         self._env = {"GIT_CEILING_DIRECTORIES": str(directory.parent), **(env or {})}
         self._settings = settings
         self._may_prompt = False
+        self._lasting_answers: dict[tuple[str | Path, ...], Finished] = {}
 
     @classmethod
     def inside(cls, git_dir: Path) -> Git:
@@ -178,7 +181,7 @@ class Git:
     def attempt(self, *arguments: str | Path, stdin: bytes = b"", timeout: float = LOCAL_WAIT) -> Finished:
         if cause := too_old_for("to work on a task's worktree", OLDEST):
             raise ControlError("program_too_old", cause, next_step="put a newer git first on PATH")
-        return programs.run(
+        done = self._lasting_answers.get(arguments) or programs.run(
             self.argv(*arguments),
             timeout=timeout,
             env={**plain_environment(), **self.environment},
@@ -187,6 +190,9 @@ class Git:
             limit=_OUTPUT_LIMIT,
             only_reads=arguments[0] in _ONLY_READING,
         )
+        if not (done.status or stdin) and re.fullmatch(_ABOUT_OBJECTS, " ".join(map(str, arguments))):
+            self._lasting_answers[arguments] = done
+        return done
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> Finished:
         done = self.attempt(*arguments, stdin=stdin)
