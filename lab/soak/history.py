@@ -55,6 +55,8 @@ class History:
 
     def learn(self, task: str, command: Command, ending: Ending, began: float, *, had_room: bool) -> None:
         result = "killed" if ending.code in STRUCK else ending.reply.get("result", ending.code)
+        if "--teardown" in command.words and result != "killed" and ending.reply.get("error"):
+            result = "unreported"  # it may be the teardown that has refused
         run = _Run(began, time.time(), result, had_room)
         self._runs[task, command.name].append(run)
         self._had_room &= had_room

@@ -181,10 +181,11 @@ class Facts:
 
 def _question(reading: Reading, turns: Turns, account: Account) -> str | None:
     """A question shows only on a screen, so once that has gone a hook or our own note has to tell."""
+    noted = None if turns.has_moved_since(account.left_at) else account.question
     if reading.state == "blocked":
-        return reading.question or ""
+        return reading.question or noted or ""
     if reading.state != "died" and not turns.has_had_no_turn:
         return None
-    if account.question is not None and not turns.has_moved_since(account.left_at):
-        return account.question
+    if noted is not None:
+        return noted
     return "" if turns.last and turns.last.kind == "asked" else None
