@@ -124,7 +124,8 @@ def _is_true(world: World, slot: Slot, command: Command, code: str) -> bool:
         verb == "teardown" or "--teardown" in command.words
     ):
         return world.work.is_in_worktree_of(slot.task) or (
-            code == "unlanded_work" and slot.teardown_was_cut_short
+            # A stripped record no longer names its base, whose commits then count as its own.
+            code == "unlanded_work" and (slot.teardown_was_cut_short or slot.stripped)
         )
     # A spawn that fails takes its worktree away as a teardown does.
     undoing = any(each.name == "spawn" for each in slot.unfinished)
