@@ -26,6 +26,7 @@ TASKS = {
     "pagination": ("api", "Page the list of orders.", [], "!seq 17 > pages.py; sleep 600", "working"),
     "changelog": ("shop", "Write the changelog.", [46], "done", "idle"),
 }
+_CONFLICTING = ("dark-mode", "search")
 _FOLLOW_UPS = ("Answer with 429 and a Retry-After header.", "Now run the migration on the test database.")
 
 
@@ -33,7 +34,11 @@ def stage(sandbox: Sandbox, fleet: Fleet) -> None:
     for name in {project for project, *_ in TASKS.values()}:
         sandbox.make_project(sandbox.root / name)
     for task, (project, brief, commits, last, state) in TASKS.items():
-        work = [f"seq {lines} > {at}.py; git add .; git commit -m {task}" for at, lines in enumerate(commits)]
+        name = "page" if task in _CONFLICTING else task
+        work = [
+            f"seq {lines} > {name}{at}.py; git add .; git commit -m {task}"
+            for at, lines in enumerate(commits)
+        ]
         fleet.spawn(task, sandbox.root / project, harness="chat", prompt=f"{brief}\n!{'; '.join(work)}")
         fleet.wait(task)
         if state == "blocked":
@@ -46,7 +51,7 @@ def stage(sandbox: Sandbox, fleet: Fleet) -> None:
 
 
 async def photograph(feed: Feed) -> str:
-    async with (app := Dashboard([feed])).run_test(size=(124, 16)) as pilot, asyncio.timeout(120):
+    async with (app := Dashboard([feed])).run_test(size=(124, 23)) as pilot, asyncio.timeout(30):
         while len(feed.prospects.work) < len(TASKS):
             await pilot.pause(0.2)
         await pilot.press("down")
