@@ -50,19 +50,6 @@ def summary_of(
     return Summary(ledger.total, ledger.headline)
 
 
-def usage_of(
-    home: Home,
-    record: Record,
-    catalog: Catalog,
-    *,
-    variable: Variable | None = None,
-    conversations: Sequence[str] = (),
-    save: bool = True,
-) -> Usage | None:
-    """The `usage` of `summary_of`."""
-    return summary_of(home, record, catalog, variable=variable, conversations=conversations, save=save).usage
-
-
 def replies_of(
     home: Home,
     record: Record,

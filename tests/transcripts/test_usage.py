@@ -14,7 +14,7 @@ from controlplane.store.home import Home
 from controlplane.store.record import Record
 from controlplane.transcripts import lines, tally, updating, watch
 from controlplane.transcripts.prices import can_price
-from controlplane.transcripts.tasks import kept_usage, replies_of, summary_of, usage_of
+from controlplane.transcripts.tasks import kept_usage, replies_of, summary_of
 from controlplane.transcripts.values import Tokens
 
 CATALOG = Catalog(BUILT_IN)
@@ -39,7 +39,7 @@ class Task:
         return self
 
     def usage(self, **options):
-        return usage_of(self.home, self.record, CATALOG, **options)
+        return summary_of(self.home, self.record, CATALOG, **options).usage
 
     def headline(self, **options):
         return summary_of(self.home, self.record, CATALOG, **options).headline.text
@@ -165,10 +165,10 @@ def test_a_fresh_ledger_imports_nothing_heavy(task, begin, user):
         import sys, pathlib
         from controlplane.harnesses import builtin, catalog
         from controlplane.store import home, record
-        from controlplane.transcripts.tasks import usage_of
+        from controlplane.transcripts.tasks import summary_of
         place = home.Home.at({str(task.home.path)!r})
         task = record.Record(place.record_path("t"), {task.record.text!r})
-        print(usage_of(place, task, catalog.Catalog(builtin.BUILT_IN)).tokens.total)
+        print(summary_of(place, task, catalog.Catalog(builtin.BUILT_IN)).usage.tokens.total)
         print({{"genai_prices", "sqlite3", "controlplane.transcripts.updating"}} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1230\nset()\n"
