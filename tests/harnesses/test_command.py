@@ -1,5 +1,7 @@
 import pytest
 
+PRINTS_HELP = 'print(behaviour.get("help", "a stand-in agent"))'
+
 # What each harness gets from `--model m --effort high`, and what `--unattended` adds.
 LAUNCHES = {
     "claude": ("--model m --effort high --session-id {id} {prompt}", "--dangerously-skip-permissions"),
@@ -77,7 +79,7 @@ def test_an_effort_that_firstmate_recorded_and_never_passed_does_not_stop_a_rela
 )
 def test_cursor_gets_trust_only_where_it_works_on_a_terminal(sandbox, spawn, install_variant, note, passed):
     text = f"  --trust  Trust the workspace {note}\n  --other  Only in headless mode"
-    install_variant("cursor-agent", 'print("a stand-in agent")', f"print({text!r})")
+    install_variant("cursor-agent", PRINTS_HELP, f"print({text!r})")
     assert spawn("cursor", "--unattended").status == 0
     assert ("--trust" in sandbox.agent("t").start["argv"]) == passed
 
@@ -119,7 +121,7 @@ def codex_with_help(sandbox, install_variant):
     asked = sandbox.root / "asked"
 
     def install(code):
-        install_variant("codex", 'print("a stand-in agent")', f"open('{asked}', 'a').write('.'); {code}")
+        install_variant("codex", PRINTS_HELP, f"open('{asked}', 'a').write('.'); {code}")
         return lambda: len(asked.read_text()) if asked.exists() else 0
 
     return install

@@ -147,7 +147,9 @@ def test_a_saved_id_that_would_be_an_option_is_not_used(sandbox, spawn):
 
 def test_a_harness_or_a_record_with_no_way_to_resume_starts_fresh(sandbox, spawn):
     spawn("muse")
+    sandbox.ok("fm-control", "t", "exit")  # a running agent would be left alone
     assert_starts_fresh(sandbox, because="muse has no way to name")
+    sandbox.ok("fm-control", "t", "exit")
     sandbox.make_legacy("t", bound=True)
     assert_starts_fresh(sandbox, "--harness", "claude", because="no conversation was recorded")
 

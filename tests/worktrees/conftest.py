@@ -104,7 +104,14 @@ class Bench:
         return self.sandbox.git(self.project, "for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
 
     def rescued_commits(self):
-        return self.sandbox.git(self.project, "rev-list", "--glob=refs/fm-rescue/*").split()
+        """Those that the refs and the packs of rescues hold, once git has dropped all that it may."""
+        self.collect_garbage()
+        tips = []
+        for folder in self.sandbox.home.glob("data/*/rescues/*"):
+            if packed := json.loads((folder / "rescue.json").read_text()).get("packed"):
+                self.in_project(f"git index-pack --stdin <{folder}/uncommitted.pack")
+                tips += packed.values()
+        return self.sandbox.git(self.project, "rev-list", "--glob=refs/fm-rescue/*", *tips).split()
 
     def collect_garbage(self):
         self.in_project("git reflog expire --expire=now --all; git gc -q --prune=now")

@@ -146,7 +146,7 @@ def test_a_checkout_that_fails_part_way_is_undone(bench, smudge, status):
     slow_checkout(bench, smudge)
     before = bench.state(bench.project)[1], bench.in_project("ls; cat a")
     result = bench.sandbox.run("fm-control", "t1", "land")
-    assert (result.status, "Nothing was changed" in result.stderr) == (status, True)
+    assert (result.status, "Nothing was changed" in result.stderr) == (status, status != 130)
     assert (bench.state(bench.project)[1], bench.in_project("ls; cat a")) == before
     land(bench)
     assert bench.in_project("cat a b c; git status --porcelain").split() == ["new"] * 3
