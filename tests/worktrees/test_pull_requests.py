@@ -263,6 +263,16 @@ def test_a_task_starts_from_the_pull_requests_head(bench, github, upstream, fork
         assert (land(bench), published(bench, hosted[source])["topic"]) == (pull.url, tip)
 
 
+def test_a_commit_that_was_taken_off_the_base_is_not_published(bench, github, upstream):
+    bench.track("echo >secret")
+    bench.spawn()
+    bench.commit()
+    bench.in_project("git reset -q --hard HEAD^")
+    result = bench.sandbox.run("fm-control", "t1", "land", "--pr", "--json")
+    assert result.json["error"]["code"] == "foreign_commits"
+    assert list(published(bench, upstream)) == ["main"]
+
+
 def test_a_pull_request_outlives_its_branch(bench, github, upstream):
     head = push_as_ann(bench, upstream, "topic")
     github.close(pull := github.open_pull(upstream, "topic"), "CLOSED")

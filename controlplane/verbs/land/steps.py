@@ -178,8 +178,7 @@ class _Landing:
                 base.Tip(f"{pull.base_remote}/{into}", pushed) if pushed else self.footing.base.newest(git)
             )
             proposal = propose(git, self.footing.record, start.commit, tip)
-            # Commits that are merely not pushed yet may come along, but not those taken off the base.
-            may_carry = bool(self.request.into) or not self.checkout.dropped_start(self.footing.record)
+            may_carry = bool(self.request.into or txn.record.pr) or not self._would_publish_dropped_work()
             vetting.require_own_work_only(txn, git, work, self.footing.record, start, named=may_carry)
             count = len(commits.beyond(git, [tip], [start.commit, *proposal.inherited]))
             vetting.require_on_its_branch(txn, work, start.commit, is_there=not count)
@@ -202,6 +201,14 @@ class _Landing:
         return Plan(
             lambda: [*self._first_steps(start.name if proposal.inherited else None), pull.describe()], apply
         )
+
+    def _would_publish_dropped_work(self) -> bool:
+        """Commits that are merely not pushed yet may come along, but not those taken off the base."""
+        dropped = self.checkout.dropped_start(self.footing.record)
+        published = [
+            tip for name, tip in self.checkout.refs().tips.items() if name.startswith("refs/remotes/")
+        ]
+        return bool(dropped and commits.beyond(self.git, [dropped], published, "-1"))
 
     def _first_steps(self, joining: str | None) -> Iterator[str]:
         if self.work.uncommitted:
