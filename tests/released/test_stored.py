@@ -176,7 +176,7 @@ def test_what_it_kept_of_a_retired_checkout_stays_whole_and_is_not_published(san
         ("fm-spawn a --harness claude --prompt Work", "'setup'"),
         ("fm-spawn a --harness claude --prompt Work", "'confirm'"),
         ("fm-control a relaunch --note Again --model big", "'confirm'"),
-        ("fm-teardown a --force", "'+worktree.rescue'"),
+        ("fm-teardown a --force", "'release'"),
         ("fm-teardown a --force", "'state'"),
     ],
 )
