@@ -52,9 +52,14 @@ def of(home: Home, task: str, instance: str) -> Account:
     return _read(_path(home, task, instance)) or Account(task=task, instance=instance)
 
 
+def of_id(home: Home, task: str) -> Iterator[Account]:
+    """Those of every task that has had this id."""
+    return _all_in(home.data / task)
+
+
 def latest(home: Home, task: str) -> Account | None:
     """That of the last task with this id to have ended."""
-    ended = (each for each in _all_in(home.data / task) if each.ended_at)
+    ended = (each for each in of_id(home, task) if each.ended_at)
     return max(ended, key=lambda each: each.ended_at or 0, default=None)
 
 

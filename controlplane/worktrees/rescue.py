@@ -16,7 +16,7 @@ from controlplane.hookspecs import Call
 from controlplane.results import (
     Fields,
 )
-from controlplane.store import files
+from controlplane.store import accounts, files
 from controlplane.store.home import Home, is_task_id
 from controlplane.worktrees import branches, commits, layout, snapshot, tree
 from controlplane.worktrees.git import Git, line_joined
@@ -135,8 +135,8 @@ def all_rescues(home: Home) -> list[Rescue]:
 def select(home: Home, name: str, *, to_delete: bool = False) -> list[Rescue]:
     """Every rescue of a task, or the one that `<task>@<number>` names.
 
-    If tasks of several projects have had that id, only the caller's project is meant. A bare id never
-    picks another project's rescue `to_delete`.
+    If tasks of several projects have had that id, only the caller's project is meant. For a rescue
+    `to_delete`, that holds even once the caller's project has none left.
     """
     task, at, _ = name.partition("@")
     chosen = (
@@ -148,8 +148,11 @@ def select(home: Home, name: str, *, to_delete: bool = False) -> list[Rescue]:
         )
     projects = _projects_of(chosen)
     here = next(_repositories_around_caller(), None)
-    stands_in_a_project = here is not None and here != layout.repository(home.path)
-    if len(set(projects.values())) <= 1 and not (to_delete and projects and stands_in_a_project and not at):
+    has_had_one = any(
+        here and each.project and layout.repository(Path(each.project)) == here
+        for each in accounts.of_id(home, task)
+    )
+    if len(set(projects.values())) <= 1 and not (to_delete and projects and has_had_one and not at):
         return chosen
     if own := [each for each, project in projects.items() if here and layout.repository(project) == here]:
         return own if len(set(projects.values())) > 1 else chosen

@@ -45,7 +45,7 @@ class Night:
             (sandbox.project / name).write_text(text)
         sandbox.git(sandbox.project, "add", ".")
         sandbox.git(sandbox.project, "commit", "-qm", "Add a check")
-        start = sandbox.git(sandbox.project, "rev-parse", "main")
+        start, began = sandbox.git(sandbox.project, "rev-parse", "main"), time.time()
         (sandbox.root / "plan.toml").write_text(script.plan(tasks, agents))
 
         story.chapter(f"In the evening, queue a plan of {len(tasks)} tasks. The model is a scripted mock.")
@@ -59,7 +59,7 @@ class Night:
             self._runner.wait()
         story.check_same("it ends by itself, and says that not all is done", self._runner.returncode, 1)
         story.chapter("In the morning, read the report. Check it against git and the mock's log.")
-        morning.check(story, self.model, start)
+        morning.check(story, self.model, start, began)
 
     def _with(self, trouble: script.Trouble) -> list[Part]:
         return [part for part in self.model.parts.values() if part.task.trouble == trouble]

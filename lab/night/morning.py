@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from typing import Any
 
 from lab.night.model import QUESTION, ScriptedModel
@@ -12,10 +13,10 @@ from lab.story import Story
 Line = dict[str, Any]
 
 
-def check(story: Story, model: ScriptedModel, start: str) -> None:
-    """`start` is the base's commit of the evening."""
-    story.command("fm-fleet", "report")
-    report = story.sandbox.ok("fm-fleet", "report", "--json").json
+def check(story: Story, model: ScriptedModel, start: str, began: float) -> None:
+    """`start` is the base's commit of the evening, and `began` its time."""
+    story.command("fm-fleet", "report", f"--since={time.time() - began:.0f}s")
+    report = story.sandbox.ok("fm-fleet", "report", f"--since={time.time() - began}", "--json").json
     _check_tasks(story, model, report)
     _check_base(story, model, report, start)
     _check_prompts(story, model, report)

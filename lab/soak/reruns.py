@@ -102,7 +102,7 @@ def is_done(slot: Slot, command: Command) -> bool:
     if command.name == "teardown" or "--teardown" in command.words:
         return record is None and not agents and not slot.worktree.exists()
     if record is None:
-        return command.name in day.OUTLIVING
+        return command.name in day.OUTLIVING or (command.name == "status" and slot.is_queued)
     if command.verb == "rebind --abandon":
         return not agents and "window" not in record
     moves = command.name == "relaunch" and not command.among and command.arguments

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from controlplane.waiting import wait_for
 from lab.doubles.chat import HARNESS, messages, release
 from tests.core.helpers import control, in_background, pane_of, patched, refusal, wait_for_prompt
 
@@ -85,8 +86,8 @@ def test_no_shell_runs_the_rest_when_the_agent_dies_in_the_middle(sandbox, tmux,
     ran, later = sandbox.root / "ran", sandbox.root / "later"
     assert refusal(sandbox, "send", f"touch {ran}\n" * 2000)["code"] == "message_undelivered"
     sandbox.eventually(lambda: tmux.show(pane_of(sandbox), "pane_current_command") == shell)
-    tmux.type(pane_of(sandbox), f"\rtouch {later}\r")
-    sandbox.eventually(later.exists)
+    # The guard swallows what is typed before the shell has its terminal back.
+    sandbox.eventually(lambda: tmux.type(pane_of(sandbox), f"\rtouch {later}\r") or wait_for(later.exists, 3))
     assert not ran.exists()
 
 

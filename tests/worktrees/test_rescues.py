@@ -191,6 +191,8 @@ def test_a_bare_id_prunes_nothing_of_another_project(sandbox, tmux):
     (sandbox.worktree("a") / "work").touch()
     sandbox.ok("fm-teardown", "a", "--force")
     other = sandbox.make_project(sandbox.root / "other")
+    sandbox.ok("fm-spawn", "a", other, "--harness=claude", "--prompt=Work")
+    sandbox.ok("fm-teardown", "a")
     refused = sandbox.run("fm-fleet", "rescued", "--prune", "a", "--json", cwd=other)
     assert refused.json["error"]["code"] == "ambiguous_rescue"
     sandbox.ok("fm-fleet", "rescued", "--prune", "a@1", cwd=other)

@@ -30,6 +30,8 @@ def undo_after(txn: Transaction, failure: ControlError) -> None:
             leftovers.retry(txn, must_succeed=True)
             undo(txn)
     except (ControlError, OSError) as second:
+        if txn.journal.state["worktree"] and not txn.context.effects:
+            txn.changed(Effect.STEP_BEGUN)
         failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
         failure.next_step = f"run the same command again, or fm-teardown {txn.task_id}"
     else:
