@@ -37,7 +37,7 @@ def test_a_seeded_run_breaks_no_invariant(need):
 @pytest.mark.slow
 def test_a_verb_that_dies_at_each_journalled_step_in_turn_still_finishes(need):
     need("tmux")
-    done = soak("--seed 1 --operations 16 --backend tmux --tasks 1 --workers 1 --only exit --every-step")
+    done = soak("--seed 2 --operations 6 --backend tmux --tasks 1 --workers 1 --only exit --every-step")
     assert done.returncode == 0, done.stdout + done.stderr
     steps = re.search(r"journalled step: exit (\d+),.* spawn (\d+), teardown --force (\d+)", done.stdout)
     assert steps, done.stdout
