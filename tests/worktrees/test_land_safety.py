@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.core.helpers import control, in_background, is_running, refusal
+from tests.core.helpers import control, in_background, is_running, patched, refusal
 from tests.worktrees.test_land import install_hook, land, refused
 
 pytestmark = pytest.mark.agent(started=False)
@@ -515,3 +515,20 @@ def test_diff_shows_a_new_repository_and_takes_paths_and_another_task(bench):
     assert names() == ["empty", "link", "nested", "same"]
     assert names("--", "same", "l*") == ["link", "same"]
     assert names("--against=t2") == ["empty", "link", "nested", "other"]
+
+
+def test_git_merge_is_not_run_over_what_was_staged_meanwhile(bench):
+    bench.spawn()
+    bench.commit()
+    bench.track("echo theirs >theirs")
+    prelude = """
+        import subprocess
+        from controlplane.verbs.land.work import Work
+        real = Work.join
+        def staging_first(work, *given):
+            subprocess.run("echo mine >late; git add late", shell=True, cwd=work.checkout.root)
+            return real(work, *given)
+        Work.join = staging_first
+    """
+    error = bench.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--json")).json["error"]
+    assert (error["code"], error["details"]) == ("uncommitted_work", ["late"])
