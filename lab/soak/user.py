@@ -77,7 +77,10 @@ class User:
     @contextlib.contextmanager
     def _at_work(self) -> Iterator[None]:
         with self._disk.room.shared(), self._hands, self._spans.during(USER):
-            if self._is_rebasing and not self._git("rebase", "--continue"):
+            # One that had stopped for another cause still has its `break` to come.
+            while self._is_rebasing and self._git("rebase", "--continue"):
+                pass
+            if self._is_rebasing:
                 # `--abort` would take back a landing that came just as the rebase began.
                 self._sandbox.eventually(lambda: self._git("checkout", "-qf", "main"))
                 self._git("rebase", "--quit")
