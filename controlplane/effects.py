@@ -97,9 +97,9 @@ class Effects:
         """A later effect has taken its place."""
         self._happened = [each for each in self if each.effect is not effect]
 
-    def keep_only(self, effect: Effect) -> None:
+    def keep_only(self, *effects: Effect) -> None:
         """The rest have been undone."""
-        self._happened = [each for each in self if each.effect is effect]
+        self._happened = [each for each in self if each.effect in effects]
 
     @property
     def sentences(self) -> list[str]:

@@ -132,6 +132,17 @@ def test_an_undoing_killed_as_it_moves_the_worktree_is_finished(sandbox, tmux, f
     assert (sandbox.home / "data/a1/rescues/1/files/notes").read_text() == "keep"
 
 
+def test_a_spawn_that_undoes_an_earlier_one_and_then_fails_says_so(sandbox, tmux):
+    dying = """
+        import os
+        from controlplane.verbs.spawn import steps
+        steps.launch = lambda *_: os.kill(os.getpid(), 9)
+    """
+    assert sandbox.run(*patched(dying, *SPAWN)).status == -9
+    sandbox.behave(die=1)
+    assert sandbox.run(*SPAWN, "--json").json["changes"] == ["undid an unfinished spawn"]
+
+
 def test_ctrl_c_just_after_a_change_does_not_say_that_nothing_was_changed(sandbox, tmux):
     prelude = """
         from controlplane.worktrees import provision

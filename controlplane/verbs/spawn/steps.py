@@ -16,6 +16,7 @@ from controlplane.agents.plan import LaunchPlan, choice_fields, extra_fields, pl
 from controlplane.agents.rerun import is_rerun, killed_launch, request_of
 from controlplane.agents.start import launch
 from controlplane.agents.stop import stop_processes
+from controlplane.effects import Effect
 from controlplane.endpoints.membership import require_no_other_agent
 from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.transaction import Transaction
@@ -51,6 +52,7 @@ def open_task(txn: Transaction, request: Spawn) -> None:
         if journal.unwritten_record and not txn.dry_run:
             txn.context.say(f"undoing an unfinished spawn of {txn.task_id}")
             undo_killed_spawn(txn, journal)
+            txn.changed(Effect.SPAWN_UNDONE)
         _new_record(txn, request)
     elif txn.dry_run or journal.unfinished != txn.verb:
         raise _exists(txn, request)
@@ -116,6 +118,7 @@ def check_killed(txn: Transaction, request: Spawn) -> Plan[Spawned]:
 
     def finish_undoing() -> Spawned:
         undo(txn)
+        txn.changed(Effect.SPAWN_UNDONE)
         again = request.proceed(txn)
         assert isinstance(again, Spawned)
         return again

@@ -35,7 +35,7 @@ def undo_after(txn: Transaction, failure: ControlError) -> None:
         failure.details.append(f"undoing the spawn failed too: {as_control_error(second).message}")
         failure.next_step = f"run the same command again, or fm-teardown {txn.task_id}"
     else:
-        txn.context.effects.keep_only(Effect.WORK_RESCUED)
+        txn.context.effects.keep_only(Effect.WORK_RESCUED, Effect.SPAWN_UNDONE)
         failure.next_step = "mend what failed, then run the same command again"
 
 
