@@ -20,6 +20,7 @@ class Effect(enum.Enum):
     ENDPOINT_DROPPED = "dropped the endpoint"
     NOTE_ADDED = "added the note"
     TASKS_QUEUED = "queued {} task(s)"
+    RUNNER_ACTED = "acted on tasks, as fm-fleet events shows"
     DEQUEUED = "took the task out of the queue"
     FILE_WRITTEN = "wrote {}"
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from lab.doubles.chat import HARNESS, HOOKS, messages, release
-from tests.core.helpers import in_background
+from tests.core.helpers import in_background, patched
 
 TURN_COST = 1000 * 3e-6 + 100 * 15e-6
 QUICK = {"FM_CONTROL_LIMIT_PAUSE": "1"}
@@ -303,3 +303,15 @@ def test_keep_going_tries_again_what_a_person_has_mended(sandbox, night):
     assert running.stdout.readline().endswith("landed a\n")
     running.kill()
     running.communicate()
+
+
+def test_a_runner_that_fails_after_a_start_does_not_say_that_nothing_was_changed(sandbox, night):
+    night.queue("a", "ask")
+    prelude = """
+        from controlplane.api.runner.loop import Runner
+        def full(*_, **__):
+            raise OSError(28, "No space left on device")
+        Runner._leave = full
+    """
+    done = sandbox.run(*patched(prelude, "fm-fleet", "run"))
+    assert (done.status, "Done before it stopped: acted on tasks" in done.stderr) == (1, True)

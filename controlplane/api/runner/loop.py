@@ -227,6 +227,7 @@ class Runner:
     def _begin(self, action: Action, known: Known) -> None:
         setback, worker = self._setbacks.get(action.task), Worker(self._context.caller)
         self._under_way[action.task] = (action, worker)
+        self._context.changed(Effect.RUNNER_ACTED)
 
         def work() -> None:
             context, error = Context(self._context.home, self._context.caller), None
