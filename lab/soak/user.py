@@ -13,7 +13,7 @@ from controlplane.testing import Sandbox
 from lab.soak.bases import SHARED, Bases
 from lab.soak.disk import Disk
 from lab.soak.invariants import Breach
-from lab.soak.spans import LANDING, USER, Spans
+from lab.soak.spans import BASE_REWRITTEN, LANDING, USER, Spans
 
 _LOOKS = 3
 
@@ -46,7 +46,8 @@ class User:
             if not (self._commit_edits() and self._git("fetch", "-q")) or self._differences():
                 return False
             pausing = ("-c", "sequence.editor=echo break >>")
-            return self._git(*pausing, "rebase", "-qi", "--force-rebase", "-Xtheirs", "origin/main")
+            with self._spans.during(BASE_REWRITTEN):
+                return self._git(*pausing, "rebase", "-qi", "--force-rebase", "-Xtheirs", "origin/main")
 
     def have_a_colleague_push(self, _dice: random.Random) -> bool:
         script = (

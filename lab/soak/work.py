@@ -14,7 +14,7 @@ from typing import NamedTuple
 from controlplane.testing import Sandbox
 from lab.soak.bases import CLASH, SHARED, Bases
 from lab.soak.invariants import Breach
-from lab.soak.spans import COMMIT, COPY, Spans
+from lab.soak.spans import BASE_REWRITTEN, COMMIT, COPY, Spans
 
 KINDS = ("commit", "staged", "untracked", "last words")
 TROUBLES = ("conflict", "clash")
@@ -146,10 +146,10 @@ class Work:
         return piece in self._rescued and self._rescued[piece].is_in_worktree()
 
     def _was_copied(self, piece: Piece) -> bool:
-        """A commit may give way to a copy: in a squash or rebase that was asked for, or in the user's own."""
+        """A commit may give way to a copy: in a squash or rebase that was asked for, or by the user's own."""
         if piece.content not in self._on_refs:
             return False
-        if not self._spans.since(piece.made, (COPY, piece.task)):
+        if not self._spans.since(piece.made, (COPY, piece.task), BASE_REWRITTEN):
             self._bases.check()
             if self._sandbox.git(
                 self._sandbox.project, "rev-list", piece.object_id, "--not", *self._bases.tips
