@@ -31,6 +31,8 @@ def built(tmp_path_factory):
 def test_the_wheel_ships_the_product_and_nothing_else(built):
     with zipfile.ZipFile(built[1]) as wheel:
         names = set(wheel.namelist())
+        strategy = wheel.getinfo("controlplane/landing/strategy/git-merge-fm-tree")
+    assert strategy.external_attr >> 16 & 0o100, "git runs it"
     packages = {"controlplane", *(path.name for path in CHECKOUT.glob("backends/fm_backend_*"))}
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == packages
     assert names >= {

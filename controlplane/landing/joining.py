@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from controlplane.errors import Refusal
 from controlplane.landing import committing, moving, obstacles, unfinished
@@ -10,6 +12,9 @@ from controlplane.landing.checkout import Checkout
 from controlplane.landing.proposal import Proposal
 from controlplane.worktrees import commits, merges
 from controlplane.worktrees.git import Git
+
+#: git looks for a merge strategy on PATH.
+_STRATEGY_FOLDER = Path(__file__).with_name("strategy")
 
 
 def is_joined(git: Git, proposal: Proposal) -> bool:
@@ -44,8 +49,10 @@ def _merge(checkout: Checkout, proposal: Proposal, tree: str, message: str) -> N
         unfinished.files_changing(checkout.root, proposal.tip, tree, merging=proposal.start) as mark,
     ):
         as_tried = {f"branch.{checkout.branch}.mergeOptions": "", "rerere.enabled": "false", **mark}
+        git = git.using(as_tried, PATH=os.pathsep.join([*os.get_exec_path(), str(_STRATEGY_FOLDER)]))
+        strategy = ("--strategy=fm-tree", f"--strategy-option={tree}")
         options = ("--no-ff", "--no-edit", "--cleanup=whitespace", f"--file={file}")
-        done = git.using(as_tried).perform("merge", *moving.PLAIN_MERGE, *options, proposal.start)
+        done = git.perform("merge", *moving.PLAIN_MERGE, *strategy, *options, proposal.start)
     if done.status and checkout.head() == proposal.tip:
         raise obstacles.refused_by_git("merge", done)
 

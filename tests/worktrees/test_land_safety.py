@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.core.helpers import control, in_background, is_running, patched, refusal
+from tests.core.helpers import control, in_background, is_running, refusal
 from tests.worktrees.test_land import install_hook, land, refused
 
 pytestmark = pytest.mark.agent(started=False)
@@ -517,18 +517,37 @@ def test_diff_shows_a_new_repository_and_takes_paths_and_another_task(bench):
     assert names("--against=t2") == ["empty", "link", "nested", "other"]
 
 
-def test_git_merge_is_not_run_over_what_was_staged_meanwhile(bench):
+@pytest.mark.parametrize(
+    ("meanwhile", "files"),
+    [
+        ("echo mine >late; git add late", ["late"]),
+        ("echo mine >late; git add late; echo mine >theirs", ["late", "theirs"]),
+        ("echo mine >README; echo mine >theirs", ["README", "theirs"]),
+    ],
+)
+def test_what_is_written_once_git_merge_has_begun_is_not_lost(bench, meanwhile, files):
     bench.spawn()
     bench.commit()
     bench.track("echo theirs >theirs")
-    prelude = """
-        import subprocess
-        from controlplane.verbs.land.work import Work
-        real = Work.join
-        def staging_first(work, *given):
-            subprocess.run("echo mine >late; git add late", shell=True, cwd=work.checkout.root)
-            return real(work, *given)
-        Work.join = staging_first
-    """
-    error = bench.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--json")).json["error"]
-    assert (error["code"], error["details"]) == ("uncommitted_work", ["late"])
+    # git moves ORIG_HEAD when it has read the index, and before it tries a strategy.
+    hook = bench.sandbox.project / ".git/hooks/reference-transaction"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f'#!/bin/sh\nif grep -q ORIG_HEAD && [ "$1" = committed ]; then {meanwhile}; fi\n')
+    hook.chmod(0o755)
+    error = bench.sandbox.run("fm-control", "t1", "land", "--json").json["error"]
+    assert (error["code"], sorted(error["details"])) == ("uncommitted_work", files)
+    assert [(bench.worktree / name).read_text() for name in files] == ["mine\n"] * len(files)
+
+
+def test_the_merge_with_the_base_runs_the_hooks_of_a_merge(bench):
+    bench.spawn()
+    bench.commit()
+    bench.track("echo theirs >theirs")
+    for name in ("pre-commit", "pre-merge-commit", "commit-msg", "post-merge"):
+        install_hook(bench, name, f"test -e theirs && echo {name} >>{bench.sandbox.root}/ran")
+    bench.sandbox.ok("fm-control", "t1", "update")
+    assert (bench.sandbox.root / "ran").read_text().split() == [
+        "pre-merge-commit",
+        "commit-msg",
+        "post-merge",
+    ]

@@ -112,10 +112,11 @@ class Work:
         txn, checkout = self._txn, self.checkout
         replayed = self._replayed(proposal, base_name, must_replay) if proposal.inherited else None
         if not joining.is_joined(self.git, proposal):
-            # A `git merge` that finds something staged resets the worktree, and only then puts it back.
-            self.require_unchanged("the merge was being tried")
             try:
                 joining.join(checkout, proposal, f"Merge {base_name} into {self.branch or 'HEAD'}", txn.warn)
+            except Mendable:
+                self.require_unchanged("the base was being brought in")  # the likelier cause
+                raise
             finally:
                 self._note_move(Effect.BASE_JOINED, base_name)
         if replayed is None or merges.tree_of(self.git, self.head) != proposal.tree:
