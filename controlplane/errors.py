@@ -16,6 +16,8 @@ class ControlError(Exception):
     """A failure with a stable `code`, a one-line cause, and the command to run next."""
 
     prefix = "error"
+    #: Whether `--hand-back` would send it to the task's agent.
+    mendable = False
 
     def __init__(
         self,
@@ -62,6 +64,7 @@ class ControlError(Exception):
             "details": self.details,
             "next": self.next_step or "put that right, then run this command again",
             **({"command": list(self._next_step.words)} if isinstance(self._next_step, Command) else {}),
+            **({"mendable": True} if self.mendable else {}),
         }
 
 

@@ -189,6 +189,7 @@ class Failure(Fields):
     details: Sequence[str]
     next: str
     command: Sequence[str] | None = None  #: The words of `next`, where that is one command to run.
+    mendable: bool = False  #: Whether `--hand-back` would send it to the task's agent.
 
 
 class Unseen(Fields):

@@ -114,7 +114,9 @@ class Fleet(FleetMethods):
                 for change in done.as_json().get("changes", ()):
                     context.effects.add(Effect.OTHER, change)
                 facts = {"details": error["details"], "next_step": error["next"], "stage": error["stage"]}
-                raise ControlError(error["code"], error["message"], exit_code=done.exit_code, **facts)
+                failure = ControlError(error["code"], error["message"], exit_code=done.exit_code, **facts)
+                failure.mendable = bool(error.get("mendable"))
+                raise failure
             return done
 
         return self._call(request, work)

@@ -53,7 +53,7 @@ class LandMany(Asking):
             parent = stacks.parent_task(everyone, records[task]) if base and not self.verb.pr else None
             follows = parent.path.stem if parent and parent.path.stem in targets else None
             targets[task] = into = self.verb.into or (targets[follows] if follows else base)
-            off_base = base if follows and not self.verb.dry_run else None
+            off_base = base if follows else None
             premises[task] = replace(found.premises[task], no_turn=self.ready, off_base=off_base)
             words = [f"{number}. land {task}", into and f" in {into}", follows and f", if {follows} lands"]
             plan.append("".join(filter(None, words)))

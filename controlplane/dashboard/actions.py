@@ -30,8 +30,6 @@ T = TypeVar("T")
 #: The options that a key turns on and off before the verb is agreed to.
 _LANDING = {"c": "commit", "s": "squash", "u": "push", "h": "hand_back"}
 _SWITCHES = {"relaunch": {"r": "resume"}, "land": {**_LANDING, "p": "pr"}}
-#: The codes of what `--hand-back` sends to an agent.
-_MENDABLE = ("conflict", "check_failed", "git_failed")
 _LINES_OF_A_CHECK = 200
 _STOPPING = ("exit", "relaunch", "sleep", "teardown")
 
@@ -66,13 +64,13 @@ async def confirm(dialog: Dialog, task: Task, verb: str, turned_on: Sequence[str
             lines, keys = ["This would", *steps, *_warnings(plan)], {"y": verb, "n": "do not", **keys}
         except ControlError as error:
             lines = explained(error)
-            if options.get("hand_back") and error.code in _MENDABLE:
+            if options.get("hand_back") and error.mendable:
                 lines, keys = _cause(error), {"y": "tell its agent", "n": "do not", **keys}
         if (key := await dialog.ask(lines, keys)) == "y":
             try:
                 return await _change(dialog, partial(method, task.id, **options))
             except ControlError as error:
-                if dialog.closed or error.code not in _MENDABLE or options.get("hand_back", True):
+                if dialog.closed or not error.mendable or options.get("hand_back", True):
                     raise
                 key = await _offer_to_hand_back(dialog, explained(error))
         if key == "n":
@@ -98,7 +96,7 @@ async def check(dialog: Dialog, task: Task) -> list[str]:
     try:
         return _told(running.result())
     except ControlError as error:
-        if dialog.closed or error.code not in _MENDABLE:
+        if dialog.closed or not error.mendable:
             raise
         task.feed.refresh(task.id)
         await _offer_to_hand_back(dialog, [*list(output)[1:], *_cause(error)])

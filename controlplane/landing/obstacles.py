@@ -14,6 +14,8 @@ MEND_FOR_THE_HOOK = "Mend what the hook complains of, and commit. Do not skip or
 class Mendable(Refusal):
     """A conflict, a failed check or a hook that refused. `wanted` tells the agent what to do about it."""
 
+    mendable = True
+
     def __init__(self, code: str, message: str, details: Sequence[str], wanted: str) -> None:
         super().__init__(code, message, details=details)
         self.wanted = wanted

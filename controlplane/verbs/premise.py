@@ -74,7 +74,8 @@ class Premise:
             return "its teardown has begun meanwhile"
         if self.intent not in (None, intent := txn.journal.state["intent"] or "running"):
             return f"it is now meant to be {intent}"
-        if self.off_base and self.off_base == txn.record.base_branch:
+        # In a dry run that task has not landed, and the premise is for whoever acts on the plan.
+        if self.off_base and self.off_base == txn.record.base_branch and not txn.dry_run:
             return f"it is stacked on {self.off_base}, which has not landed"
         if self.last_turn:
             from controlplane.agents.turns import turns_of

@@ -79,6 +79,45 @@ def test_only_the_tasks_that_were_shown_land_and_only_while_idle(sandbox, night,
     assert night.files() == {"README", "g"}
 
 
+def test_a_child_does_not_land_in_a_parent_that_failed_to_land(sandbox, night, at_dashboard):
+    night.configure(check="test ! -e f || test -e g")
+    night.finish("a1", commit(f=1))
+    night.finish("a2", commit(g=2), "--base=a1")
+
+    async def story(person):
+        await person.until("2 finished")
+        await person.press("L")
+        await person.until("y land 2 tasks")
+        await person.press("y")
+        await person.until("a2: task a2 is no longer as it was")
+
+    at_dashboard(story)
+    assert night.files() == {"README"}
+    assert not (sandbox.worktree("a1") / "g").exists()
+
+
+def test_a_pre_push_hooks_refusal_can_be_handed_back(sandbox, night, at_dashboard):
+    sandbox.git(sandbox.project, "clone", "--bare", ".", sandbox.root / "origin.git")
+    sandbox.git(sandbox.project, "remote", "add", "origin", sandbox.root / "origin.git")
+    sandbox.git(sandbox.project, "push", "--set-upstream", "origin", "main")
+    hook = sandbox.project / ".git/hooks/pre-push"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho no tests; exit 1\n")
+    hook.chmod(0o755)
+    night.finish("a1", commit(f=1))
+
+    async def story(person):
+        await person.until("1 finished")
+        await person.press("l")
+        await person.until("y land")
+        await person.press("u")
+        await person.until("push main")
+        await person.press("y")
+        await person.until("h hand it back")
+
+    at_dashboard(story)
+
+
 def test_a_check_shows_its_output_and_its_failure_is_handed_back(sandbox, night, at_dashboard):
     go_on = sandbox.root / "go-on"
     night.configure(check=f"echo '[red]so' far; until test -e {go_on}; do sleep 0.1; done; test ! -e f")
