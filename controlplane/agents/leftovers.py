@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 
 from controlplane.agents.launcher import Launcher, clear_folder
 from controlplane.agents.stop import return_terminal, stop_tools, wait_until_gone
@@ -36,6 +37,8 @@ def retry(txn: Transaction, *, must_succeed: bool = False) -> None:
             txn.journal.put(launching=None)
         if txn.journal.state["half_started"]:
             _stop_half_started(txn)
+        if txn.journal.state["stage"] == "close":
+            _finish_closing(txn)
     except (ControlError, OSError) as error:
         cause = f"an earlier command's cleanup failed again: {as_control_error(error).message}"
         if not must_succeed:
@@ -97,6 +100,16 @@ def _stop_half_started(txn: Transaction) -> None:
     stop_tools(txn, task_processes(txn.view, census, [process] if process else []))
     txn.call_hook("fm_stopped")
     txn.journal.put(half_started=None)
+
+
+def _finish_closing(txn: Transaction) -> None:
+    """Some runtimes drop a pane and leave us to hang up on its shell. A kill can fall between the two."""
+    seen = txn.observe()
+    shell = seen.where.unlisted
+    if shell and seen.server_running and not seen.agents and seen.census.on_terminal(shell) == [shell]:
+        txn.changed(Effect.LEFTOVERS_SETTLED)
+        shell.signal(signal.SIGHUP)
+        wait_until_gone(txn, [shell], txn.context.limits.settle_wait)
 
 
 def _claimant(pid: int, claimed_at: float, *, root_pin: str, after: str) -> Process | None:

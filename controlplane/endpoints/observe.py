@@ -25,6 +25,7 @@ class Location(NamedTuple):
     pinned: bool = False  # proven by a process that we recorded, not just by label and directory
     dead_pane: Pane | None = None  # the task's pane, with no process left in it
     in_flux: bool = False  # a process is starting or ending there, so another look may settle it
+    unlisted: Process | None = None  # the recorded head of the pane, which has outlived the pane's listing
 
 
 class Observation(NamedTuple):
@@ -133,7 +134,7 @@ def _locate(view: TaskView, snapshot: Snapshot, census: Census, agents: Sequence
             return Location("present", pane=pane, root=pinned_root, pinned=True)
     if pinned_root and pinned_root.tty:
         why = f"its pane's {pinned_root} still runs, but {view.address.server} does not list that pane"
-        return Location("unknown", why, in_flux=True)
+        return Location("unknown", why, in_flux=True, unlisted=pinned_root)
     if found := _by_label(view, labelled, snapshot, census):
         return found
 

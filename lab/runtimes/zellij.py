@@ -164,12 +164,13 @@ class RealZellij(Runtime):
 
     def await_saved_commands(self, count: int) -> None:
         """Wait until a resurrection would bring back today's tabs, and so many panes with a command."""
-        tabs = len(self.tab_names())
+        tabs = sorted(self.tab_names())
 
         def saved() -> bool:
             layouts = Path(self.sandbox.env["HOME"]).glob(f"**/session_info/{SESSION}/session-layout.kdl")
             text = "".join(path.read_text() for path in layouts)
-            return (text.count("command"), len(re.findall(r'"Tab #|"fm-', text))) == (count, tabs)
+            names = re.findall(r'"((?:Tab #|fm-)[^"]*)"', text)
+            return (text.count("command"), sorted(names)) == (count, tabs)
 
         self.sandbox.eventually(saved)
 

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from controlplane.processes.table import find_pinned
 from controlplane.sdk import Home
 from controlplane.testing.conformance import Conformance
 from lab.runtimes.zellij import every_zellij, private_zellij
+from tests.core.helpers import patched
 
 UNBOUND = "legacy Zellij endpoint metadata for task a1 lacks an exact task binding"
 
@@ -95,6 +97,7 @@ def test_a_resurrected_session_never_yields_a_second_agent(sandbox, zellij):
     for task in ("gone", "a1", "b2"):
         spawn(sandbox, task)
     sandbox.ok("fm-teardown", "gone")  # so that the others come back with each other's ids
+    assert scoped(sandbox, "gone") not in zellij.tab_names()
     zellij.await_saved_commands(2)
     zellij.stop(sandbox.record("a1"))
     for task in ("a1", "b2"):
@@ -103,6 +106,23 @@ def test_a_resurrected_session_never_yields_a_second_agent(sandbox, zellij):
         assert len(sandbox.agents(sandbox.worktree(task))) == 2
         assert sandbox.agent(task).untouched
     assert sorted(zellij.tab_names()) == sorted(["Tab #1", scoped(sandbox), scoped(sandbox, "b2")])
+
+
+def test_a_teardown_killed_as_the_pane_closes_leaves_no_shell_behind(sandbox, zellij):
+    other = spawn(sandbox, "b2")
+    spawn(sandbox)
+    shell = sandbox.record("a1")["fm_pane"]
+    prelude = """
+        import os
+        from fm_backend_zellij import socket_driver
+        socket_driver.hang_up = lambda *_: os._exit(9)
+    """
+    if sandbox.run(*patched(prelude, "fm-teardown", "a1")).status == 0:
+        pytest.skip("this zellij hangs up by itself")
+    assert find_pinned(shell)
+    sandbox.ok("fm-teardown", "a1")
+    assert not find_pinned(shell)
+    assert other.untouched
 
 
 def test_the_callers_environment_never_redirects_a_verb(sandbox, zellij):
