@@ -141,12 +141,20 @@ def last_lines(text: str, count: int, *, colour: bool = False) -> str:
 
 
 def run_runtime(
-    argv: Sequence[str], timeout: float, env: Mapping[str, str] | None = None, *, stdin: bytes = b""
+    argv: Sequence[str],
+    timeout: float,
+    env: Mapping[str, str] | None = None,
+    *,
+    stdin: bytes = b"",
+    only_reads: bool = False,
 ) -> Finished:
-    """Run a runtime's command. Raise `RuntimeUnknown` if it is missing, hangs or floods."""
+    """Run a runtime's command. Raise `RuntimeUnknown` if it is missing, hangs or floods.
+
+    If we are killed, the task's next verb waits for it. With `only_reads` it does not, which is faster.
+    """
     try:
         # A server started from here must not seem to work in the caller's directory.
-        return programs.run(argv, timeout=timeout, env=env, cwd="/", stdin=stdin)
+        return programs.run(argv, timeout=timeout, env=env, cwd="/", stdin=stdin, only_reads=only_reads)
     except programs.ProgramError as error:
         raise RuntimeUnknown(error.message) from None
 

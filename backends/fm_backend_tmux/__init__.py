@@ -59,7 +59,7 @@ class TmuxBackend(Backend):
 
     def runtime_version(self) -> str | None:
         try:
-            return " ".join(tmux(["-V"], self.timeout)).removeprefix("tmux ")
+            return " ".join(tmux(["-V"], self.timeout, only_reads=True)).removeprefix("tmux ")
         except RuntimeUnknown:
             return None
 
@@ -92,7 +92,7 @@ class TmuxBackend(Backend):
         def look() -> Snapshot | None:
             try:
                 return Snapshot(
-                    [_pane(row) for row in self._run(server, "list-panes", "-a", "-F", _ROW_FORMAT)]
+                    [_pane(row) for row in self._ask(server, "list-panes", "-a", "-F", _ROW_FORMAT)]
                 )
             except NotRunning:
                 return Snapshot(running=False)
@@ -133,7 +133,7 @@ class TmuxBackend(Backend):
         after = []
         if synchronized:
             option = ["-p", "-t", pane.id, "synchronize-panes"]
-            own_value = self._run(server, "show-options", "-qv", *option)
+            own_value = self._ask(server, "show-options", "-qv", *option)
             before += ["set-option", *option, "off", ";"]
             after = [";", "set-option", *([*option, *own_value] if own_value else ["-u", *option])]
         for start in range(0, len(data), _BYTES_PER_SEND):
@@ -165,12 +165,12 @@ class TmuxBackend(Backend):
             raise
 
     def read(self, server: str, pane: Pane) -> str:
-        return "\n".join(self._run(server, "capture-pane", "-p", "-J", "-t", pane.id))
+        return "\n".join(self._ask(server, "capture-pane", "-p", "-J", "-t", pane.id))
 
     def history(self, server: str, pane: Pane, lines: int, *, colour: bool = False) -> str:
         def captured(start: str) -> str:
             flags = "-pJe" if colour else "-pJ"
-            return "\n".join(self._run(server, "capture-pane", flags, "-S", start, "-t", pane.id))
+            return "\n".join(self._ask(server, "capture-pane", flags, "-S", start, "-t", pane.id))
 
         # tmux counts rows, and one line may take many.
         if len(last_lines(text := captured(f"-{lines}"), lines + 1).split("\n")) <= lines:
@@ -185,7 +185,8 @@ class TmuxBackend(Backend):
             words = " ; ".join(f"capture-pane -p -J -t {each} ; display-message -p {mark}" for each in ids)
             # If a pane has just closed, the call fails and its whole batch is left out.
             with contextlib.suppress(RuntimeUnknown):
-                lines = tmux(["-S", server, *words.split()], max(deadline - time.monotonic(), 0))
+                time_left = max(deadline - time.monotonic(), 0)
+                lines = tmux(["-S", server, *words.split()], time_left, only_reads=True)
                 screens.update(zip(ids, "\n".join(lines).split(mark), strict=False))
         return screens
 
@@ -202,10 +203,13 @@ class TmuxBackend(Backend):
     def _run(self, server: str, *arguments: str) -> list[str]:
         return tmux(["-S", server, *arguments], self.timeout)
 
+    def _ask(self, server: str, *arguments: str) -> list[str]:
+        return tmux(["-S", server, *arguments], self.timeout, only_reads=True)
+
     def _input_state(self, server: str, pane: Pane) -> tuple[bool, bool]:
         """Return whether the pane is in copy mode, and is synchronized. Raise if it takes no keys."""
         state = "#{pane_in_mode} #{pane_synchronized} #{pane_input_off}\t#{version}"
-        answer = " ".join(self._run(server, "display-message", "-p", "-t", pane.id, state))
+        answer = " ".join(self._ask(server, "display-message", "-p", "-t", pane.id, state))
         reply, _, version = answer.partition("\t")
         _require_supported(version)
         if not re.fullmatch(r"\d+ [01] [01]", reply):
@@ -241,7 +245,7 @@ class TmuxBackend(Backend):
             pane_id = windows.open_session(maker, session, label, directory, first=not before.running)
 
         # The user's hooks may have renamed the window, split it, or brought an older pane into it.
-        in_window = [_pane(row) for row in self._run(server, "list-panes", "-t", pane_id, "-F", _ROW_FORMAT)]
+        in_window = [_pane(row) for row in self._ask(server, "list-panes", "-t", pane_id, "-F", _ROW_FORMAT)]
         if not (pane := next((each for each in in_window if each.id == pane_id), None)):
             raise RuntimeUnknown(f"tmux does not list the pane that it opened: {pane_id[:200]!r}")
         windows.keep_label(maker, pane.container, label)
@@ -253,7 +257,7 @@ class TmuxBackend(Backend):
 
     def _session_ids(self, server: str) -> dict[str, str]:
         """Each session's id, by its name."""
-        rows = self._run(server, "list-sessions", "-F", f"#{{session_id}} {_one_line('session_name')}")
+        rows = self._ask(server, "list-sessions", "-F", f"#{{session_id}} {_one_line('session_name')}")
         return {name: session_id for session_id, _, name in (row.partition(" ") for row in rows)}
 
 

@@ -39,9 +39,11 @@ def command_line(arguments: Sequence[str]) -> list[str]:
     return [program(), "-u", *arguments]
 
 
-def tmux(arguments: Sequence[str], timeout: float, *, stdin: bytes = b"") -> list[str]:
+def tmux(
+    arguments: Sequence[str], timeout: float, *, stdin: bytes = b"", only_reads: bool = False
+) -> list[str]:
     """Run tmux and return the lines that it printed."""
-    done = run_runtime(command_line(arguments), timeout, stdin=stdin)
+    done = run_runtime(command_line(arguments), timeout, stdin=stdin, only_reads=only_reads)
     if done.status:
         stopped = any(sign in done.complaint for sign in _NOT_RUNNING)
         raise (NotRunning if stopped else Failed)(f"tmux: {done.complaint}")

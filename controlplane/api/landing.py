@@ -69,7 +69,7 @@ def _not_ready(context: Context, tasks: Sequence[str], attempt: Attempt | None) 
     states, work = readings(survey, thorough=True), outlooks(context, survey.entries, pairs=False)
     reasons = {}
     for entry in survey.entries:
-        if attempt and attempt.is_rerun and entry.journal and entry.journal.state["attempt"] == attempt.id:
+        if attempt and attempt.had_begun(entry.journal):
             continue
         outlook = work.get(entry.task)
         if (state := states[entry.task].state) not in _AT_REST:

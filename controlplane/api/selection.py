@@ -104,9 +104,7 @@ def select(
     chosen, resumed, skipped = [], [], dict.fromkeys(removed, "it has been torn down already")
     for entry, mismatch in mismatches.items():
         at_rest = wanted.landed and doing.get(entry.task) == "idle"
-        was_begun = (
-            attempt and attempt.is_rerun and entry.journal and entry.journal.state["attempt"] == attempt.id
-        )
+        was_begun = attempt and attempt.had_begun(entry.journal)
         may_be_live = named or not (verb and verb.removes_task)
         is_cut_short = was_begun and entry.journal and entry.journal.unfinished
         if is_cut_short and (may_be_live or survey.agent_state(entry) == "stopped"):

@@ -57,6 +57,9 @@ class _Call:
     def holds_lock(self, path: Path) -> bool:
         return Path(canonical(path.parent), path.name) in self._context.locks_held
 
+    def wired_files(self) -> list[str]:
+        return [path for paths in self._context.plugins.call("fm_wired_files", call=self) for path in paths]
+
     def agent_runs(self) -> bool:
         seen = self._observe()
         return bool(seen.agents or seen.others)
@@ -101,9 +104,6 @@ class ReadingCall(_Call):
 
     def hold_lock(self, path: Path, busy_message: str, *, wait: float = 0) -> None:
         """A reader locks nothing."""
-
-    def wired_files(self) -> list[str]:
-        return [path for paths in self._context.plugins.call("fm_wired_files", call=self) for path in paths]
 
 
 class VerbCall(_Call):

@@ -14,6 +14,7 @@ import os
 from pathlib import Path
 
 from controlplane.store.home import Home
+from controlplane.store.journal import Journal
 
 
 class Attempt:
@@ -28,6 +29,10 @@ class Attempt:
             self._take(home.state / f"{prefix}{os.urandom(6).hex()}", os.O_CREAT)
         #: Whether the same words, given again, go on with this attempt. The command sets it as it ends.
         self.is_unfinished = self.is_rerun
+
+    def had_begun(self, journal: Journal | None) -> bool:
+        """Whether this is a rerun, and its command was at work on that task before it was cut short."""
+        return self.is_rerun and journal is not None and journal.state["attempt"] == self.id
 
     def close(self) -> None:
         if self._held:

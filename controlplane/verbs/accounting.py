@@ -51,8 +51,7 @@ def note_merge_by_others(txn: Transaction) -> None:
     if accounts.of(txn.home, txn.task_id, instance_of(txn.record)).landed_at:
         return
     with contextlib.suppress(ControlError):
-        wired = [path for paths in txn.call_hook("fm_wired_files") for path in paths]
-        if has_landed(txn.record, wired, online=not txn.force):
+        if has_landed(txn.record, txn.call.wired_files(), online=not txn.force):
             git = Git(worktree := layout.physical(txn.record.worktree))
             into = base.branch_of(txn.record, branches.Refs(git, layout.repository(worktree) or worktree))
             note_landing(txn, git, into or "its base", git.text("rev-parse", "HEAD"), None, by_others=True)

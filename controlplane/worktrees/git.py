@@ -54,9 +54,10 @@ _SETTINGS = {
 }
 # The frequent ones. They start faster for not being noted, and do no harm if they outlive us.
 _ONLY_READING = {
-    *("cat-file", "diff-files", "diff-tree", "for-each-ref", "log", "ls-files"),
-    *("merge-base", "rev-list", "rev-parse", "status"),
+    *("cat-file", "diff-files", "diff-index", "diff-tree", "for-each-ref", "log", "ls-files"),
+    *("ls-tree", "merge-base", "rev-list", "rev-parse", "status"),
 }
+_LIST_SETTINGS = ("config", "-z", "--list")
 #: Questions about objects by their full ids. The answer cannot change, and a landing asks many twice.
 _ABOUT_OBJECTS = r"(rev-parse|merge-base --is-ancestor|diff-tree( -\S+)+)( [0-9a-f]{40,64}(\^\{tree\})?)+"
 
@@ -188,7 +189,7 @@ class Git:
             cwd="/",
             stdin=stdin,
             limit=_OUTPUT_LIMIT,
-            only_reads=arguments[0] in _ONLY_READING,
+            only_reads=arguments[0] in _ONLY_READING or arguments == _LIST_SETTINGS,
         )
         if not (done.status or stdin) and re.fullmatch(_ABOUT_OBJECTS, " ".join(map(str, arguments))):
             self._lasting_answers[arguments] = done
@@ -243,7 +244,7 @@ class Git:
 
     @cached_property
     def config(self) -> dict[str, str]:
-        entries = (entry.partition("\n") for entry in self.fields("config", "-z", "--list"))
+        entries = (entry.partition("\n") for entry in self.fields(*_LIST_SETTINGS))
         return {key: value for key, _, value in entries}
 
     def is_set(self, key: str) -> bool:

@@ -25,8 +25,7 @@ from controlplane.worktrees.git import Git
 
 def checkout_for(txn: Transaction) -> Checkout:
     provision.require_usable(txn.call, "go on")
-    wired = [path for paths in txn.call_hook("fm_wired_files") for path in paths]
-    return Checkout.of(txn.record, wired)
+    return Checkout.of(txn.record, txn.call.wired_files())
 
 
 def scan(txn: Transaction, checkout: Checkout) -> dirty.Changes:

@@ -142,16 +142,14 @@ def workspace_of(txn: Transaction) -> Workspace:
         )
     from controlplane.worktrees.workspace import GitWorkspace
 
-    def wired() -> list[str]:
-        return [path for paths in plugins.call("fm_wired_files", call=txn.call) for path in paths]
-
     def remove() -> None:
         txn.backend.remove_worktree(txn.view.server, txn.record)
 
     def slot_notice(worktree: Path) -> None:
         plugins.call("fm_returning_slot", call=txn.call, worktree=worktree)
 
-    return GitWorkspace(txn.call, wired, remove if _runtime_has_the_worktree(txn) else None, slot_notice)
+    remover = remove if _runtime_has_the_worktree(txn) else None
+    return GitWorkspace(txn.call, txn.call.wired_files, remover, slot_notice)
 
 
 def take_away(
