@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from controlplane import next_steps
-from controlplane.errors import ControlError
+from controlplane.errors import ControlError, Refusal
 from controlplane.landing import stacks
 from controlplane.store.record import Record
 from controlplane.worktrees import base, branches, commits, content, dirty, hidden, layout, merges, prepared
@@ -53,6 +53,11 @@ class Checkout:
 
     def head(self) -> str:
         return self.git.text("rev-parse", "--verify", "HEAD")
+
+    def moved(self, doing: str) -> Refusal:
+        """The refusal for a HEAD that somebody else has moved."""
+        message = f"the HEAD of {self.root} moved while {doing}"
+        return Refusal("task_moved", message, next_step="run this command again")
 
     def refs(self) -> branches.Refs:
         return branches.Refs(self.git, self.common)

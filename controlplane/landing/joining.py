@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from controlplane.errors import Refusal
 from controlplane.landing import committing, moving, obstacles, unfinished
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.proposal import Proposal
@@ -23,23 +22,28 @@ def is_joined(git: Git, proposal: Proposal) -> bool:
     return has_the_base and proposal.tree == merges.tree_of(git, proposal.tip)
 
 
-def join(checkout: Checkout, proposal: Proposal, message: str, warn: Callable[[str], None]) -> None:
-    """Give the worktree the proposal's files, by a merge. If that fails, the worktree is as it was."""
+def join(checkout: Checkout, proposal: Proposal, message: str, warn: Callable[[str], None]) -> str:
+    """Give the worktree the proposal's files, by a merge, and return its new HEAD.
+
+    If that fails, the worktree is as it was.
+    """
     start, tip, tree = proposal.start, proposal.tip, proposal.tree
     assert tree
     forwarding = Git.committing(checkout.root, checkout.project)
-    if commits.is_ancestor(checkout.git, tip, start):
+    if is_behind := commits.is_ancestor(checkout.git, tip, start):
         moving.fast_forward(forwarding, tip, start)
     elif proposal.inherited:
         # git's own merge would not know which commits to pass over.
         moving.fast_forward(forwarding, tip, committing.commit_tree(checkout, tree, message, tip, start))
     else:
         _merge(checkout, proposal, tree, message)
-    if not commits.is_ancestor(checkout.git, start, "HEAD"):
-        # Its files would land without the base's newest work, and so take that back.
-        cause = f"the HEAD of {checkout.root} moved while the base was being brought in"
-        raise Refusal("task_moved", cause, next_step="run this command again")
-    moving.move_submodules(checkout.root, tip, "HEAD", warn)
+    head, *parents = checkout.git.lines("rev-parse", "HEAD", "HEAD^@")
+    is_ours = head == start if is_behind else parents == [tip, start]
+    if not is_ours:
+        # Somebody's commit would land untried, or the task's files without the base's newest work.
+        raise checkout.moved("the base was being brought in")
+    moving.move_submodules(checkout.root, tip, head, warn)
+    return head
 
 
 def _merge(checkout: Checkout, proposal: Proposal, tree: str, message: str) -> None:
@@ -50,7 +54,7 @@ def _merge(checkout: Checkout, proposal: Proposal, tree: str, message: str) -> N
     ):
         as_tried = {f"branch.{checkout.branch}.mergeOptions": "", "rerere.enabled": "false", **mark}
         git = git.using(as_tried, PATH=os.pathsep.join([*os.get_exec_path(), str(_STRATEGY_FOLDER)]))
-        strategy = ("--strategy=fm-tree", f"--strategy-option={tree}")
+        strategy = ("-s", "fm-tree", "-X", proposal.tip, "-X", tree)
         options = ("--no-ff", "--no-edit", "--cleanup=whitespace", f"--file={file}")
         done = git.perform("merge", *moving.PLAIN_MERGE, *strategy, *options, proposal.start)
     if done.status and checkout.head() == proposal.tip:

@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterator
 SERVER_KILL, FULL_DISK, USER, LANDING = "server kill", "full disk", "user", "landing"
 #: These go with a task's id: the user stops it, starts it, has its commits copied, or commits all its files.
 STOP, START, COPY, COMMIT = "stop", "start", "copy", "commit"
+#: With a task's id. What is committed there meanwhile is later work, which its next landing copies.
+LAND = "land"
 #: A task that had joined the old base then has its own commits copied onto the new one.
 BASE_REWRITTEN = "base rewritten"
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from controlplane.testing import Sandbox
 from lab.soak.bases import CLASH, SHARED, Bases
 from lab.soak.invariants import Breach
-from lab.soak.spans import BASE_REWRITTEN, COMMIT, COPY, Spans
+from lab.soak.spans import BASE_REWRITTEN, COMMIT, COPY, LAND, Spans
 
 KINDS = ("commit", "staged", "untracked", "last words")
 TROUBLES = ("conflict", "clash")
@@ -28,6 +28,7 @@ class Piece(NamedTuple):
     trace: bytes = b""
     made: float = 0
     content: str = ""  # of a commit, the blob that it adds
+    amid_landing: bool = False
 
     def is_in_worktree(self) -> bool:
         try:
@@ -83,12 +84,16 @@ class Work:
                 Piece(task, f"staged {name}", blob, git_dir / "index", bytes.fromhex(blob), now)
             )
             return True
-        steps = (["add", name], ["commit", "-qm", name, "--", name])
-        if any(self._git(worktree, *step) is None for step in steps):
+        if self._git(worktree, "add", name) is None:
+            return False
+        said = self._git(worktree, "commit", "-m", name, "--", name)
+        # A landing detaches HEAD for a moment. Of a commit that is made just then, the file is what stays.
+        if said is None or said.startswith("[detached HEAD"):
             return False
         if commit := self._git(worktree, "rev-list", "-1", "HEAD", "--", name):
             content = self._file(task, name).object_id
-            self._pieces.append(Piece(task, f"the commit of {name}", commit, made=now, content=content))
+            piece = Piece(task, f"the commit of {name}", commit, made=now, content=content)
+            self._pieces.append(piece._replace(amid_landing=self._spans.since(now, (LAND, task))))
         return bool(commit)
 
     def make_trouble(self, task: str, kind: str) -> bool:
@@ -149,7 +154,7 @@ class Work:
         """A commit may give way to a copy: in a squash or rebase that was asked for, or by the user's own."""
         if piece.content not in self._on_refs:
             return False
-        if not self._spans.since(piece.made, (COPY, piece.task), BASE_REWRITTEN):
+        if not (piece.amid_landing or self._spans.since(piece.made, (COPY, piece.task), BASE_REWRITTEN)):
             self._bases.check()
             if self._sandbox.git(
                 self._sandbox.project, "rev-list", piece.object_id, "--not", *self._bases.tips

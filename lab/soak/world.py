@@ -26,7 +26,7 @@ from lab.soak.journal_kills import Sweep
 from lab.soak.log import Log
 from lab.soak.nursery import Nursery
 from lab.soak.slots import Slot
-from lab.soak.spans import COMMIT, COPY, FULL_DISK, LANDING, START, STOP, Spans
+from lab.soak.spans import COMMIT, COPY, FULL_DISK, LAND, LANDING, START, STOP, Spans
 from lab.soak.stages import STAGES
 from lab.soak.turns import Turns
 from lab.soak.user import User
@@ -219,6 +219,8 @@ def _wishes(command: Command) -> Iterator[Hashable]:
             yield STOP, task
         if command.name in ("spawn", "run", "recover") or "--hand-back" in words:
             yield START, task
+        if command.name in ("land", "run"):
+            yield LAND, task
         if "--squash" in words or "--rebase" in words:
             yield COPY, task
         if "--commit" in words or command.name == "run":

@@ -64,8 +64,7 @@ class Work:
         """Refuse unless the worktree holds just the files of `head`, as it did before a long step."""
         found = scan(self._txn, self.checkout)
         if (found.head, self.checkout.branch) != (self.head, self.branch):
-            message = f"the HEAD of {self.checkout.root} moved while {doing}"
-            raise Refusal("task_moved", message, next_step="run this command again")
+            raise self.checkout.moved(doing)
         if risks := found.risks():
             raise Refusal(
                 code,
@@ -111,13 +110,16 @@ class Work:
         txn, checkout = self._txn, self.checkout
         replayed = self._replayed(proposal, base_name, must_replay) if proposal.inherited else None
         if not joining.is_joined(self.git, proposal):
+            message = f"Merge {base_name} into {self.branch or 'HEAD'}"
             try:
-                joining.join(checkout, proposal, f"Merge {base_name} into {self.branch or 'HEAD'}", txn.warn)
+                made = joining.join(checkout, proposal, message, txn.warn)
             except Mendable:
                 self.require_unchanged("the base was being brought in")  # the likelier cause
                 raise
             finally:
                 self._note_move(Effect.BASE_JOINED, base_name)
+            if self.head != made:
+                raise checkout.moved("the base was being brought in")
         if replayed is None or merges.tree_of(self.git, self.head) != proposal.tree:
             return proposal
         stacks.hand_down(txn.home, txn.record, self.head)
@@ -149,7 +151,8 @@ class Work:
         """Put the branch on a commit that has the files which the worktree holds now."""
         if commit != self.head:
             joining.swap_head(self.checkout, self.head, commit, effect.value.format(*subjects))
-            self._note_move(effect, *subjects)
+            self.head = commit
+            self._txn.changed(effect, *subjects)
 
     def _note_move(self, effect: Effect, *subjects: str) -> None:
         if (head := self.checkout.head()) != self.head:
