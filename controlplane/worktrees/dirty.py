@@ -81,13 +81,18 @@ class Changes:
         self.preparation: Prepared | None = None
         self.concealed: list[str] = []  #: Tracked files that git was told not to look at.
         self.submodules: dict[str, Path] = {}  #: The git directory of each one that is checked out.
-        self.keep_submodules = False
+        self.work_in_submodules = False  #: Changes, or commits that were made there.
+        self.ignored_in_submodules: list[str] = []
         self.unpushed_submodules: list[str] = []
         self.index = 0  #: A checksum of the index's entries.
         self.listing: _Listing | None = None
         self.walk: tree.Walk | None = None
         self.paused = paused.read(git_dir) if git_dir else paused.Paused()
         self.autostashes = autostashes(git_dir, self.paused.refs) if git_dir else []
+
+    @property
+    def keep_submodules(self) -> bool:
+        return self.work_in_submodules or bool(self.ignored_in_submodules)
 
     def risks(self) -> list[str]:
         """One line for each piece of uncommitted work."""
@@ -311,8 +316,11 @@ def _add_submodules(
         found.likely_caches += [f"{path}/{name}" for name in inner.likely_caches]
         if inner.risks() and path not in found.edited:
             found.edited.append(path)
-        found.keep_submodules |= bool(inner.ignored or inner.keep_submodules or path in found.edited)
+        found.ignored_in_submodules += [
+            f"{path}/{name}" for name in (*inner.ignored, *inner.ignored_in_submodules)
+        ]
+        found.work_in_submodules |= inner.work_in_submodules or path in found.edited
     for directory, name in repositories.items():
         if nested.has_unpushed_commits(directory):
             found.unpushed_submodules.append(name)
-        found.keep_submodules |= bool(found.unpushed_submodules) or nested.was_worked_in(directory)
+        found.work_in_submodules |= bool(found.unpushed_submodules) or nested.was_worked_in(directory)

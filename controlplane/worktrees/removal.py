@@ -7,12 +7,14 @@ import os
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from controlplane.errors import ControlError, Refusal
-from controlplane.worktrees import dirty, hidden, layout, paused, prepared, tree
-from controlplane.worktrees.git import Git, GitError, sole_writer
+from controlplane.worktrees import dirty, hidden, layout, nested, paused, prepared, tree
+from controlplane.worktrees.git import Git, GitError, line_joined, sole_writer
 from controlplane.worktrees.inventory import Inventory
+
+_LEAVING = ".fm-leaving"
 
 
 class Begun(TypedDict):
@@ -24,6 +26,7 @@ class Begun(TypedDict):
     git_dir: tuple[str, int] | None
     tips: list[str]
     lease: str | None  #: None unless it is a pool slot.
+    submodules: NotRequired[list[str]]  #: Those that are to be taken out of a slot.
 
 
 def begin(inventory: Inventory, lease: str | None) -> Begun:
@@ -35,6 +38,7 @@ def begin(inventory: Inventory, lease: str | None) -> Begun:
         git_dir=(str(git_dir), git_dir.stat().st_ino) if git_dir else None,
         tips=list(inventory.tips),
         lease=lease,
+        submodules=worked_in_submodules(inventory),
     )
 
 
@@ -114,10 +118,17 @@ def wiring_in(inventory: Inventory) -> list[str]:
     return [path for path in there if path not in tracked]
 
 
+def worked_in_submodules(inventory: Inventory) -> list[str]:
+    """A pool resets no submodule, so work in any of them takes all out. A new slot has none either."""
+    return list(inventory.found.submodules) if inventory.found.work_in_submodules else []
+
+
 def empty_slot(inventory: Inventory) -> None:
     """Take out of a pool slot what treehouse would hand on to the next task. All of it has been rescued."""
     found, root = inventory.found, inventory.root
-    for path in (*found.ignored, *found.nested, *found.prepared, *wiring_in(inventory)):
+    _take_out_submodules(inventory)
+    ignored = (*found.ignored, *found.ignored_in_submodules, *found.likely_caches)
+    for path in (*ignored, *found.nested, *found.prepared, *wiring_in(inventory)):
         if layout.physical((root / path).parent).is_relative_to(root):
             _delete(root / path)
     if inventory.git_dir:
@@ -127,6 +138,47 @@ def empty_slot(inventory: Inventory) -> None:
         hidden.clear_flags(inventory.git, found.concealed)
     for name, tip in {**inventory.own_refs, **found.paused.refs}.items():
         inventory.git.run("update-ref", "--no-deref", "-d", name, tip)
+
+
+def _take_out_submodules(inventory: Inventory) -> None:
+    """Each checkout goes by one rename, since a rerun would take half of one for new work."""
+    root, git_dir = inventory.root, inventory.git_dir
+    _delete(leaving := root.parent / _LEAVING)
+    for path in worked_in_submodules(inventory):
+        if (root / path).is_dir() and layout.physical(root / path) == root / path:
+            os.rename(root / path, leaving)
+            (root / path).mkdir()
+            _delete(leaving)
+    if git_dir:
+        _renew_repositories(git_dir, inventory.found.work_in_submodules)
+
+
+def _renew_repositories(git_dir: Path, were_worked_in: bool) -> None:
+    """Swap the submodules' repositories for copies with only what was fetched.
+
+    With none, git fails under `submodule.recurse`. Changed in place, a rerun would rescue them half done.
+    """
+    modules, scratch = git_dir / "modules", git_dir / _LEAVING
+    if were_worked_in and modules.is_dir() and not modules.is_symlink():
+        _delete(scratch)
+        repositories = [each.relative_to(git_dir) for each in nested.module_repositories(git_dir)]
+        # git appends to a log, which would reach the original through a link.
+        state = {f"{each}/{name}" for each in repositories for name in (*paused.FILES, "index", "logs")}
+        tree.link(git_dir, scratch, list(tree.leaves(git_dir, ["modules"], but=state)))
+        for each in repositories:
+            _forget_own_refs(Git.inside(scratch / each))
+        modules.rename(scratch / "old")
+    if (scratch / "modules").is_dir() and not os.path.lexists(modules):
+        (scratch / "modules").rename(modules)
+    _delete(scratch)
+
+
+def _forget_own_refs(git: Git) -> None:
+    git.run("symbolic-ref", "HEAD", "refs/heads/unborn")
+    names = git.lines("for-each-ref", "--format=%(refname)")
+    own = (name for name in names if not name.startswith(("refs/remotes/", "refs/tags/")))
+    git.run("update-ref", "--no-deref", "--stdin", stdin=line_joined(f"delete {name}" for name in own))
+    git.run("reflog", "expire", "--expire=all", "--all")  # a reftable has its logs inside
 
 
 def _delete(path: Path) -> None:

@@ -151,8 +151,13 @@ class SlotReturn(_InPlace):
         super().check()
 
     def preview(self, inventory: Inventory | None) -> Iterator[str]:
-        wiring = removal.wiring_in(inventory) if inventory else ()
-        yield from (f"remove {self._site.worktree / path}" for path in wiring)
+        if inventory:
+            found, worktree = inventory.found, self._site.worktree
+            for path in (*found.ignored_in_submodules, *found.likely_caches, *removal.wiring_in(inventory)):
+                yield f"remove {worktree / path}"
+            yield from (
+                f"empty the submodule {worktree / path}" for path in removal.worked_in_submodules(inventory)
+            )
         yield f"return the pool slot {self._site.worktree} through treehouse"
 
     def _is_free(self) -> bool:

@@ -322,7 +322,7 @@ def _fill(rescue: Rescue, inventory: Inventory) -> None:
 
 
 def _set_aside(rescue: Rescue, inventory: Inventory) -> dict[str, Any]:
-    if inventory.pooled:  # they stay in the slot too, where the next task may write to them
+    if inventory.pooled:  # a pool may hand the slot on before we have emptied it
         tree.copy(inventory.root, rescue.aside, inventory.set_aside, durable=True)
     else:
         tree.link(inventory.root, rescue.aside, inventory.set_aside)

@@ -203,6 +203,8 @@ class GitWorkspace:
                 found.nested = [path for path in tree.leaves(root, [""], but={".git"}) if path[-1] != "/"]
         if site.resumed:
             found.deleted = []
+        elif site.begun:
+            found.deleted = [path for path in found.deleted if path not in site.begun.get("submodules", ())]
         # Once the worktree is gone, nothing else shows which branch was its own.
         branch = branches.own_branch(call.task, call.record, git_dir) or call.recall("worktree.branch")
         inventory = Inventory(root, git_dir, git, branches.Refs(git, common), found, branch)

@@ -8,7 +8,9 @@ import pytest
 
 from controlplane.firstmate import slots
 from controlplane.store.home import Home
-from controlplane.worktrees import pool
+from controlplane.worktrees import dirty, layout, pool
+from controlplane.worktrees.git import Git
+from tests.core.helpers import patched
 
 
 @pytest.fixture(params=["real treehouse", "double"])
@@ -28,7 +30,7 @@ def slot(request, bench, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "PATH"):
         monkeypatch.setenv(name, sandbox.env[name])
-    bench.track("printf '.env\\nnode_modules/\\n' >.gitignore")
+    bench.track("printf '.env\\nnode_modules/\\nbuild/\\n' >.gitignore")
     worktree = slots.lease(bench.project, "t1")
     slots.write_owner(worktree, Home.at(sandbox.home), "t1")
     bench.sh("git switch -qc fm/t1 $(git rev-parse HEAD)", worktree)
@@ -53,18 +55,119 @@ def test_a_holder_gets_the_same_slot_again(slot):
 def test_a_slot_goes_back_with_its_caches_and_nothing_of_the_task(slot):
     tip = slot.commit()
     slot.sh(
-        "echo s >.env; mkdir node_modules; echo c >node_modules/c; echo n >new; git init -q inner\n"
+        "echo s >.env; mkdir node_modules build; echo s >build/key; echo n >new; git init -q inner\n"
+        "touch node_modules/.package-lock.json\n"
         "git update-index --skip-worktree README; echo hidden >>README"
     )
     before = slot.files(slot.worktree)
     slot.teardown("--force")
-    assert slot.files(slot.worktree).keys() == {".gitignore", "README", "node_modules/c"}
+    assert slot.files(slot.worktree).keys() == {".gitignore", "README", "node_modules/.package-lock.json"}
     assert (slot.worktree / "README").read_text() == "a project\n"
     assert not pool.find_slot(slot.worktree).leased
     assert pool.read_owner(slot.worktree) is None
     assert not slot.refs("refs/heads/fm")
     assert tip in slot.rescued_commits()
+    del before["node_modules/.package-lock.json"]
     assert slot.files(slot.restore()) == before
+
+
+@pytest.fixture
+def with_submodules(slot):
+    """The slot has `lib`, which has `lib/deep`."""
+    sandbox = slot.sandbox
+    sandbox.ok("git", "config", "--global", "protocol.file.allow", "always")
+    ignore, commit = "printf '.env\\nbuild/\\n.venv/\\n' >.gitignore", "git add -A; git commit -qm More"
+    deep, lib = (sandbox.make_project(sandbox.root / name) for name in ("deep", "lib"))
+    slot.sh(f"{ignore}; {commit}", deep)
+    slot.sh(f"{ignore}; git submodule -q add {deep} deep; {commit}", lib)
+    slot.track(f"git submodule -q add {lib} lib")
+    slot.sh("git merge -q main; git submodule -q update --init --recursive")
+    return slot
+
+
+def secrets_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and path.read_bytes() == b"hush\n"]
+
+
+@pytest.mark.parametrize("paths", ["lib/.env lib/build/key", "lib/deep/.env", "lib/deep/build/key"])
+def test_a_submodules_ignored_files_come_back_and_do_not_reach_the_next_task(with_submodules, paths):
+    slot = with_submodules
+    slot.sh("mkdir lib/.venv; touch lib/.venv/pyvenv.cfg")
+    clean = slot.files(slot.worktree)
+    slot.sh(f"for path in {paths}; do mkdir -p $(dirname $path); echo hush >$path; done")
+    steps = slot.teardown("--dry-run").stdout
+    assert all(f"{slot.worktree}/{path.removesuffix('/key')}" in steps for path in paths.split())
+    slot.teardown()
+    assert slot.files(slot.worktree) == clean
+    restored = slot.restore()
+    assert set(secrets_in(restored)) == {restored / path for path in paths.split()}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "echo hush >new",
+        "echo hush >deep/README",
+        "echo hush >new; git add new; git commit -qm Mine",
+        "echo hush >README; git stash -q",
+    ],
+)
+def test_work_in_a_submodule_comes_back_and_does_not_reach_the_next_task(with_submodules, work):
+    slot = with_submodules
+    look = (
+        "git submodule -q foreach --recursive 'git log --all --format=%s; git status --porcelain --ignored'"
+    )
+    clean = slot.files(slot.worktree), slot.sh(look)
+    slot.sh(f"cd lib; echo hush >.env; {work}")
+    before = slot.files(slot.worktree), slot.sh(look)
+    slot.teardown("--force")
+    assert (secrets_in(slot.worktree.parent), slot.sh("git status --porcelain")) == ([], "")
+    restored = slot.restore()
+    assert (slot.files(restored), slot.sh(look, restored)) == before
+    assert slots.lease(slot.project, "t2") == slot.worktree
+    slot.sh("git submodule -q update --init --recursive")
+    assert (slot.files(slot.worktree), slot.sh(look)) == clean
+    slot.sh("git switch -qc fm/t2")
+    found = dirty.scan(slot.worktree, layout.git_dir(slot.worktree), Git(slot.worktree), None)
+    assert (found.risks(), found.keep_submodules) == ([], False)
+
+
+def test_a_slot_whose_submodules_were_taken_out_serves_a_git_that_recurses(with_submodules):
+    slot = with_submodules
+    slot.sh("git config --global submodule.recurse true; echo hush >lib/new")
+    slot.teardown("--force")
+    assert slots.lease(slot.project, "t2") == slot.worktree
+    slot.sh("git submodule -q update --init --recursive; test -e lib/deep/README")
+
+
+DIE_AFTER_A_RENAME = """
+import os
+rename = os.rename
+def rename_and_die(old, new):
+    rename(old, new)
+    if str(new).endswith("{to}"):
+        os.kill(os.getpid(), 9)
+os.rename = rename_and_die
+"""
+
+
+@pytest.mark.parametrize("step", ["fm-leaving", "symbolic-ref", "fm-leaving/old"])
+def test_a_kill_while_submodules_leave_the_slot_loses_and_leaks_nothing(with_submodules, step):
+    slot = with_submodules
+    slot.sh(
+        "cd lib; echo hush >.env; git commit -q --allow-empty -m Mine; git push -q origin HEAD:refs/heads/x"
+    )
+    slot.sh("git -C lib checkout -q HEAD^")
+    argv = ["fm-teardown", "t1"]
+    if "leaving" in step:
+        argv = patched(DIE_AFTER_A_RENAME.format(to=step), *argv)
+    else:
+        slot.intercept(step, '$real "$@"; kill -9 $PPID; exit')
+    assert slot.sandbox.run(*argv).status == -9
+    slot.teardown()
+    assert secrets_in(slot.worktree.parent) == []
+    assert not list(slot.project.rglob("*fm-leaving"))
+    assert slot.sh("cd lib; cat .env; git log -1 --format=%s HEAD@{1}", slot.restore()) == "hush\nMine"
 
 
 def test_a_stranger_in_the_slot_refuses_even_by_force(slot, tmux):
