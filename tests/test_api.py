@@ -178,6 +178,19 @@ def test_the_log_outlives_the_task_and_tells_only_what_changed(sandbox, tmux):
     assert sandbox.run("fm-control", "never", "log", "--json").json["error"]["code"] == "no_task"
 
 
+@pytest.mark.parametrize("verb", ["log", "peek"])
+def test_what_outlives_one_task_is_shown_for_several(sandbox, tmux, verb):
+    for task in "abc":
+        sandbox.spawn(task)
+    sandbox.ok("fm-fleet", "teardown", "a", "b", "--yes")
+    shown = sandbox.ok("fm-fleet", verb, "a", "b", "c", "--json").json
+    assert (shown["complete"], shown["summary"]["done"]) == (True, 3)
+    alone = sandbox.ok("fm-control", "a", verb, "--json").json
+    assert shown["results"][0]["data"].items() <= alone.items()
+    for more, code in (("never", "no_task"), ("--stopped", "filtered_out")):
+        assert sandbox.run("fm-fleet", verb, "a", "b", more, "--json").json["error"]["code"] == code
+
+
 def test_the_history_is_bounded_and_survives_a_cut_line(tmp_path, monkeypatch):
     monkeypatch.setattr(history, "LIMIT", 1000)
     home = Home.at(tmp_path)

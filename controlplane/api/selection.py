@@ -91,7 +91,9 @@ def select(
     agreed = from_text(context.caller.premises)
     removed = [task for task in named if verb and verb.may_remove_task and _was_removed(context.home, task)]
     queued = _queued(context, wanted, named) if verb and verb.removes_task else []
-    _require_known(context, wanted, [task for task in named if task not in (*agreed, *removed, *queued)])
+    past = _with_remains(context, wanted, verb, named) if verb else []
+    exempt = {*agreed, *removed, *queued, *past}
+    _require_known(context, wanted, [task for task in named if task not in exempt])
     of_project = tasks_in(context.home, str(wanted.project)) if wanted.project else None
     survey = Survey(context, named or of_project)
     needs_activity = to_show or wanted.landed or wanted.idle_for is not None
@@ -115,8 +117,7 @@ def select(
             skipped[entry.task] = mismatch
             continue
         if mismatch and named:
-            message = f"task {entry.task} is named, and a filter leaves it out: {mismatch}"
-            raise ControlError("filtered_out", message, next_step="leave out that task, or the filter")
+            raise _filtered_out(entry.task, mismatch)
         if mismatch:
             continue
         if not (named or at_rest) and (reason := _reason_to_leave(survey, entry, verb, fallen_only)):
@@ -156,6 +157,22 @@ def _queued(context: Context, wanted: Filter, named: Sequence[str]) -> list[str]
     if wanted.given().keys() - {"jobs"} == {"all"}:
         return list(queue.read(context.home))
     return [task for task in named if queue.find(context.home, task)]
+
+
+def _with_remains(
+    context: Context, wanted: Filter, verb: TaskRequest[Any], named: Sequence[str]
+) -> list[str]:
+    """The named tasks that have no record, and of which the verb can show something all the same."""
+    unrecorded = (task for task in named if not os.path.lexists(context.home.record_path(task)))
+    found = [task for task in unrecorded if verb.has_remains(context, task)]
+    if found and wanted.given().keys() - {"tasks", "jobs"}:
+        raise _filtered_out(found[0], "it has no record for a filter to go by")
+    return found
+
+
+def _filtered_out(task: str, cause: str) -> ControlError:
+    message = f"task {task} is named, and a filter leaves it out: {cause}"
+    return ControlError("filtered_out", message, next_step="leave out that task, or the filter")
 
 
 def _was_removed(home: Home, task: str) -> bool:

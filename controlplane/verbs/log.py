@@ -37,6 +37,9 @@ class Log(TaskRequest[History]):
 
     name = "log"
 
+    def has_remains(self, context: Context, task: str) -> bool:
+        return any(whole_history(context.home, task))
+
     def run(self, context: Context, task: str) -> History:
         context.home.require()
         if not (events := list(whole_history(context.home, task))):

@@ -41,6 +41,9 @@ class Peek(TaskRequest[Screen]):
         if self.lines is not None and self.lines < 1:
             raise misuse("--lines must be 1 or more")
 
+    def has_remains(self, context: Context, task: str) -> bool:
+        return context.home.screen_path(task).exists()
+
     def run(self, context: Context, task: str) -> Screen:
         path = context.home.screen_path(task)
         screen, why = None, "its screen cannot be read"

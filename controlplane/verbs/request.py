@@ -205,6 +205,10 @@ class TaskRequest(Request[R]):
     def admit(self, context: Context) -> None:
         """Refuse a caller that may not do this to any task."""
 
+    def has_remains(self, context: Context, task: str) -> bool:
+        """Whether it has something to show of a task that has no record."""
+        return False
+
     def stops_caller(self, context: Context, task: str) -> bool:
         """Whether running it may end the caller."""
         return False
