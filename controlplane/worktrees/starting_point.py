@@ -60,7 +60,7 @@ def choose(task: str, wanted: Wanted, checkout: Path, warn: Callable[[str], None
     refs = branches.Refs(git, common)
     if wanted.pr:
         return _from_pull_request(task, wanted, git, refs, warn)
-    branch, branch_remote = wanted.branch or _usual_name(task, wanted.prefix, refs, warn), None
+    branch, branch_remote = wanted.branch or usual_name(task, wanted.prefix, refs, warn), None
     if wanted.branch and (spelt_out := _named_branch(git, refs, branch))[0]:
         branch_remote, branch = spelt_out[0], spelt_out[1] or branch
     _require_branch_name(git, branch)
@@ -106,7 +106,7 @@ def _from_pull_request(
     pull = forge.pull_request(git.directory, str(wanted.pr))
     head, remote = Tip(f"pull request {wanted.pr}", pull.head), forge.remote_for(git, pull.repository)
     holder = remote if pull.source == pull.repository else _own_fork(git, pull)
-    branch = pull.branch if holder else _usual_name(task, wanted.prefix, refs, warn)
+    branch = pull.branch if holder else usual_name(task, wanted.prefix, refs, warn)
     _require_branch_name(git, branch)
     if wanted.fetch:
         base.fetch(remotes.tracking(git, pull.base, remote), [pull.base], warn, pull.ref)
@@ -170,7 +170,7 @@ def require_free(refs: branches.Refs, branch: str, project: Path) -> None:
         raise Taken("branch_exists", f"branch {name} already exists in {project}{clash}", next_step=step)
 
 
-def _usual_name(task: str, prefix: str, refs: branches.Refs, warn: Callable[[str], None]) -> str:
+def usual_name(task: str, prefix: str, refs: branches.Refs, warn: Callable[[str], None]) -> str:
     if prefix.endswith("/") and refs.branch(prefix[:-1]):
         cause = f"a branch is called {prefix[:-1]}, so git can make none under {prefix}"
         if prefix != branches.PREFIX:

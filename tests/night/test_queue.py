@@ -38,6 +38,7 @@ def test_a_queued_task_has_no_record_pane_or_branch_and_shows_what_it_waits_for(
         "b": ("queued", "Second.", ["a"]),
     }
     assert "queued" in sandbox.ok("fm-control", "b", "status").stdout
+    assert "queued b" in sandbox.ok("fm-fleet", "log", "a", "b").stdout
     refused = sandbox.run("fm-control", "b", "send", "Hello.")
     assert (refused.status, "queued" in refused.stderr) == (1, True)
 
@@ -189,6 +190,56 @@ def test_an_edited_plan_does_no_landed_work_again(night, plan):
 def test_a_plan_that_cannot_work_is_refused(night, plan, a, b, cause):
     text = f'[defaults]\nprompt = "Work"\n[tasks.a]\n{a}\n[tasks.b]\n{b}'
     assert cause in night.fleet("queue", plan(text)).stderr
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "sound"),
+    [
+        ('branch = "me/b"', "", False),
+        ('branch = "me/b/part"', "", False),
+        ('branch = "x/y"', 'branch = "x"', False),
+        ('branch = "fm/b"', "", True),
+        ('branch = "me/bb"', "", True),
+    ],
+)
+def test_queued_branches_are_compared_by_the_names_that_they_will_get(night, plan, a, b, sound):
+    night.configure('branch_prefix = "me/"')
+    done = night.fleet(
+        "queue", plan(f'[defaults]\nprompt = "Work"\n[tasks.a]\n{a}\n[tasks.b]\n{b}'), "--json"
+    )
+    assert done.json.get("error", {}).get("code") == (None if sound else "branch_exists")
+    assert list(night.rows()) == (["a", "b"] if sound else [])
+
+
+def test_a_branch_in_the_way_of_the_usual_prefix_is_got_around_as_in_a_spawn(sandbox, night):
+    sandbox.git(sandbox.project, "branch", "fm")
+    night.queue("a", "Work.")
+    assert "both work on" in night.spawn("b", "Work.", "--queue", "--branch=fm-a").stderr
+
+
+def test_two_queued_tasks_cannot_adopt_one_worktree(sandbox, night):
+    sandbox.git(sandbox.project, "worktree", "add", "-q", sandbox.root / "mine")
+    night.queue("a", "Work.", f"--worktree={sandbox.root}/mine")
+    assert "both work on" in night.spawn("b", "Work.", "--queue", f"--worktree={sandbox.root}/mine").stderr
+    night.queue("c", "Work.", "--branch=fm/a")
+
+
+@pytest.mark.parametrize("table", ["defaults", "tasks.a"])
+@pytest.mark.parametrize("env", ['["PLAIN", "TOKEN=hush"]', '{TOKEN = "hush"}'])
+def test_a_value_in_a_plans_env_is_refused_and_goes_nowhere(sandbox, night, plan, table, env):
+    path = plan('[defaults]\nprompt = "Work"\n[tasks.a]\n'.replace(f"{table}]", f"{table}]\nenv = {env}"))
+    done = night.fleet("queue", path, "--json", env={"PLAIN": ""})
+    assert (done.status, night.rows()) == (1, {})
+    assert "task 'a': the value of env TOKEN" in done.json["error"]["message"]
+    assert "hush" not in done.stdout + done.stderr
+    assert not [path for path in sandbox.home.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+
+
+def test_a_name_in_a_plans_env_is_read_from_the_runner(sandbox, night, plan):
+    night.fleet("queue", plan('[tasks.a]\nprompt = "Work"\nenv = ["TOKEN"]'), env={"TOKEN": "hush-one"})
+    night.run(env={"TOKEN": "hush-two"})
+    assert sandbox.agent("a").start["environment"]["TOKEN"] == "hush-two"
+    assert not [path for path in sandbox.home.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
 
 
 def test_a_plan_may_name_a_task_of_its_own_as_a_base_and_change_the_harness(sandbox, night, plan):

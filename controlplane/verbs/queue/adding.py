@@ -26,7 +26,7 @@ from controlplane.text import suggestion
 from controlplane.verbs.queue import Planned
 from controlplane.verbs.spawn import Spawn, defaults
 from controlplane.verbs.spawn.steps import prompt_with_issue
-from controlplane.worktrees import branches, layout, provision, starting_point
+from controlplane.worktrees import branches, layout, provision, starting_point, tree
 from controlplane.worktrees.git import Git
 
 
@@ -47,6 +47,7 @@ def add(context: Context, requests: Mapping[str, Spawn], *, dry_run: bool, may_r
                 new[task] = vetting.entry_for(task, request, origin)
     entries = {task: entry for task, (entry, _) in new.items()}
     _require_sound_order(context, waiting, entries)
+    vetting.require_apart(waiting, entries)
     if new and not dry_run:
         home.make()
         with queue.changing(home) as waiting:
@@ -55,6 +56,7 @@ def add(context: Context, requests: Mapping[str, Spawn], *, dry_run: bool, may_r
                 files.private_folder(home.data / task)
                 files.write_private(queue.prompt_path(home, task), prompt)
             _require_sound_order(context, waiting, entries)
+            vetting.require_apart(waiting, entries)
             waiting |= entries
         context.changed(Effect.TASKS_QUEUED, len(new))
         for task in new:
@@ -112,7 +114,7 @@ class _Vetting:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settled: dict[str, dict[str, Any]] = {}
-        self._refs: dict[str, branches.Refs] = {}
+        self._namings: dict[str, tuple[branches.Refs, str]] = {}
 
     def origin_of(self, request: Spawn) -> str:
         """Digests of its project, its instructions and all of its options."""
@@ -170,17 +172,56 @@ class _Vetting:
         return settled
 
     def _require_free_names(self, task: str, options: Mapping[str, Any]) -> None:
-        if options.keys() & {"branch", "pr", "worktree"}:
-            return
-        project = Path(options["project"])
-        if options["project"] not in self._refs:
-            self._refs[options["project"]] = branches.Refs(
-                Git(project), layout.repository(project) or project
+        if not options.keys() & {"branch", "pr", "worktree"}:
+            project = options["project"]
+            starting_point.require_free(
+                self._naming(project)[0], self._usual_branch(task, project), Path(project)
             )
-        prefix = defaults.setting(self._context, project, "branch_prefix", branches.PREFIX)
-        starting_point.require_free(
-            self._refs[options["project"]], branches.branch_for(task, prefix), project
-        )
+
+    def _naming(self, project: str) -> tuple[branches.Refs, str]:
+        """The project's refs, and its prefix for branches."""
+        if project not in self._namings:
+            path = Path(project)
+            self._namings[project] = (
+                branches.Refs(Git(path), layout.repository(path) or path),
+                defaults.setting(self._context, path, "branch_prefix", branches.PREFIX),
+            )
+        return self._namings[project]
+
+    def _usual_branch(self, task: str, project: str) -> str:
+        refs, prefix = self._naming(project)
+        with contextlib.suppress(ControlError):  # the task's own rehearsal, or its start, says what is wrong
+            return starting_point.usual_name(task, prefix, refs, warn=lambda _: None)
+        return branches.branch_for(task, prefix)
+
+    def require_apart(self, waiting: Mapping[str, Queued], new: Mapping[str, Queued]) -> None:
+        """Refuse a new task that would need what another in the queue needs."""
+        projects = {entry.options["project"] for entry in new.values()}
+        owners: dict[tuple[str, str], tuple[str, bool]] = {}
+        for task, entry in {**waiting, **new}.items():
+            if (project := entry.options["project"]) not in projects:
+                continue
+            for place, is_shared in self._places(entry):
+                owner, shares_too = owners.setdefault((project, place), (task, is_shared))
+                if owner != task and task in new and not (is_shared and shares_too):
+                    message = f"tasks '{owner}' and '{task}' would both work on {place}"
+                    if is_shared or shares_too:
+                        message = (
+                            f"of tasks '{owner}' and '{task}', one has {place}, and git allows none under it"
+                        )
+                    raise ControlError("branch_exists", message, next_step="give one of them another branch")
+
+    def _places(self, entry: Queued) -> Iterator[tuple[str, bool]]:
+        """What the task takes up, and whether others may share that, as they may a folder of branches."""
+        options = entry.options
+        if "worktree" in options:
+            yield f"the worktree {options['worktree']}", False
+        elif "pr" in options:
+            yield f"the branch of pull request {options['pr']}", False
+        else:
+            branch = options.get("branch") or self._usual_branch(entry.task, options["project"])
+            yield f"the branch {branch}", False
+            yield from ((f"the branch {folder}", True) for folder in tree.parents(branch))
 
 
 def _require_sound_order(context: Context, waiting: Mapping[str, Queued], new: Mapping[str, Queued]) -> None:
@@ -198,12 +239,6 @@ def _require_sound_order(context: Context, waiting: Mapping[str, Queued], new: M
             if _is_a_scout(home, everyone, name):
                 message = f"task '{task}' would wait for ever: '{name}' is a scout, which lands nothing"
                 raise ControlError("no_task", message, next_step="correct its `after`")
-    owners: dict[tuple[str, str], str] = {}
-    for task, entry in everyone.items():
-        branch = entry.options.get("branch") or branches.branch_for(task)
-        if (owner := owners.setdefault((entry.options["project"], branch), task)) != task and task in new:
-            message = f"tasks '{owner}' and '{task}' would both work on the branch {branch}"
-            raise ControlError("branch_exists", message, next_step="give one of them another branch")
     try:
         TopologicalSorter({task: entry.after for task, entry in everyone.items()}).prepare()
     except CycleError as circle:

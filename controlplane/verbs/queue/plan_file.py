@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from controlplane.agents.brief import BRIEF_LIMIT
 from controlplane.errors import ControlError
 from controlplane.store import config, files
 from controlplane.store.home import check_task_id
@@ -22,7 +23,6 @@ _TASK: dict[str, object] = {
     "env": ([str], {"*": str}),
 }
 _SHAPE = {"version": int, "defaults": _TASK, "tasks": {"*": _TASK}}
-_LONGEST_BRIEF = 16 * files.MEBIBYTE
 
 
 def read(path: Path) -> dict[str, Spawn]:
@@ -54,13 +54,13 @@ def _request(defaults: dict[str, Any], own: dict[str, Any], folder: Path) -> Spa
             raise ControlError("bad_config", "give 'prompt' or 'brief', not both")
         try:
             brief = folder / os.path.expanduser(options.pop("brief"))
-            options["prompt"] = files.read_text(brief, limit=_LONGEST_BRIEF, follow_link=True).rstrip("\n")
+            options["prompt"] = files.read_text(brief, limit=BRIEF_LIMIT, follow_link=True).rstrip("\n")
         except OSError as error:
             raise ControlError("bad_file", f"'brief' names {brief}: {error.strerror}") from None
     if "project" in options and (place := folder / os.path.expanduser(options["project"])).is_dir():
         options["project"] = str(place)
     if isinstance(env := options.get("env"), dict):
-        options["env"] = [f"{name}={value}" for name, value in env.items()]
+        options["env"] = [f"{name}=" for name in env]  # for the request to refuse, as it does any value
     for key, opposite in (("unattended", "attended"), ("trust", "no_trust")):
         if options.get(key) is False:
             options[opposite] = True

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from controlplane import next_steps
+from controlplane.agents.brief import BRIEF_LIMIT
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import Refusal
 from controlplane.store import files, queue
@@ -33,7 +34,7 @@ class Start(Spawn):
             options["harness"] = harness
         if "base" in options:
             options["base"] = _base_now(home, entry)
-        prompt = files.read_text(queue.prompt_path(home, entry.task), limit=16 * files.MEBIBYTE)
+        prompt = files.read_text(queue.prompt_path(home, entry.task), limit=BRIEF_LIMIT)
         return cls(**options, prompt=prompt, entry=entry)
 
     @property

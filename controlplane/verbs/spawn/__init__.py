@@ -133,17 +133,19 @@ class Spawn(Change[Spawned]):
         super().__post_init__()
         if self.resume and not self.worktree:
             raise misuse("--resume goes with --worktree, the folder in which the conversation was begun")
+        if (self.queue or self.after) and (valued := [each for each in self.env if "=" in each]):
+            name = valued[0].partition("=")[0]
+            raise misuse(
+                f"the value of --env {name} may be a secret, and none is stored with a queued task; "
+                "the name alone takes it from the runner",
+                next_step=f"give --env {name}, or set env in the settings",
+            )
 
     def run(self, context: Context, task: str, premise: Premise | None = None) -> Spawned | Instead:
         if not (self.queue or self.after):
             return super().run(context, task, premise)
         from controlplane.verbs.queue import adding
 
-        if given := next((each.partition("=")[0] for each in self.env if "=" in each), None):
-            raise misuse(
-                f"the value of --env {given} may be a secret, and none is stored with a queued task",
-                next_step=f"give --env {given}, which takes it from the runner, or set env in the settings",
-            )
         adding.add(context, {task: self}, dry_run=self.dry_run, may_repeat=False)
         if self.dry_run:
             return DryRun.of(self.name, task, ["put it in the queue"])
