@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from controlplane.cli.wording.states import money, trouble
+from controlplane.cli.wording.states import spent, trouble
 from controlplane.dashboard.listing import CHECK_STYLES, Task
 from controlplane.dashboard.text import plain
 
@@ -37,4 +37,4 @@ def _facts(task: Task) -> Iterator[tuple[str, str]]:
     if row.stacked_on:
         yield f"stacked on {row.stacked_on}", ""
     if row.tokens is not None:
-        yield f"{row.tokens:,} tokens, estimated cost {money(row.cost, row.partial) or 'unknown'}", "dim"
+        yield spent(row.tokens, row.cost, row.partial), "dim"

@@ -80,6 +80,26 @@ def find(home: Home, task: str) -> Queued | None:
     return read(home).get(task) if prompt_path(home, task).exists() else None
 
 
+def held(home: Home) -> dict[str, str]:
+    """By instance, why the runner last held back each task that was ready to start."""
+    with contextlib.suppress(OSError, ControlError, ValueError, LookupError, TypeError):
+        stored = json.loads(files.read_text(_held_path(home), limit=64 * files.MEBIBYTE))
+        if stored["version"] == _VERSION:
+            return dict(stored["reasons"])
+    return {}
+
+
+def note_held(home: Home, reasons: Mapping[str, str]) -> None:
+    """One file for all, since a spent budget holds a whole queue back at once. Only the runner writes it."""
+    if reasons != held(home):
+        text = json.dumps({"version": _VERSION, "reasons": reasons})
+        files.write_private(_held_path(home), f"{text}\n", durable=False)
+
+
+def _held_path(home: Home) -> Path:
+    return home.data / ".held.json"
+
+
 def landing_of(home: Home, queue: Mapping[str, Queued], task: str) -> Account | None:
     """The account of the task that now goes by this id, or that did last, if that task has landed."""
     if task in queue:

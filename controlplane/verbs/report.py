@@ -10,7 +10,7 @@ from typing import ClassVar
 from controlplane.agents.turns import turns_of
 from controlplane.context import Context
 from controlplane.results import Fields, Report
-from controlplane.store import accounts
+from controlplane.store import accounts, queue
 from controlplane.store.accounts import Account
 from controlplane.survey import rows
 from controlplane.survey.attention import NEEDS_YOU, by_urgency
@@ -35,7 +35,7 @@ class Line(Fields):
 
 class Open(Line):
     state: str
-    reason: str | None  #: Why the runner has left it.
+    reason: str | None  #: Why the runner has left it, or has not started it.
     said: str | None
     waits_for: Sequence[str]
 
@@ -109,6 +109,7 @@ class MorningReport(HomeRequest[Morning]):
         turns = {entry.task: turns_of(entry.view) for entry in survey.entries if entry.view}
         live = {row.instance: row for row in status.tasks}
         kept = {account.instance: account for account in accounts.every(context.home)}
+        held = queue.held(context.home)
         groups: dict[str, list[Open]] = {"needs_you": [], "running": [], "waiting": []}
         for row in sorted(status.tasks, key=by_urgency):
             account = kept.get(row.instance or "")
@@ -119,7 +120,10 @@ class MorningReport(HomeRequest[Morning]):
             if landed_at and not turns[row.task].has_moved_since(landed_at):
                 continue  # its landing is all that there is to tell
             group = "needs_you" if left or row.state in NEEDS_YOU else "running" if is_at_work else "waiting"
-            groups[group].append(_open(row, left))
+            is_ready_to_start = row.state == "queued" and not row.waits_for
+            groups[group].append(
+                _open(row, left, held.get(row.instance or "") if is_ready_to_start else None)
+            )
         landed = [
             _landed(each, live.get(each.instance))
             for each in kept.values()
@@ -144,7 +148,7 @@ class MorningReport(HomeRequest[Morning]):
         )
 
 
-def _open(row: TaskRow, left: Account | None) -> Open:
+def _open(row: TaskRow, left: Account | None, held_because: str | None) -> Open:
     """`left` is its account, if what the runner noted there as it left the task still holds."""
     return Open(
         task=row.task,
@@ -153,7 +157,7 @@ def _open(row: TaskRow, left: Account | None) -> Open:
         cost=row.cost,
         partial=row.partial,
         state=row.state,
-        reason=left.left_because if left else None,
+        reason=left.left_because if left else held_because,
         said=(left.question if left and row.state != "blocked" else None) or row.said,
         waits_for=row.waits_for,
     )

@@ -198,6 +198,31 @@ def test_a_spent_budget_starts_nothing_and_hands_nothing_back(sandbox, night):
     assert (reasons(ran["waiting"]), messages(sandbox.agent("a"))) == ({"b": "the budget is spent"}, [])
 
 
+def test_the_report_says_that_the_budget_held_a_task_back_for_as_long_as_that_is_so(sandbox, night):
+    for task in "abd":
+        night.queue(task, "say Done.")
+    night.queue("c", "say Done.", "--after=b")
+    night.run("--jobs=1", f"--budget={TURN_COST / 2}")
+    sandbox.ok("fm-teardown", "d")
+    night.queue("d", "Another.")
+    night.run("--dry-run")
+    waiting = night.fleet("report", "--json").json["waiting"]
+    assert reasons(waiting) == {"b": "the budget is spent", "c": None, "d": None}
+    assert "b: say Done. (not started: the budget is spent)" in night.fleet("report").stdout
+    night.run()
+    assert "budget" not in night.fleet("report", "--json").stdout
+
+
+def test_the_report_says_that_a_usage_limit_held_a_task_back(sandbox, night):
+    sandbox.behave(resets_in=5 * 86400)
+    night.queue("a", "limit")
+    night.queue("b", "say Done.")
+    with in_background(sandbox, "fm-fleet", "run", "--jobs=1") as runner:
+        assert "usage limit until" in runner.stderr.readline()
+        runner.kill()
+    assert reasons(night.fleet("report", "--json").json["waiting"]) == {"b": "the usage limit of chat"}
+
+
 def test_a_budget_refuses_a_task_with_no_known_price(sandbox, night):
     night.queue("a", "Work.", "--harness=claude", "--model=home-made")
     assert night.fleet("run", "--budget=5", "--json").json["error"]["code"] == "cost_unknown"

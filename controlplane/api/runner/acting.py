@@ -32,7 +32,8 @@ def verb_for(
         assert known.entry
         return Start.of(context.home, known.entry, action.harness), None
     assert known.view
-    at_rest = Premise(instance=known.instance, no_turn=True, last_turn=known.last_turn)
+    last_turn = (known.moment.began_at, known.moment.prompted_at)
+    at_rest = Premise(instance=known.instance, no_turn=True, last_turn=last_turn)
     has_died = Premise(instance=known.instance, stopped=True, intent="running")
     match action.kind:
         case "land":

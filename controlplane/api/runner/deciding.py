@@ -74,6 +74,8 @@ class Decision:
     actions: list[Action] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  #: For a person, and why.
     waiting: dict[str, str] = field(default_factory=dict)
+    #: Those of `waiting` that would start, but for a budget or a usage limit.
+    held: list[str] = field(default_factory=list)
     working: list[str] = field(default_factory=list)
     finished: list[str] = field(default_factory=list)
     pauses: dict[str, float] = field(default_factory=dict)  #: Until when each harness is at its limit.
@@ -192,7 +194,10 @@ def _start(job: Job, rules: Rules, decision: Decision) -> Action | None:
     if job.waits_for:
         decision.waiting[job.task] = ", ".join(job.waits_for)
         return None
-    return _on_a_free_harness(Action("start", job.task, job.harness), "start", job, rules, decision)
+    action = _on_a_free_harness(Action("start", job.task, job.harness), "start", job, rules, decision)
+    if action is None:
+        decision.held.append(job.task)
+    return action
 
 
 def _after_a_limit(job: Job, rules: Rules, decision: Decision) -> Action | None:

@@ -25,14 +25,20 @@ from controlplane.survey.survey import Survey
 from controlplane.verbs.spawn.defaults import setting
 
 
+class Moment(NamedTuple):
+    """It changes whenever the task is launched, prompted, or begins a turn."""
+
+    launch: str | None = None
+    began_at: float | None = None
+    prompted_at: float | None = None
+
+
 class Known(NamedTuple):
     job: Job
     instance: str
-    #: It changes whenever the task is launched, prompted, or begins a turn.
-    moment: object = None
+    moment: Moment = Moment()
     view: TaskView | None = None
     entry: Queued | None = None
-    last_turn: tuple[float | None, float | None] | None = None  #: For a `Premise`.
     can_be_told: bool = False  #: Its agent runs, or is asleep.
     #: The line that its agent asks, or died asking. It is empty if that could not be read.
     question: str | None = None
@@ -93,7 +99,7 @@ class Facts:
     def _started(self, survey: Survey, entry: Entry, reading: Reading) -> Known:
         record, view, task = entry.record, entry.view, entry.task
         managed = FROM_QUEUE in record or TO_LAND in record
-        moment = (record.launch, reading.prompted_at, turns_of(view).began_at if view else None)
+        moment = Moment(record.launch, turns_of(view).began_at if view else None, reading.prompted_at)
         job = Job(
             task,
             record.get("project", ""),
@@ -134,8 +140,7 @@ class Facts:
             parent = stacks.parent_task([each.record for each in survey.entries if each.view], record)
             job = job._replace(has_work=has_work, asks=asks, parent=parent.path.stem if parent else None)
         can_be_told = bool(survey.agents_of(entry)) or view.journal.state["intent"] == "asleep"
-        last_turn = (moment[2], moment[1])
-        return Known(job, account.instance, moment, view, None, last_turn, can_be_told, question)
+        return Known(job, account.instance, moment, view, None, can_be_told, question)
 
     def _ending(self, view: TaskView, reading: Reading, turns: Turns) -> str | None:
         """An agent that is at rest only because it was stopped has not done its work."""

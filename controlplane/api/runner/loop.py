@@ -188,6 +188,8 @@ class Runner:
         started = {each.instance: task for task, each in known.items() if each.view and each.job.managed}
         self._ledger.note(started | {known[each.task].instance: each.task for each in decision.actions})
         earlier, self._decision = self._decision, decision
+        held = {known[task].instance: decision.waiting[task] for task in decision.held}
+        queue.note_held(self._context.home, held)
         for task, reason in decision.left.items():
             self._leave(known[task], reason, is_new=earlier.left.get(task) != reason)
         for task in decision.finished:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from controlplane.cli.terminal import paint
-from controlplane.cli.wording.states import counted, incomplete_lines, money, state_word
+from controlplane.cli.wording.states import counted, incomplete_lines, money, spent, state_word
 from controlplane.results import name_of
 from controlplane.survey.past import WORDS
 from controlplane.text import duration
@@ -66,10 +66,7 @@ def morning_lines(morning: Morning) -> Iterator[str]:
     ]
     parts += [f"{len(morning.running)} running", f"{len(morning.waiting)} waiting"]
     if totals.tokens:
-        parts += [
-            f"{totals.tokens:,} tokens",
-            f"estimated cost {money(totals.cost, totals.partial) or 'unknown'}",
-        ]
+        parts.append(spent(totals.tokens, totals.cost, totals.partial))
     yield f"Total: {', '.join(parts)}"
 
 
@@ -99,4 +96,6 @@ def _landed(work: LandedWork) -> list[str]:
 
 
 def _awaited(task: Open) -> str:
+    if task.reason:
+        return f"not started: {task.reason}"
     return f"after {', '.join(task.waits_for)}" if task.waits_for else state_word(task.state)

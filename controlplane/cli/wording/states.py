@@ -44,6 +44,10 @@ def money(cost: float | None, partial: bool = False) -> str:
     return f"~${cost:.{2 if cost >= 0.01 else 4}f}{'+' if partial else ''}"
 
 
+def spent(tokens: int, cost: float | None, partial: bool) -> str:
+    return f"{tokens:,} tokens, estimated cost {money(cost, partial) or 'unknown'}"
+
+
 def landing_note(row: TaskRow) -> str | None:
     """What stands between a task and its start, or its landing."""
     notes = [f"after {some_of(row.waits_for)}"] if row.waits_for else []

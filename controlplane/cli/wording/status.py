@@ -13,8 +13,8 @@ from controlplane.cli.wording import View
 from controlplane.cli.wording.states import (
     incomplete_lines,
     landing_note,
-    money,
     some_of,
+    spent,
     state_word,
     time_in_state,
     to_land,
@@ -117,7 +117,7 @@ def _work(row: TaskRow) -> Facts:
     if note := landing_note(row):
         yield "waits" if row.waits_for else "landing", note
     if row.tokens is not None:
-        yield "spent", f"{row.tokens:,} tokens, estimated cost {money(row.cost, row.partial) or 'unknown'}"
+        yield "spent", spent(row.tokens, row.cost, row.partial)
 
 
 def _unfinished(row: TaskRow) -> Facts:
