@@ -98,6 +98,16 @@ def test_a_loop_that_reads_its_tasks_and_an_empty_pipe_are_no_prompt(sandbox, tm
     assert sandbox.agent("c").alive
 
 
+def test_a_command_with_its_own_text_leaves_its_input_to_others(sandbox, chat):
+    chat("a")
+    script = "echo later | { fm-control a send Hello; cat; }"
+    assert sandbox.ok("sh", "-ec", script).stdout.endswith("later\n")
+    # Here the event's JSON is piped to that one command, just as a forgotten prompt would be.
+    spawn = f"exec fm-spawn b {sandbox.project} --harness=chat --prompt=Review"
+    sandbox.ok("fm-fleet", "events", "--exec", f'[ "$FM_EVENT_EVENT" != spawned ] || {spawn}')
+    assert sandbox.agent("b").alive
+
+
 @pytest.mark.parametrize("effort", ["max", "ultra"])
 def test_codex_takes_the_highest_efforts(sandbox, spawn, effort):
     assert "warning" not in spawn("codex", "--effort", effort).stderr
