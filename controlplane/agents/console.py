@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import time
 import zlib
@@ -15,7 +16,7 @@ from controlplane.agents.settling import Idleness
 from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
-from controlplane.harnesses.harness import ANSWER_KEYS, Harness, shows
+from controlplane.harnesses.harness import ANSWER_KEYS, CLICK, Harness, shows
 from controlplane.hookspecs import Capability, Pane
 from controlplane.processes.table import Process, children_of
 from controlplane.processes.terminal import Terminal
@@ -219,8 +220,8 @@ class Console:
 
     # Questions.
 
-    def keys_for(self, answer: str) -> Sequence[str]:
-        if keys := self.harness.keys_for(answer, self.screen()):
+    def keys_for(self, answer: str, screen: str | None = None) -> Sequence[str]:
+        if keys := self.harness.keys_for(answer, screen or self.screen()):
             return keys
         raise ControlError(
             "no_such_answer",
@@ -228,9 +229,29 @@ class Console:
             next_step=f"read it with fm-control {self.txn.task_id} answer, and give --keys",
         )
 
-    def answer(self, keys: Sequence[str]) -> bool:
-        """Press each key while a question shows. Return whether it has gone; raise if nothing changed."""
-        screen = asked = self.screen()
+    def say(self, answer: str) -> tuple[Sequence[str], bool]:
+        """Answer yes or no. Return the keys that it took, and whether the question has gone."""
+        harness, keys = self.harness, self.keys_for(answer, screen := self.screen())
+        if keys[0].isdecimal():
+            keys = self.keys_for(answer, screen := self._free_the_digits(screen))
+        knows_the_mark = any(list(each.get(answer, ())) == ["enter"] for each in harness.answers)
+
+        def is_marked(now: str) -> bool:
+            return list(harness.keys_for(answer, now)) == ["enter"] or not knows_the_mark
+
+        return keys, self.answer(keys, screen, is_marked)
+
+    def answer(
+        self,
+        keys: Sequence[str],
+        asked: str | None = None,
+        is_marked: Callable[[str], bool] = lambda _: True,
+    ) -> bool:
+        """Press each key while a question shows. Return whether it has gone; raise if nothing changed.
+
+        `asked` is the screen that the keys were chosen for. After an arrow, Enter needs `is_marked`.
+        """
+        screen = asked = asked or self.screen()
         for at, name in enumerate(keys):
             if self.harness.activity(screen) != "blocked":
                 message = f"the question had gone after {at} of the keys, so the rest were not pressed"
@@ -240,17 +261,28 @@ class Console:
             if name in _ARROWS and at < len(keys) - 1:
                 screen = self._move_selection(name, screen)
                 continue
-            self._press(ANSWER_KEYS.get(name) or name.encode())
+            if name == "enter" and at and keys[at - 1] in _ARROWS and not is_marked(screen):
+                raise self._unconfirmed(f"{self.harness.name} marks another choice, so nothing was chosen")
+            self._press(self._click(screen) if name == CLICK else ANSWER_KEYS.get(name) or name.encode())
             self.txn.changed(Effect.KEY_PRESSED)
             screen = self._next_screen(
                 screen, self.txn.context.limits.settle_wait if at == len(keys) - 1 else _REACTION_TIME
             )
         if screen == asked:
-            message = f"{self.harness.name} did not react to {' '.join(keys)}"
-            raise ControlError(
-                "answer_unconfirmed", message, next_step=next_steps.control(self.txn.task_id, "attach")
-            )
+            raise self._unconfirmed(f"{self.harness.name} did not react to {' '.join(keys)}")
         return self.harness.activity(screen) != "blocked"
+
+    def _click(self, screen: str) -> bytes:
+        """What a terminal reports when the left button goes down and up on the answer."""
+        offset, columns = self.harness.click_on(screen), _columns(self.agent)
+        if offset is None or not columns:
+            raise self._unconfirmed(f"it is not known where {self.harness.name} shows that answer")
+        row, column = cell_at(screen, offset, columns)
+        return f"\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m".encode()
+
+    def _unconfirmed(self, message: str) -> ControlError:
+        attach = next_steps.control(self.txn.task_id, "attach")
+        return ControlError("answer_unconfirmed", message, next_step=attach)
 
     def keys_to_choose(self, number: int) -> Sequence[str]:
         menu = self.harness.menu_on(self.screen())
@@ -268,10 +300,14 @@ class Console:
     def choose(self, number: int) -> tuple[Sequence[str], bool]:
         """Pick a choice of the menu. Return the keys that it took, and whether the question has gone."""
         if (keys := self.keys_to_choose(number)) != [key := str(number)]:
-            return keys, self.answer(keys)
-        before = self.screen()
+
+            def is_marked(screen: str) -> bool:
+                return (menu := self.harness.menu_on(screen)) is not None and menu.selected == number
+
+            return keys, self.answer(keys, is_marked=is_marked)
+        before = self._free_the_digits(self.screen())
         asked = self.harness.menu_on(before)
-        if self.answer([key]):
+        if self.answer([key], before):
             return [key], True
         # In some menus a number only moves the mark. A next question would differ in more than that.
         after = self.screen()
@@ -279,6 +315,23 @@ class Console:
         if moved and _words(after) == _words(before):
             return [key, "enter"], self.answer(["enter"])
         return [key], False
+
+    def _free_the_digits(self, screen: str) -> str:
+        """Bring a mark that a person has moved back to the first choice, and return the screen.
+
+        On some choices a digit is typed into the choice's own text, such as the rule of an "always".
+        """
+        menu = self.harness.menu_on(screen)
+        while menu and menu.selected and menu.selected > 1:
+            earlier, screen = menu, self._move_selection("up", screen)
+            menu = self.harness.menu_on(screen)
+            is_the_same = menu and (menu.heading, len(menu.choices)) == (
+                earlier.heading,
+                len(earlier.choices),
+            )
+            if not (menu and is_the_same and menu.selected and menu.selected < (earlier.selected or 0)):
+                raise self._unconfirmed(f"the mark of {self.harness.name} is astray, so nothing was chosen")
+        return screen
 
     def _move_selection(self, arrow: str, before: str) -> str:
         """Press an arrow until the selection stays moved, and return the new screen.
@@ -292,9 +345,7 @@ class Console:
             if not wait_for(lambda: self.screen() == before, _REACTION_TIME / 2):
                 return self.screen()
         message = f"{arrow} did not move the selection of {self.harness.name}, so nothing was chosen"
-        raise ControlError(
-            "answer_unconfirmed", message, next_step=next_steps.control(self.txn.task_id, "attach")
-        )
+        raise self._unconfirmed(message)
 
     def _next_screen(self, before: str, timeout: float) -> str:
         """The screen once it has changed and come to rest. An answer may well end the agent."""
@@ -331,6 +382,30 @@ class Console:
 
     def _undelivered(self, cause: str) -> ControlError:
         return ControlError("prompt_undelivered", f"{self.harness.name} did not get the text: it {cause}")
+
+
+def cell_at(screen: str, offset: int, columns: int) -> tuple[int, int]:
+    """The row and column, from 1, of a character of the screen. A runtime may have joined wrapped rows."""
+    import unicodedata
+
+    def width(character: str) -> int:
+        if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+            return 0
+        return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+    *above, before = (sum(map(width, line)) for line in screen[:offset].split("\n"))
+    rows = sum(max(-(-each // columns), 1) for each in above)
+    return rows + before // columns + 1, before % columns + 1
+
+
+def _columns(agent: Process) -> int | None:
+    with contextlib.suppress(OSError):
+        descriptor = os.open(agent.tty or "", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            return os.get_terminal_size(descriptor).columns
+        finally:
+            os.close(descriptor)
+    return None
 
 
 def _words(screen: str) -> list[str]:

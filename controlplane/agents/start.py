@@ -102,7 +102,7 @@ def confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -
 
     if (dialog := start_up()) == TRUST and txn.record.get("fm_trust") == "yes":
         try:
-            console.answer(console.keys_for("yes"))
+            console.say("yes")
             txn.changed(Effect.FOLDER_TRUSTED)
             dialog = start_up()
         except ControlError as error:

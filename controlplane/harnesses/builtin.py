@@ -3,7 +3,7 @@
 # ruff: noqa: RUF001  (the patterns hold the glyphs that these programs draw)
 
 from controlplane.harnesses import variables
-from controlplane.harnesses.harness import TRUST, Harness
+from controlplane.harnesses.harness import CLICK, TRUST, Harness
 
 _MODEL = ("--model", "{model}")
 _SESSION_ID = ("--session-id", "{conversation}")
@@ -127,8 +127,8 @@ _OPENCODE = Harness(
     working=r"(^| ) esc (again to )?interrupt",
     popup=r"^ *┃ /\S+  +\S.*┃",
     blocked=[r"^ *┃ +Allow once +Allow always +Reject", r"^ *┃ +Confirm +Cancel"],
-    # Only its colour marks the chosen one. "Allow always" would ask again, to confirm.
-    answers=[_answer(r"^ *┃ +Allow once +Allow always +Reject", "enter", "escape")],
+    # Only its colour marks the chosen one, and the arrows wrap round, so no key is sure to mean yes.
+    answers=[_answer(r"^ *┃ +(?P<click>Allow once) +Allow always +Reject", CLICK, "escape")],
 )
 
 _PI = Harness(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from controlplane.errors import ControlError
-from controlplane.harnesses.harness import ANSWER_KEYS, EFFORTS, KEYS, SIGNALS, Harness, is_answer_key
+from controlplane.harnesses.harness import ANSWER_KEYS, CLICK, EFFORTS, KEYS, SIGNALS, Harness, is_answer_key
 from controlplane.harnesses.matcher import Matcher
 from controlplane.store.config import sift
 from controlplane.text import suggestion
@@ -180,7 +180,10 @@ def _screen_faults(harness: Harness) -> Iterator[Fault]:
         },
     }
     for position, each in enumerate(harness.answers):
-        if not all(map(is_answer_key, (*each.get("yes", ()), *each.get("no", ())))):
+        keys = (*each.get("yes", ()), *each.get("no", ()))
+        if CLICK in keys and f"(?P<{CLICK}>" not in each.get("when", ""):
+            yield f"answers[{position}].when", f"must have a group (?P<{CLICK}>...), to say where to click"
+        if not all(key == CLICK or is_answer_key(key) for key in keys):
             yield f"answers[{position}]", f"may press single characters, and {', '.join(ANSWER_KEYS)}"
     for key, pattern in patterns.items():
         try:

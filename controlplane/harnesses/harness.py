@@ -14,6 +14,8 @@ EFFORTS = ("low", "medium", "high", "xhigh", "max", "ultra")
 KEYS = {"escape": b"\x1b", "ctrl-c": b"\x03", "ctrl-u": b"\x15"}
 #: Besides these, an answer may press any single character.
 ANSWER_KEYS = {"enter": b"\r", "escape": b"\x1b", "up": b"\x1b[A", "down": b"\x1b[B"}
+#: Among a harness's `answers`: a click on the text that the group `click` of `when` has matched.
+CLICK = "click"
 #: What a hook can say: a conversation has been opened; a turn began, asks, goes on, or is over in some way.
 SIGNALS = ("opened", "began", "asked", "continued", "ended", "interrupted", "failed", "limited")
 #: The name of the one dialog that `--trust` answers.
@@ -104,6 +106,13 @@ class Harness(NamedTuple):
 
     def keys_for(self, answer: str, screen: str) -> Sequence[str]:
         return next((each.get(answer, ()) for each in self.answers if shows(each["when"], screen)), ())
+
+    def click_on(self, screen: str) -> int | None:
+        """Where in the screen a `CLICK` goes. A message further up may quote the question."""
+        for each in self.answers:
+            if found := list(re.finditer(each["when"], screen, re.MULTILINE)):
+                return found[-1].start(CLICK) if found[-1].groupdict().get(CLICK) else None
+        return None
 
     def is_ready(self, screen: str) -> bool:
         return shows(self.ready, screen) and not shows(self.starting, screen)

@@ -21,6 +21,7 @@ claude does, in which each turn takes 1,000 tokens and gives 100.
 `behaviour.json` may set `trust` (ask about the folder first), `turn` (seconds), `screen` (text in place of
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
 every message), `diary` (a file that gets the time of every event, and of each turn's beginning and end),
+`text_row` (a choice that takes digits as text while it is marked),
 `on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the turns that the message
 stands for).
 
@@ -191,6 +192,10 @@ class Chat:
         if self.question:
             if key == b"B":  # the end of the down arrow
                 self.downs += 1
+            elif key == b"A":
+                self.downs -= 1
+            elif key.isdigit() and self.row == self.behaviour.get("text_row"):
+                log("typed", key=key.decode())
             elif self.question == MENU and key.isdigit():
                 self.downs = int(key) - 1
             elif key in (b"1", b"2", b"3", b"\r"):

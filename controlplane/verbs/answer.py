@@ -13,7 +13,7 @@ from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError, Refusal, misuse
-from controlplane.harnesses.harness import ANSWER_KEYS, is_answer_key
+from controlplane.harnesses.harness import ANSWER_KEYS, CLICK, is_answer_key
 from controlplane.results import (
     Done,
     Instead,
@@ -99,7 +99,8 @@ class Answer(Change[Answered]):
             keys = console.keys_to_choose(number)
         else:
             keys = console.keys_for(self.reply) if self.reply else self.keys
-        if set(b"".join(ANSWER_KEYS.get(key, b"") for key in keys)) & set(txn.backend.unsendable):
+        special = {**ANSWER_KEYS, CLICK: ANSWER_KEYS["escape"]}
+        if set(b"".join(special.get(key, b"") for key in keys)) & set(txn.backend.unsendable):
             raise ControlError(
                 "unsupported",
                 f"{txn.backend.name} cannot press {' '.join(keys)}",
@@ -108,7 +109,10 @@ class Answer(Change[Answered]):
 
         def apply() -> Answered:
             looks.mark(txn.home, txn.task_id, idle=False)
-            pressed, gone = console.choose(number) if number else (keys, console.answer(keys))
+            if number:
+                pressed, gone = console.choose(number)
+            else:
+                pressed, gone = console.say(self.reply) if self.reply else (keys, console.answer(keys))
             if gone:
                 return Answered(result="answered", task=txn.task_id, keys=",".join(pressed))
             txn.context.say(f"a question shows now; read it with fm-control {txn.task_id} answer")

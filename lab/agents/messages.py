@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+from functools import partial
+
+from controlplane.sdk import wait_for
 from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
@@ -105,6 +109,40 @@ def answer(trial: Trial) -> None:
         _await(trial, "idle")
         require(made.exists() == (reply == "yes"), f"the answer was {reply}")
         made.unlink(missing_ok=True)
+
+
+def moved_mark(trial: Trial) -> None:
+    """Wherever a person has left the mark, an answer picks what was asked for, or is refused."""
+    trial.configure(f"[harnesses.{trial.program.name}]\n{trial.program.cautious}\n")
+    trial.start(unattended=False)
+    made = trial.sandbox.worktree(TASK) / ASK
+    arrow = "\x1b[C" if trial.program.name == "opencode" else "\x1b[B"
+    for moves, reply in itertools.product((1, 2, 3), ("yes", "no")):
+        trial.mock.reply, trial.mock.tool_command = "tool", ASKING
+        require("state=blocked" in _send(trial, f"Errand {moves} {reply}", "--wait"), "it asks each time")
+        for _ in range(moves):
+            before = trial.screen()
+            trial.type(arrow)
+            wait_for(partial(_has_changed, trial, before), 1)  # a mark may be only a colour
+        result = trial.sandbox.run("fm-control", TASK, "answer", reply, "--json").json
+        if not result["ok"]:
+            require(result["error"]["code"] == "no_such_answer", f"it refuses before any key: {result}")
+            trial.notes.append(f"{reply} is refused after {moves} moves")
+            trial.type("\x1b[A" * moves)
+            eventually(partial(_takes, trial, reply), "the mark is back")
+            result = trial.control("answer", reply, "--json").json
+        require(result["result"] == "answered", f"{reply} after {moves} moves ends the question")
+        _await(trial, "idle")
+        require(made.exists() == (reply == "yes"), f"after {moves} moves the answer was {reply}")
+        made.unlink(missing_ok=True)
+
+
+def _has_changed(trial: Trial, before: str) -> bool:
+    return trial.screen() != before
+
+
+def _takes(trial: Trial, reply: str) -> bool:
+    return bool(trial.harness().keys_for(reply, trial.screen()))
 
 
 def trusting(trial: Trial) -> None:

@@ -199,6 +199,7 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
         "sleep": messages.sleep,
         "hundred": messages.hundred,
         **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
+        **({"mark": messages.moved_mark} if program.cautious is not None else {}),
         **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
         **({"history": own_history} if harness.resume else {}),
         **({"usage": usage.tokens_and_replies, "adopt": usage.adopting} if harness.history in KNOWN else {}),

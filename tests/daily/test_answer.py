@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.core.helpers import control, refusal
+from tests.core.helpers import control, pane_of, refusal
 
 
 def answers(agent):
@@ -33,6 +33,28 @@ def test_an_arrow_that_was_dropped_never_makes_enter_choose_another_answer(sandb
     agent = chat("a1", "--prompt=ask")
     done = sandbox.run("fm-control", "a1", "answer", "--keys", "down", "down", "enter")
     assert ([event["row"] for event in agent.events("answer")], done.status) == (chosen, int(not chosen))
+
+
+@pytest.mark.parametrize(("marked", "chosen"), [("2", [2]), ("3", [])])
+def test_enter_follows_an_arrow_only_if_the_mark_is_then_on_the_answer(sandbox, chat, marked, chosen):
+    agent = chat("a1", "--prompt=menu")
+    with (sandbox.home / "config/controlplane.toml").open("a") as file:
+        file.write(
+            "[harnesses.twin]\nlike = 'chat'\nanswers = ["
+            f"{{ when = '^>1', yes = ['down', 'enter'] }}, {{ when = '^>{marked}', yes = ['enter'] }}]\n"
+        )
+    sandbox.edit_record("a1", harness="twin")
+    done = sandbox.run("fm-control", "a1", "answer", "yes")
+    assert ([event["row"] for event in agent.events("answer")], done.status) == (chosen, int(not chosen))
+
+
+def test_a_number_is_not_typed_into_the_choice_where_a_person_left_the_mark(sandbox, tmux, chat):
+    sandbox.behave(text_row=3)
+    agent = chat("a1", "--prompt=menu")
+    tmux.type(pane_of(sandbox), "\x1b[B\x1b[B")
+    sandbox.eventually(lambda: ">3." in tmux.screen(pane_of(sandbox)))
+    assert control(sandbox, "answer", "2")["result"] == "answered"
+    assert ([event["row"] for event in agent.events("answer")], agent.events("typed")) == ([2], [])
 
 
 def test_trust_answers_that_question_alone_and_again_after_a_relaunch(sandbox, chat):

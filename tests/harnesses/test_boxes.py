@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 
-from controlplane.agents.console import whole_screen
+from controlplane.agents.console import cell_at, whole_screen
 from controlplane.harnesses.builtin import BUILT_IN
 from controlplane.harnesses.catalog import Catalog
 from controlplane.harnesses.harness import TRUST, shows
@@ -146,7 +146,7 @@ def test_an_answered_dialog_that_stays_during_a_restart_is_not_asked_again():
         ("claude", " Do you want to proceed?\n   1. Yes\n ❯ 2. Yes, and don't ask again", "1"),
         ("claude", " Do you want to proceed?\n ❯ 1. Yes, and don't ask again\n   2. No", ""),
         ("codex", "  1. Yes, proceed (y)\n› 2. Yes, and don't ask again (p)", "y"),
-        ("opencode", "  ┃   Allow once   Allow always   Reject", "enter"),
+        ("opencode", "  ┃   Allow once   Allow always   Reject", "click"),
         ("opencode", "  ┃  Always allow\n  ┃   Confirm   Cancel", ""),
         ("gemini", "│   1. Allow once │\n│ ● 2. Allow for this session │", "1"),
         ("grok", "  ┃  1 (●) Yes, and don't ask\n  ┃  2 (○) Yes, proceed\n  ┃  3 (○) No, reject", "2"),
@@ -159,3 +159,13 @@ def test_an_answered_dialog_that_stays_during_a_restart_is_not_asked_again():
 def test_yes_is_for_this_once_wherever_the_cursor_stands(name, screen, yes):
     assert HARNESS(name).activity(screen) == "blocked"
     assert " ".join(HARNESS(name).keys_for("yes", screen)) == yes
+
+
+@pytest.mark.parametrize(
+    ("above", "row"),
+    [("", 2), ("x" * 50, 2), ("x" * 51, 3), ("世" * 26, 3), ("e\u0301" * 50, 2), ("x" * 150 + "\n", 5)],
+)
+def test_a_click_goes_to_the_question_itself_below_quotes_and_wrapped_rows(above, row):
+    choices = "  ┃   Allow once   Allow always   Reject"
+    screen = f"{choices}\n{above}\n{choices}"
+    assert cell_at(screen, HARNESS("opencode").click_on(screen), 50) == (row + 1, 7)

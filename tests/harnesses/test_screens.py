@@ -180,3 +180,12 @@ def test_interrupt_sends_the_harnesss_keys_and_one_more_for_a_popup(sandbox, spa
 def test_choices_in_a_reply_above_the_box_are_no_dialog(name, screen):
     (harness,) = (each for each in BUILT_IN if each.name == name)
     assert harness.activity(screen) == "idle"
+
+
+def test_yes_clicks_its_choice_where_only_a_colour_marks_one(sandbox, spawn):
+    sandbox.behave(screen="\x1b[H\x1b[2J\x1b[5;1H  ┃   Allow once   Allow always   Reject\r\n")
+    spawn("opencode")
+    sandbox.eventually(lambda: sandbox.run("fm-control", "t", "answer").status == 0)
+    sandbox.run("fm-control", "t", "answer", "yes")
+    sandbox.eventually(lambda: sandbox.agent("t").received)
+    assert sandbox.agent("t").received == b"\x1b[<0;7;5M\x1b[<0;7;5m"
