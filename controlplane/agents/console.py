@@ -13,6 +13,7 @@ from functools import partial
 from controlplane import next_steps
 from controlplane.agents import guard, reporting
 from controlplane.agents.settling import Idleness
+from controlplane.agents.traffic import disown_input
 from controlplane.effects import Effect
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
@@ -32,6 +33,7 @@ _PASTE, _PASTED = "\x1b[200~", "\x1b[201~"
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # After these, Enter would accept a completion or begin a new line. A space closes them.
 _OPEN_ENDED = re.compile(r"(?:(?<!\S)[@$#/]\S*|\\)\Z")
+_QUIT = re.compile(r"\s*/(quit|exit)\s*")
 
 
 class DialogShown(Exception):
@@ -89,6 +91,10 @@ class Console:
 
         `first` waits for the box of an agent that is starting. A dialog raises `DialogShown`.
         """
+        with self._own_keys(quits=bool(_QUIT.fullmatch(pending["text"]))):
+            self._deliver(pending, note, first=first)
+
+    def _deliver(self, pending: Typing, note: Callable[[Typing], None], *, first: bool) -> None:
         if pending.get("entered"):
             # A killed command was about to press Enter, or had. One more does nothing to an empty box.
             if self.harness.activity(screen := self._unblocked()) != "blocked" and self._holds_text(
@@ -115,8 +121,9 @@ class Console:
 
         An open paste hides its text and swallows keys; with none open this does nothing.
         """
-        if not self._press(f"{_PASTE}{_PASTED}".encode(), self.txn.context.limits.settle_wait):
-            raise self._undelivered("stopped reading")
+        with self._own_keys():
+            if not self._press(f"{_PASTE}{_PASTED}".encode(), self.txn.context.limits.settle_wait):
+                raise self._undelivered("stopped reading")
 
     def _await_start(self) -> None:
         """Wait until the agent is ready for text.
@@ -251,7 +258,16 @@ class Console:
 
         `asked` is the screen that the keys were chosen for. After an arrow, Enter needs `is_marked`.
         """
-        screen = asked = asked or self.screen()
+        asked = asked or self.screen()
+        # Some choices of a dialog end the agent, and the user has then quit it.
+        with self._own_keys(quits=(at_a_dialog := bool(self.harness.dialog_on(asked)))):
+            has_gone = self._answer(keys, asked, is_marked)
+        if at_a_dialog and self.agent.again():
+            disown_input(self.agent)
+        return has_gone
+
+    def _answer(self, keys: Sequence[str], asked: str, is_marked: Callable[[str], bool]) -> bool:
+        screen = asked
         for at, name in enumerate(keys):
             if self.harness.activity(screen) != "blocked":
                 message = f"the question had gone after {at} of the keys, so the rest were not pressed"
@@ -323,7 +339,8 @@ class Console:
         """
         menu = self.harness.menu_on(screen)
         while menu and menu.selected and menu.selected > 1:
-            earlier, screen = menu, self._move_selection("up", screen)
+            with self._own_keys():
+                earlier, screen = menu, self._move_selection("up", screen)
             menu = self.harness.menu_on(screen)
             is_the_same = menu and (menu.heading, len(menu.choices)) == (
                 earlier.heading,
@@ -358,6 +375,10 @@ class Console:
         return now()
 
     # Keys.
+
+    def _own_keys(self, *, quits: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Keys with which the user `quits` the agent through us count as the user's."""
+        return contextlib.nullcontext() if quits else reporting.own_keys(self.txn, self.agent)
 
     def _press(self, keys: bytes, timeout: float = _REACTION_TIME) -> bool:
         """Send keys, and return whether the agent was seen to read them."""

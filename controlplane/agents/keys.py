@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Literal
 
+from controlplane.agents import reporting
 from controlplane.agents.daemon import daemon_turns, turn_goes_on
 from controlplane.agents.settling import Idleness
 from controlplane.effects import Effect
@@ -33,6 +34,11 @@ def press_interrupt(
     txn: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str
 ) -> bool:
     """Interrupt an agent that shows `screen`. Return whether a running turn was seen to end."""
+    with reporting.own_keys(txn, agent):
+        return _interrupt(txn, seen, agent, harness, screen)
+
+
+def _interrupt(txn: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str) -> bool:
     pane = seen.where.pane
     assert pane
     readers = [process for process in seen.census.family([agent]) if process.group == agent.group]

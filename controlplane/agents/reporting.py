@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from controlplane.agents.command import has_flag
+from controlplane.agents.traffic import disown_input
 from controlplane.endpoints.transaction import Transaction
 from controlplane.errors import ControlError
 from controlplane.harnesses import hook_scripts
 from controlplane.harnesses.harness import Harness
 from controlplane.harnesses.hooks import FORMATS, Hooks, Site
+from controlplane.processes.table import Process
 from controlplane.store import files, signals
 from controlplane.store.home import Home
 
@@ -43,7 +45,7 @@ def install(txn: Transaction, harness: Harness, hooks: Hooks | None) -> None:
     site = Site({}, folder, _signals_path(txn), txn.record["spawn_gen"], {})
     scripts = {
         hook_scripts.REPORTER: hook_scripts.reporter(site.signals),
-        hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit")),
+        hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit"), folder / hook_scripts.PRESSING),
     }
     for name, text in {**scripts, **(hooks.files if hooks else {})}.items():
         files.private_folder((folder / name).parent)
@@ -67,6 +69,20 @@ def forget(txn: Transaction) -> None:
 def signal(txn: Transaction, kind: str, **facts: object) -> None:
     """Add one of our own signals, for the launch that the record names."""
     signals.append(_signals_path(txn), kind, txn.record.launch or "", **facts)
+
+
+@contextlib.contextmanager
+def own_keys(txn: Transaction, agent: Process) -> Iterator[None]:
+    """Keep the keys that the agent reads during the block from passing for those of a user who quits it."""
+    pressing = hook_folder(txn.home, txn.task_id) / hook_scripts.PRESSING
+    with contextlib.suppress(ControlError, OSError):
+        files.write_or_overwrite(pressing, "", durable=False)
+    try:
+        yield
+    finally:
+        if disown_input(agent):
+            with contextlib.suppress(OSError):
+                pressing.unlink()
 
 
 def quit_script(home: Home, task: str) -> Path:

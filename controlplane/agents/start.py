@@ -77,6 +77,12 @@ def _ignore_own_files(txn: Transaction, harness: Harness) -> None:
 
 
 def confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
+    # The launch line is ours, and so are the terminal's replies to a program that is starting.
+    with reporting.own_keys(txn, agent):
+        _confirm_up(txn, harness, pane, agent)
+
+
+def _confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) -> None:
     limits = txn.context.limits
 
     def up_or_dead() -> bool:

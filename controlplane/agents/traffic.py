@@ -11,6 +11,8 @@ from controlplane.processes.table import Process
 
 #: Linux stamps a terminal only once in each period of this length.
 STAMP_SECONDS = 8
+#: Our own input is stamped this much too early, which is before any that could have quit an agent.
+_SET_BACK = 30
 
 
 class Traffic(NamedTuple):
@@ -23,12 +25,26 @@ class Traffic(NamedTuple):
     def of(cls, agent: Process) -> Traffic | None:
         with contextlib.suppress(OSError):
             stamps = os.stat(agent.tty or "")
-            return cls(max(stamps.st_atime, agent.started_at), max(stamps.st_mtime, agent.started_at))
+            # Setting a stamp back is dated in its turn.
+            is_ours = abs(stamps.st_ctime - stamps.st_atime - _SET_BACK) < 1
+            read_at = stamps.st_ctime if is_ours else stamps.st_atime
+            return cls(max(read_at, agent.started_at), max(stamps.st_mtime, agent.started_at))
         return None
 
     @property
     def quiet_for(self) -> float:
         return max(time.time() - max(self), 0)
+
+
+def disown_input(agent: Process) -> bool:
+    """Set the stamp of the terminal's last input back, so that the next key, a person's, is sure to move it.
+
+    Return whether that could be done.
+    """
+    with contextlib.suppress(OSError):
+        os.utime(tty := agent.tty or "", (time.time() - _SET_BACK, os.stat(tty).st_mtime))
+        return True
+    return False
 
 
 def at_the_latest(stamp: float) -> float:

@@ -8,6 +8,10 @@ from pathlib import Path
 
 REPORTER = "report.sh"
 ON_QUIT = "quit.sh"
+#: A file beside them, which is there while we press keys ourselves.
+PRESSING = "pressing"
+#: An exit is its user's doing only if keys were pressed within this long before it.
+QUIT_SECONDS = 20
 
 
 def reporter(signals: Path) -> str:
@@ -15,9 +19,9 @@ def reporter(signals: Path) -> str:
     return _REPORTER.replace("@SIGNALS@", shlex.quote(str(signals)))
 
 
-def on_quit(report: str) -> str:
+def on_quit(report: str, pressing: Path) -> str:
     """The script that the pane's shell runs if the agent exits with status 0. `report` is a command."""
-    return _ON_QUIT.replace("@REPORT@", report)
+    return f"pressing={shlex.quote(str(pressing))}\n" + _ON_QUIT.replace("@REPORT@", report)
 
 
 def appending(signals: Path, launch: str) -> str:
@@ -43,11 +47,13 @@ exit 0
 """
 
 # Some agents also exit with 0 on the SIGTERM of a shutdown. Only a user presses keys just before.
-_ON_QUIT = """\
+# Our own keys leave an older stamp. Until they have, `pressing` is there, and a killed command's goes stale.
+_ON_QUIT = f"""\
 exec 2>/dev/null
 export PATH="/usr/bin:/bin:$PATH"
+[ -z "$(find "$pressing" -mmin -2)" ] || exit 0
 terminal=$(tty) && typed=$(stat -c %X "$terminal" || stat -f %a "$terminal") || exit 0
-[ $(($(date +%s) - typed)) -gt 20 ] || @REPORT@ </dev/null
+[ $(($(date +%s) - typed)) -gt {QUIT_SECONDS} ] || @REPORT@ </dev/null
 """
 
 _APPENDING = """\

@@ -22,7 +22,8 @@ claude does, in which each turn takes 1,000 tokens and gives 100.
 its own), `die_after` (bytes of input), `drops_arrows` (so many at each question), `inbox` (a file that gets
 every message), `diary` (a file that gets the time of every event, and of each turn's beginning and end),
 `text_row` (a choice that takes digits as text while it is marked),
-`on_term`, `resets_in` (seconds, for a limit) and `script` (for words in a message, the turns that the message
+`on_term`, `term_status`,
+`resets_in` (seconds, for a limit) and `script` (for words in a message, the turns that the message
 stands for).
 
 With `model` there, the address of the lab's mock, that model chooses every turn instead. It is sent the
@@ -309,7 +310,7 @@ def main() -> None:
     def on_term(number: int, _frame: object) -> None:
         log("signal", number=number)
         os.system(behaviour.get("on_term", ""))
-        sys.exit(128 + number)
+        sys.exit(behaviour.get("term_status", 128 + number))
 
     signal.signal(signal.SIGTERM, on_term)
     cooked = termios.tcgetattr(0)

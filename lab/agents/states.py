@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -12,9 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from controlplane.harnesses.harness import shows
 from controlplane.harnesses.hooks import codex_trust, command_hooks
 from controlplane.sdk import wait_for
+from controlplane.store.home import Home
 from lab.agents.dialects import ASKING, Event
 from lab.agents.mock import ANSWER, LIMIT_SECONDS, Reply
 from lab.agents.trial import BRIEF, TASK, Failed, Trial, eventually, require
@@ -276,6 +280,27 @@ def quit_by_its_user(trial: Trial) -> None:
     require((state := _row(trial)["state"]) == "stopped", f"it is stopped, not {state}")
 
 
+def shut_down(trial: Trial) -> None:
+    """Some programs exit with 0 on SIGTERM. The keys just before it were ours, so nobody has quit."""
+
+    def terminate() -> None:
+        running = trial.processes()
+        for process in running:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+        guard = Home.at(trial.sandbox.home).guard_path(TASK)
+        eventually(lambda: not trial.processes() and not guard.exists(), "its shell has the terminal back")
+        require((state := _row(trial)["state"]) == "died", f"it has died, and is not {state}")
+        trial.run("fm-fleet", "recover")
+        require(trial.processes(), "recover brings it back")
+        trial.await_activity("idle")
+
+    _start(trial)
+    terminate()
+    _notice(trial, _send(trial, "answer"), "finished")
+    terminate()
+
+
 def recover(trial: Trial) -> None:
     """After its terminal has gone, only the agent that was in a turn is told to go on."""
 
@@ -329,4 +354,4 @@ def scenarios(name: str) -> dict[str, Callable[[Trial], None]]:
         singles["recover"] = recover
     if name in ("claude", "codex"):
         singles["own-hooks"] = own_hooks
-    return {**singles, "quit": quit_by_its_user, "changes": many}
+    return {**singles, "quit": quit_by_its_user, "shutdown": shut_down, "changes": many}

@@ -160,6 +160,40 @@ def test_an_agent_that_its_user_quit_has_not_died_and_is_not_recovered(sandbox, 
     sandbox.eventually(lambda: rows()["a1"]["state"] == "died")
 
 
+@pytest.mark.parametrize(
+    ("prompt", "words"),
+    [("Work.", []), ("Work.", ["send", "More."]), ("ask", ["answer", "yes"]), ("hold", ["interrupt"])],
+)
+def test_our_own_keys_do_not_make_a_shutdown_a_users_quitting(sandbox, tmux, chat, rows, prompt, words):
+    sandbox.behave(term_status=0)
+    agent = chat("a1", f"--prompt={prompt}")
+    if words:
+        control(sandbox, *words)
+    os.kill(agent.pid, signal.SIGTERM)
+    # The pane's shell runs this last.
+    sandbox.eventually(lambda: not Home.at(sandbox.home).guard_path("a1").exists())
+    assert rows()["a1"]["state"] == "died"
+    sandbox.ok("fm-fleet", "recover")
+    assert rows()["a1"]["agent"] == "alive"
+
+
+def test_a_shutdown_in_the_middle_of_a_send_is_no_quitting_either(sandbox, chat, rows):
+    sandbox.behave(die_after=3)  # with status 0
+    chat("a1")
+    assert sandbox.run("fm-control", "a1", "send", "More.").status == 1
+    sandbox.eventually(lambda: not Home.at(sandbox.home).guard_path("a1").exists())
+    assert rows()["a1"]["state"] == "died"
+
+
+def test_a_user_can_quit_straight_after_our_keys_or_through_them(sandbox, tmux, chat, rows):
+    chat("a1")
+    chat("a2")
+    control(sandbox, "send", "More.", "--wait")
+    tmux.type(pane_of(sandbox), "/quit\r")
+    sandbox.run("fm-control", "a2", "send", "/quit")
+    sandbox.eventually(lambda: [row["state"] for row in rows().values()] == ["stopped", "stopped"])
+
+
 @pytest.mark.slow
 def test_silence_on_an_unknown_screen_needs_a_person(sandbox, tmux, chat, rows):
     sandbox.behave(screen="Something new")
