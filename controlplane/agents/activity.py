@@ -8,7 +8,7 @@ import time
 import zlib
 from typing import Literal, NamedTuple, get_args
 
-from controlplane.agents.endings import transcripts_ending
+from controlplane.agents.endings import transcripts_ending, transcripts_turn
 from controlplane.agents.traffic import STAMP_SECONDS, Traffic, at_the_latest
 from controlplane.agents.turns import ENDINGS, NamedConversation, Turns, turns_of, was_quit
 from controlplane.agents.witnesses import Sight, Verdict, Witnesses, last_word, weigh
@@ -126,7 +126,7 @@ def mark_seen(context: Context, view: TaskView, seen: Observation, screen: str |
 
 
 def was_cut_off(context: Context, view: TaskView) -> bool:
-    """Whether the last agent is known to have stopped in a turn, and not at a question."""
+    """Whether the last agent is known to have stopped in a turn: not at a question, nor after Escape."""
     turns = turns_of(view)
     if not turns.is_of(view):
         return False
@@ -136,7 +136,16 @@ def was_cut_off(context: Context, view: TaskView) -> bool:
     if ending and ending.kind == "interrupted" and harness and harness.hook_format == "opencode":
         ending = None
     word = last_word(turns, ending)
-    return word is not None and word.kind in ("began", "continued")
+    if not (harness and word and word.kind in ("began", "continued")):
+        return False
+    from controlplane.harnesses.hooks import FORMATS
+
+    form = FORMATS.get(harness.hook_format)
+    if "interrupted" in harness.hooks.values() or (form and form.reports_interrupts):
+        return True
+    # Escape fires no hook here, so a turn that the hooks left open may as well have been stopped by a person.
+    turn = transcripts_turn(context, view, turns)
+    return bool(turn and turn.would_show_a_stop and turn.at >= (turns.began_at or word.at))
 
 
 def _of_the_living(

@@ -48,6 +48,8 @@ class Format(NamedTuple):
     build: Callable[[Site], Hooks]
     #: A flag in the `--help` of every version that takes them. An older one is given none.
     flag: str = ""
+    #: Whether its own script reports a person's interrupt, whatever the harness's `hooks` are.
+    reports_interrupts: bool = False
 
 
 def command_hooks(commands: Mapping[str, str], **options: object) -> dict[str, Any]:
@@ -146,7 +148,7 @@ FORMATS = {
     "claude": Format(_claude, "--plugin-dir"),
     "codex": Format(_codex, "--dangerously-bypass-hook-trust"),  # looked for, and never passed
     "copilot": Format(_copilot, "--plugin-dir"),
-    "opencode": Format(_opencode),
-    "pi": Format(_pi, "--extension"),
+    "opencode": Format(_opencode, reports_interrupts=True),
+    "pi": Format(_pi, "--extension", reports_interrupts=True),
     "qwen": Format(_qwen),
 }

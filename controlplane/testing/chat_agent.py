@@ -3,6 +3,7 @@
 It logs as `controlplane/testing/standin.py` does. The last line of a message chooses its turn:
 
     hold         until `<pid>.release` exists beside its log, or Escape is pressed
+    tool         the same, in a call of a tool; only here does Escape show in the transcript
     for SECONDS  as long as that, unless Escape is pressed
     ask          a question, answered with 1 (once), 2 (always) or 3 (no)
     menu         a numbered menu that no pattern of its harness knows; a number moves the mark, Enter picks
@@ -206,6 +207,8 @@ class Chat:
                     self.hook("PostToolUse")
         elif key == b"\x1b":
             note("escape")
+            if self.turn_is_over and self.turn == "tool":
+                self.transcribe("user", {"content": "[Request interrupted by user for tool use]"})
             self.turn_is_over = None
         elif key != b"\r":
             self.box += key
@@ -272,7 +275,10 @@ class Chat:
         elif last in ("ask", "menu"):
             self.question = ALLOW if last == "ask" else MENU
             self.hook("PermissionRequest")
-        elif last == "hold":
+        elif last in ("hold", "tool"):
+            if last == "tool":
+                call = {"id": os.urandom(8).hex(), "model": "m", "content": [{"type": "tool_use"}]}
+                self.transcribe("assistant", call)
             self.turn_is_over = lambda: os.path.exists(f"{LOG}.release")
         elif last.startswith("!"):
             quiet = subprocess.DEVNULL

@@ -27,6 +27,8 @@ class Turn(NamedTuple):
     #: The program's own words, if it failed or is limited.
     error: str = ""
     resets_at: float | None = None
+    #: Of one under way: whether a person's stopping it at this step would have changed the transcript.
+    would_show_a_stop: bool = False
 
 
 class Reply(NamedTuple):

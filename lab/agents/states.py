@@ -145,12 +145,28 @@ def _stream(trial: Trial) -> str:
     return text
 
 
-def escape(trial: Trial) -> float:
-    text = _stream(trial)
-    # As a person would, so that only the agent's own witnesses can tell.
+def _press_escape(trial: Trial) -> None:
+    """As a person would, so that only the agent's own witnesses can tell."""
     for key in trial.harness().interrupt_keys:
         time.sleep(trial.harness().interrupt_gap)
         trial.type(key.decode())
+
+
+def _run_a_tool(trial: Trial) -> None:
+    _send(trial, "tool")
+
+    def runs() -> bool:
+        if _row(trial)["state"] == "blocked":
+            trial.control("answer", "yes")
+        return trial.tool_runs()
+
+    eventually(runs, "the tool runs")
+    trial.await_activity("working")
+
+
+def escape(trial: Trial) -> float:
+    text = _stream(trial)
+    _press_escape(trial)
     delay = _notice(trial, text, "finished", time.time())
     eventually(lambda: not trial.mock.streaming, "the turn has ended", 15)
     return delay
@@ -322,7 +338,16 @@ def recover(trial: Trial) -> None:
             _plan_mode(trial, on=True)
         _notice(trial, _send(trial, "tool", ASKING_TOOLS[trial.program.name]), "blocked")
         require(not is_told_to_go_on(), "an agent that was asking is told nothing")
-    _stream(trial)
+    trial.await_turn(_send(trial, "silence"))
+    trial.await_activity("working")
+    _press_escape(trial)
+    eventually(lambda: not trial.mock.streaming, "the turn has ended", 15)
+    require(not is_told_to_go_on(), "an agent that was stopped before the model's first word is told nothing")
+    _run_a_tool(trial)
+    _press_escape(trial)
+    eventually(lambda: not trial.harness().is_working(trial.screen()), "the turn has ended", 15)
+    require(not is_told_to_go_on(), "an agent that was stopped in a tool is told nothing")
+    _run_a_tool(trial)
     require(is_told_to_go_on(), "an agent that was cut off is told to go on")
 
 

@@ -131,20 +131,43 @@ def test_what_a_user_wrote_is_not_kept_and_cannot_pass_for_a_signal(sandbox, hoo
     assert kinds == ["launched", "opened", "prompted", "began", "ended"]
 
 
-def test_recover_tells_only_an_agent_that_was_cut_off_in_a_turn_to_go_on(sandbox, chat):
-    agents = {"unknown": chat("unknown", "--prompt=hold")}
-    install_chat(sandbox, hooks=True)
-    agents |= {task: chat(task, f"--prompt={task}") for task in ("hold", "ask", "done", "limit")}
-    for task in ("ask", "done", "limit"):
-        waited(sandbox, task=task)
+def told_to_go_on(sandbox, agents):
+    """Kill the agents, recover, and return the tasks that were given a prompt."""
     for agent in agents.values():
         os.kill(agent.pid, signal.SIGKILL)
     sandbox.eventually(lambda: not any(agent.alive for agent in agents.values()))
     sandbox.ok("fm-fleet", "recover")
     revived = {task: sandbox.agent(task) for task in agents}
     assert all("--resume" in agent.start["argv"] for agent in revived.values())
-    assert [task for task, agent in revived.items() if prompt_of(agent)] == ["hold"]
-    assert "carry on" in prompt_of(revived["hold"])
+    prompts = {task: prompt for task, agent in revived.items() if (prompt := prompt_of(agent))}
+    assert all("carry on" in prompt for prompt in prompts.values())
+    return list(prompts)
+
+
+def test_recover_tells_only_an_agent_that_was_cut_off_in_a_turn_to_go_on(sandbox, chat):
+    install_chat(sandbox, transcript=True)
+    agents = {"unknown": chat("unknown", "--prompt=tool")}
+    install_chat(sandbox, hooks=True, transcript=True)
+    agents |= {task: chat(task, f"--prompt={task}") for task in ("tool", "ask", "done", "limit")}
+    for task in ("ask", "done", "limit"):
+        waited(sandbox, task=task)
+    assert told_to_go_on(sandbox, agents) == ["tool"]
+
+
+@pytest.mark.parametrize("transcript", [True, False])
+def test_recover_tells_nothing_to_an_agent_that_a_person_may_have_stopped(sandbox, tmux, chat, transcript):
+    install_chat(sandbox, hooks=True, transcript=transcript)
+    agents = {task: chat(task, f"--prompt={task}") for task in ("hold", "tool")}
+    for task in agents:
+        tmux.type(pane_of(sandbox, task), "\x1b")
+        assert waited(sandbox, task=task) == "idle"
+    assert told_to_go_on(sandbox, agents) == []
+
+
+def test_hooks_that_would_have_told_of_an_interrupt_are_enough_to_go_on(sandbox, hooked):
+    with (sandbox.home / "config/controlplane.toml").open("a") as file:
+        file.write('hooks.Interrupt = "interrupted"\n')
+    assert told_to_go_on(sandbox, {"a1": hooked("a1", "--prompt=hold")}) == ["a1"]
 
 
 def test_an_agent_that_its_user_quit_has_not_died_and_is_not_recovered(sandbox, tmux, chat, rows):

@@ -133,3 +133,16 @@ def test_lines_read_backwards_are_the_lines_read_forwards(tmp_path, monkeypatch,
 def test_a_reset_is_read_as_it_is_worded(text, expected):
     said_at = datetime.fromisoformat("2026-12-30T22:00Z").timestamp()
     assert reset_time(text, said_at) == (expected and datetime.fromisoformat(expected).timestamp())
+
+
+@pytest.mark.parametrize(
+    ("program", "at_the_prompt"),
+    [("claude", False), ("qwen", False), ("copilot", True)],
+    indirect=["program"],
+)
+def test_an_open_turn_says_whether_escape_would_have_shown(begin, program, at_the_prompt):
+    chat = begin(program)
+    chat.ask()
+    assert last_turn(transcript(chat)).would_show_a_stop == at_the_prompt
+    chat.answer("Let me look.", tool=True)
+    assert last_turn(transcript(chat)).would_show_a_stop

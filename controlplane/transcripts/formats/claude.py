@@ -55,7 +55,9 @@ class Claude(Format):
             if entry.get("isMeta") or entry.get("isCompactSummary") or text.startswith(_NOT_FOR_THE_MODEL):
                 return None
             later.clear()
-            return Turn("interrupted" if text.startswith("[Request interrupted by user") else "under_way", at)
+            if text.startswith("[Request interrupted by user"):
+                return Turn("interrupted", at)
+            return _under_way(at, message["content"])
         blocks = [block for each in (*entry["before"], entry) for block in each["message"]["content"]]
         if entry.get("isApiErrorMessage"):
             limited = entry.get("error") == "rate_limit" or entry.get("apiErrorStatus") == 429
@@ -65,7 +67,7 @@ class Claude(Format):
         if entry.get("isAbortedMidStream"):
             return Turn("interrupted", at)
         ended = later.pop("closed", False) or message.get("stop_reason") in ("end_turn", "stop_sequence")
-        return Turn("ended", at, text_of(blocks)) if ended else Turn("under_way", at)
+        return Turn("ended", at, text_of(blocks)) if ended else _under_way(at, blocks)
 
     def spending(self, entry: Entry, earlier: Notes) -> Receipt | Statement | None:
         if entry["type"] == "cost-state":
@@ -81,6 +83,12 @@ class Claude(Format):
         for_an_hour = int((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
         tokens = Tokens(*counts(usage, *_USAGE))
         return Receipt(message["id"], seconds(entry["timestamp"]), message["model"], tokens, "", for_an_hour)
+
+
+def _under_way(at: float, content: str | list[Entry]) -> Turn:
+    """Until a turn has called a tool, Escape may only put the prompt back in the box, and write nothing."""
+    kinds = () if isinstance(content, str) else [block.get("type") for block in content]
+    return Turn("under_way", at, would_show_a_stop="tool_use" in kinds or "tool_result" in kinds)
 
 
 def _response_of(entry: Entry) -> object:

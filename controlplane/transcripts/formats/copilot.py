@@ -37,7 +37,8 @@ class Copilot(Format):
         if kind == "assistant.message" and not data.get("toolRequests"):
             return Turn("ended", at, text_of(data["content"]))
         if kind in ("user.message", "assistant.turn_start", "assistant.message"):
-            return Turn("under_way", at)
+            # Escape writes an abort, or takes the whole turn out of the file.
+            return Turn("under_way", at, would_show_a_stop=True)
         return None
 
     def spending(self, entry: Entry, earlier: Notes) -> Receipt | Statement | None:

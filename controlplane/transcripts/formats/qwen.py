@@ -38,7 +38,8 @@ class Qwen(Format):
         if event.get("event.name") == _ERROR:
             return failure(at, event["error_message"], limited=event.get("status_code") == 429)
         if entry["type"] != "assistant" or any("functionCall" in part for part in entry["message"]["parts"]):
-            return Turn("under_way", at)
+            # Escape writes a result for a tool that runs, and nothing while the model is awaited.
+            return Turn("under_way", at, would_show_a_stop=entry["type"] == "assistant")
         # What it had written when it was stopped is kept, with no call logged for it.
         if not entry.get("usageMetadata") and _event(entry["previous"] or {}).get("event.name") != _RESPONSE:
             return Turn("interrupted", at)
