@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from typing import Literal
 
-from controlplane.agents import reporting
 from controlplane.agents.daemon import daemon_turns, turn_goes_on
 from controlplane.agents.settling import Idleness
 from controlplane.effects import Effect
@@ -34,7 +33,9 @@ def press_interrupt(
     txn: Transaction, seen: Observation, agent: Process, harness: Harness, screen: str
 ) -> bool:
     """Interrupt an agent that shows `screen`. Return whether a running turn was seen to end."""
-    with reporting.own_keys(txn, agent):
+    from controlplane.agents.reporting import own_keys
+
+    with own_keys(txn, agent):
         return _interrupt(txn, seen, agent, harness, screen)
 
 

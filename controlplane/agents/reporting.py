@@ -45,7 +45,7 @@ def install(txn: Transaction, harness: Harness, hooks: Hooks | None) -> None:
     site = Site({}, folder, _signals_path(txn), txn.record["spawn_gen"], {})
     scripts = {
         hook_scripts.REPORTER: hook_scripts.reporter(site.signals),
-        hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit"), folder / hook_scripts.PRESSING),
+        hook_scripts.ON_QUIT: hook_scripts.on_quit(site.command("quit"), folder),
     }
     for name, text in {**scripts, **(hooks.files if hooks else {})}.items():
         files.private_folder((folder / name).parent)

@@ -7,12 +7,11 @@ import os
 import time
 from typing import NamedTuple
 
+from controlplane.harnesses.harness import SET_BACK
 from controlplane.processes.table import Process
 
 #: Linux stamps a terminal only once in each period of this length.
 STAMP_SECONDS = 8
-#: Our own input is stamped this much too early, which is before any that could have quit an agent.
-_SET_BACK = 30
 
 
 class Traffic(NamedTuple):
@@ -26,7 +25,7 @@ class Traffic(NamedTuple):
         with contextlib.suppress(OSError):
             stamps = os.stat(agent.tty or "")
             # Setting a stamp back is dated in its turn.
-            is_ours = abs(stamps.st_ctime - stamps.st_atime - _SET_BACK) < 1
+            is_ours = abs(stamps.st_ctime - stamps.st_atime - SET_BACK) < 1
             read_at = stamps.st_ctime if is_ours else stamps.st_atime
             return cls(max(read_at, agent.started_at), max(stamps.st_mtime, agent.started_at))
         return None
@@ -42,7 +41,7 @@ def disown_input(agent: Process) -> bool:
     Return whether that could be done.
     """
     with contextlib.suppress(OSError):
-        os.utime(tty := agent.tty or "", (time.time() - _SET_BACK, os.stat(tty).st_mtime))
+        os.utime(tty := agent.tty or "", (time.time() - SET_BACK, os.stat(tty).st_mtime))
         return True
     return False
 

@@ -20,6 +20,10 @@ CLICK = "click"
 SIGNALS = ("opened", "began", "asked", "continued", "ended", "interrupted", "failed", "limited")
 #: The name of the one dialog that `--trust` answers.
 TRUST = "folder trust"
+#: An exit is its user's doing only if keys were pressed within this long before it.
+QUIT_SECONDS = 20
+#: Input that was no person's is stamped this much too early.
+SET_BACK = QUIT_SECONDS + 10
 _NOTHING: Mapping[str, str] = MappingProxyType({})
 
 

@@ -6,12 +6,14 @@ import json
 import shlex
 from pathlib import Path
 
+from controlplane.harnesses.harness import QUIT_SECONDS, SET_BACK
+
 REPORTER = "report.sh"
 ON_QUIT = "quit.sh"
 #: A file beside them, which is there while we press keys ourselves.
 PRESSING = "pressing"
-#: An exit is its user's doing only if keys were pressed within this long before it.
-QUIT_SECONDS = 20
+#: Another, which is there until a program that has `STARTED` among its hooks has got that far.
+STARTING = "starting"
 
 
 def reporter(signals: Path) -> str:
@@ -19,9 +21,9 @@ def reporter(signals: Path) -> str:
     return _REPORTER.replace("@SIGNALS@", shlex.quote(str(signals)))
 
 
-def on_quit(report: str, pressing: Path) -> str:
+def on_quit(report: str, folder: Path) -> str:
     """The script that the pane's shell runs if the agent exits with status 0. `report` is a command."""
-    return f"pressing={shlex.quote(str(pressing))}\n" + _ON_QUIT.replace("@REPORT@", report)
+    return f"folder={shlex.quote(str(folder))}\n" + _ON_QUIT.replace("@REPORT@", report)
 
 
 def appending(signals: Path, launch: str) -> str:
@@ -47,11 +49,11 @@ exit 0
 """
 
 # Some agents also exit with 0 on the SIGTERM of a shutdown. Only a user presses keys just before.
-# Our own keys leave an older stamp. Until they have, `pressing` is there, and a killed command's goes stale.
+# Other input is given an older stamp. Until then a file says so; one that a killed process left goes stale.
 _ON_QUIT = f"""\
 exec 2>/dev/null
 export PATH="/usr/bin:/bin:$PATH"
-[ -z "$(find "$pressing" -mmin -2)" ] || exit 0
+[ -z "$(find "$folder/{PRESSING}" "$folder/{STARTING}" -mmin -2)" ] || exit 0
 terminal=$(tty) && typed=$(stat -c %X "$terminal" || stat -f %a "$terminal") || exit 0
 [ $(($(date +%s) - typed)) -gt {QUIT_SECONDS} ] || @REPORT@ </dev/null
 """
@@ -71,6 +73,20 @@ const report = async (signal, event, facts) => {
     appendFileSync(site.signals, `${JSON.stringify(line)}\\n`);
   } catch {}
 };
+
+"""
+
+# A program reads the terminal's replies to its own queries as it starts, which may be after its launch ends.
+STARTED = f"""\
+import {{ fstatSync, futimesSync, rmSync }} from "node:fs";
+import {{ isatty }} from "node:tty";
+
+try {{
+  if (process.env[mark] === String(process.pid) && isatty(0)) {{
+    futimesSync(0, Date.now() / 1000 - {SET_BACK}, fstatSync(0).mtimeMs / 1000);
+    rmSync(new URL("{STARTING}", import.meta.url));
+  }}
+}} catch {{}}
 
 """
 

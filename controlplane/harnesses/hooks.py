@@ -129,8 +129,10 @@ def _opencode(site: Site) -> Hooks:
     variable = "OPENCODE_CONFIG_CONTENT"
     settings = _table(site.environment.get(variable) or "{}")
     settings["plugin"] = [*settings.get("plugin", ()), (site.folder / "opencode.js").as_uri()]
-    source = hook_scripts.appending(site.signals, site.launch) + hook_scripts.OPENCODE
-    return Hooks({"opencode.js": source}, environment={variable: json.dumps(settings)})
+    source = hook_scripts.appending(site.signals, site.launch) + hook_scripts.STARTED + hook_scripts.OPENCODE
+    return Hooks(
+        {"opencode.js": source, hook_scripts.STARTING: ""}, environment={variable: json.dumps(settings)}
+    )
 
 
 def _pi(site: Site) -> Hooks:
