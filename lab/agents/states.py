@@ -154,13 +154,7 @@ def _press_escape(trial: Trial) -> None:
 
 def _run_a_tool(trial: Trial) -> None:
     _send(trial, "tool")
-
-    def runs() -> bool:
-        if _row(trial)["state"] == "blocked":
-            trial.control("answer", "yes")
-        return trial.tool_runs()
-
-    eventually(runs, "the tool runs")
+    eventually(trial.tool_runs, "the tool runs")
     trial.await_activity("working")
 
 
@@ -338,6 +332,9 @@ def recover(trial: Trial) -> None:
             _plan_mode(trial, on=True)
         _notice(trial, _send(trial, "tool", ASKING_TOOLS[trial.program.name]), "blocked")
         require(not is_told_to_go_on(), "an agent that was asking is told nothing")
+    # From its next launch on, it runs tools without asking.
+    trial.configure("")
+    trial.sandbox.edit_record(TASK, fm_unattended="yes")
     trial.await_turn(_send(trial, "silence"))
     trial.await_activity("working")
     _press_escape(trial)
@@ -348,6 +345,10 @@ def recover(trial: Trial) -> None:
     eventually(lambda: not trial.harness().is_working(trial.screen()), "the turn has ended", 15)
     require(not is_told_to_go_on(), "an agent that was stopped in a tool is told nothing")
     _run_a_tool(trial)
+    if trial.program.name == "pi":  # which, given the time, aborts its turn just as it does on Escape
+        for process in trial.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
     require(is_told_to_go_on(), "an agent that was cut off is told to go on")
 
 
