@@ -21,6 +21,8 @@ from controlplane.harnesses.menus import last_menu
 from controlplane.processes.table import Process
 from controlplane.store import looks
 
+_DUE_SECONDS = 60
+
 #: The most urgent first. `busy` is while a verb stops or starts the agent.
 State = Literal[
     "died",
@@ -163,6 +165,8 @@ def _of_the_living(
         transcript = transcripts_ending(context, view, turns, seen.agents)
     witnesses = Witnesses(turns, transcript, sight, _busy_state(context, view))
     verdict = weigh(witnesses, time.time())
+    if verdict.doing == "idle" and _prompt_is_due(view, traffic):
+        verdict = Verdict("working", "working")
     unread = verdict.activity == "idle" and _has_news(view, witnesses, agent, traffic, screen)
     return Reading(
         "finished" if unread and verdict.doing == "idle" else verdict.doing,
@@ -174,6 +178,13 @@ def _of_the_living(
         verdict.ending,
         unread,
     )
+
+
+def _prompt_is_due(view: TaskView, traffic: Traffic | None) -> bool:
+    """Whether a person has just answered the dialog that held the launch's prompt, which now follows."""
+    pending = view.journal.state["typing"] or {}
+    is_held = "held_by" in pending and pending.get("launch") == view.record.launch
+    return bool(is_held and traffic and time.time() - traffic.input < _DUE_SECONDS)
 
 
 def _of_the_stopped(context: Context, view: TaskView, turns: Turns) -> Reading:

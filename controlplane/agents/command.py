@@ -86,7 +86,7 @@ def build_command(
             fields[conversation.ID] = new_id = conversation.new_id()
             argv += _filled(harness.new_conversation, "conversation", new_id)
 
-    typed = not harness.prompt or bool(resumed_id and harness.resume_types_prompt)
+    typed = harness.types_prompt(unattended=unattended, resumed=bool(resumed_id))
     if launch.prompt and not typed:
         argv += _filled(harness.prompt, "prompt", _as_text(launch.prompt))
     given = {

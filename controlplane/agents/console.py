@@ -106,7 +106,7 @@ class Console:
             raise self._undelivered("may have got a part of it from a command that was killed")
         if "before" not in pending or not self._holds_text(self._unblocked(), pending["before"]):
             if first:
-                self._await_start()
+                self.await_start()
             pending = {**pending, "before": _digest(self._unblocked())}
             text = plain(pending["text"])
             self._paste(f"{text} " if _OPEN_ENDED.search(text) else text, pending, note)
@@ -125,8 +125,8 @@ class Console:
             if not self._press(f"{_PASTE}{_PASTED}".encode(), self.txn.context.limits.settle_wait):
                 raise self._undelivered("stopped reading")
 
-    def _await_start(self) -> None:
-        """Wait until the agent is ready for text.
+    def await_start(self) -> str:
+        """Wait until the agent is ready for text, and return its screen.
 
         Some programs paint their box early, and throw away what comes while they are still loading.
         """
@@ -134,6 +134,7 @@ class Console:
         if not self._settles(self.harness.is_ready, limits.launch_wait):
             raise self._undelivered("showed no input box")
         wait_for(partial(Idleness(self.agent).lasted, _REACTION_TIME), limits.settle_wait * 6)
+        return self._unblocked()
 
     def _paste(self, text: str, pending: Typing, note: Callable[[Typing], None]) -> None:
         txn = self.txn

@@ -168,16 +168,17 @@ def plan_launch(
     resumed_id = (
         None if resume_with is None else _conversation_or_warning(txn, harness, nearby, must=not resume_with)
     )
+    # A task that firstmate started has no such key, and keeps firstmate's flags.
+    unattended = txn.record.get("fm_unattended", "yes") == "yes"
+    typed = harness.types_prompt(unattended=unattended, resumed=bool(resumed_id))
     if resumed_id and resume_with is not None:
-        prompt = _resuming_prompt(harness, choice, resume_with)
+        prompt = _resuming_prompt(choice, resume_with, typed=typed)
     else:
-        prompt = _opening_prompt(txn, harness, choice, prompt)
+        prompt = _opening_prompt(txn, harness, choice, prompt, typed=typed)
 
     launch = Launch(harness=harness.name, program=program, prompt=prompt.strip("\n"))
     _add_extras(txn, harness, launch)
     txn.call_hook("fm_plan_launch", launch=launch)
-    # A task that firstmate started has no such key, and keeps firstmate's flags.
-    unattended = txn.record.get("fm_unattended", "yes") == "yes"
     command = build_command(txn.call, harness, choice, launch, unattended=unattended, resumed_id=resumed_id)
     generation = f"s{int(time.time())}.{os.getpid()}.{int.from_bytes(os.urandom(2))}"
     hooks = plan_hooks(txn, harness, program, generation, command.environment)
@@ -244,12 +245,14 @@ def _conversation_or_warning(
         return None
 
 
-def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: str) -> str:
+def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: str, *, typed: bool) -> str:
     if not brief.strip():
         return ""
     if harness.prompt:
-        if len(brief.encode(errors="replace")) <= _LARGEST_ARGUMENT:
-            return brief
+        # At the start of a box, a sign may begin a command.
+        whole = f"Follow this brief exactly.\n\n{brief}" if typed and not brief[0].isalnum() else brief
+        if len(whole.encode(errors="replace")) <= _LARGEST_ARGUMENT:
+            return whole
         txn.context.say(f"the brief is too large for an argument; the agent is told to read {choice.brief}")
     note = "" if choice.notes_in_brief else txn.call.options.get("note", "")
     if not harness.opens_files:
@@ -257,8 +260,7 @@ def _opening_prompt(txn: Transaction, harness: Harness, choice: Choice, brief: s
     return f"Read the brief at {choice.brief} and follow it exactly.\n\n{note}"
 
 
-def _resuming_prompt(harness: Harness, choice: Choice, notice: str) -> str:
-    typed = harness.resume_types_prompt or not harness.prompt
+def _resuming_prompt(choice: Choice, notice: str, *, typed: bool) -> str:
     if (
         len(notice.encode(errors="replace")) > (_LONGEST_TYPED if typed else _LARGEST_ARGUMENT)
         and choice.notes_in_brief

@@ -114,8 +114,8 @@ def _confirm_up(txn: Transaction, harness: Harness, pane: Pane, agent: Process) 
         except ControlError as error:
             txn.warn(error.message)
     if dialog and typed:
-        txn.journal.put(typing=None)
-        txn.warn(f"{harness.name} has not been given its prompt; relaunch it once its dialog is answered")
+        txn.journal.put(typing={**(txn.journal.state["typing"] or {}), "held_by": dialog})
+        txn.context.say(f"{harness.name} gets its prompt once its dialog is answered")
     if wait_for(lambda: agent.again() is None, max(up_at + _MUST_STAY_UP - time.monotonic(), 0)):
         raise _died(txn, pane, harness)
     txn.changed(Effect.AGENT_STARTED)

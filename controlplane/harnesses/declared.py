@@ -29,6 +29,7 @@ _SHAPE: dict[str, object] = {
     "efforts": [str],
     "effort_names": {"*": str},
     "prompt": [str],
+    "attended_types_prompt": bool,
     "opens_files": bool,
     "up": str,
     "own_files": [str],
@@ -50,6 +51,7 @@ _SHAPE: dict[str, object] = {
     "popup": str,
     "blocked": [str],
     "dialogs": {"*": str},
+    "distrusted": str,
     "answers": [{"when": str, "yes": [str], "no": [str]}],
 }
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
@@ -146,7 +148,7 @@ def _launch_faults(harness: Harness) -> Iterator[Fault]:
                 yield key, f"has '{word}', which is not one of {', '.join(choices)}"
     if not 0 <= harness.interrupt_gap <= _LONGEST_GAP:
         yield "interrupt_gap", f"must be from 0 to {_LONGEST_GAP} seconds"
-    if (not harness.prompt or harness.resume_types_prompt) and not harness.ready:
+    if harness.types_prompt(unattended=False, resumed=True) and not harness.ready:
         yield "ready", "must say when a prompt may be typed"
     if harness.resume and not (harness.new_conversation or harness.history):
         yield "resume", "needs new_conversation or history, to know the task's own conversation"
@@ -170,7 +172,7 @@ def _screen_faults(harness: Harness) -> Iterator[Fault]:
         "up": harness.up,
         **{
             key: pattern
-            for key in ("starting", "ready", "draft", "working", "background", "popup")
+            for key in ("starting", "ready", "draft", "working", "background", "popup", "distrusted")
             if (pattern := getattr(harness, key))
         },
         **{f"blocked[{position}]": pattern for position, pattern in enumerate(harness.blocked)},

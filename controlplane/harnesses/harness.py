@@ -55,6 +55,8 @@ class Harness(NamedTuple):
     effort_names: Mapping[str, str] = _NOTHING
     #: Empty if it takes no prompt as an argument. The prompt is then typed, once `ready` shows.
     prompt: Sequence[str] = ("{prompt}",)
+    #: Whether it sends such an argument from behind its trust dialog. Unless `unattended`, it is then typed.
+    attended_types_prompt: bool = False
     #: Whether its model can open a file that it is pointed at. If not, the brief is typed whole.
     opens_files: bool = True
     #: What shows that it is up: "raw" (it took the terminal), "alive", or a pattern on the screen.
@@ -98,12 +100,19 @@ class Harness(NamedTuple):
     blocked: Sequence[str] = ()
     #: Patterns, by name, of dialogs that no key may reach unless the user asks for an answer.
     dialogs: Mapping[str, str] = _NOTHING
+    #: A pattern on the screen while it runs on in a folder that the user has refused to trust.
+    distrusted: str = ""
     #: The keys for `yes`, this once, and for `no`, while the pattern `when` shows. The first fit counts.
     answers: Sequence[Mapping[str, Any]] = ()
 
     @property
     def interrupt_keys(self) -> list[bytes]:
         return [KEYS[key] for key in self.interrupt]
+
+    def types_prompt(self, *, unattended: bool, resumed: bool) -> bool:
+        """Whether a launch's prompt is typed, and not given as an argument."""
+        is_unsafe = (resumed and self.resume_types_prompt) or (self.attended_types_prompt and not unattended)
+        return is_unsafe or not self.prompt
 
     def dialog_on(self, screen: str) -> str | None:
         return next((name for name, pattern in self.dialogs.items() if shows(pattern, screen)), None)

@@ -34,6 +34,7 @@ class Typing(TypedDict, total=False):
     before: int
     by_line: bool  # while its paste is open, and only some of its lines are in
     entered: bool
+    held_by: str  # the dialog that has kept a launch's prompt back
 
 
 class Run(TypedDict, total=False):

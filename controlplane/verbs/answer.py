@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from controlplane import next_steps
 from controlplane.agents.activity import harness_of
@@ -23,6 +23,9 @@ from controlplane.verbs.change import Change, Plan
 from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import option
 from controlplane.verbs.send import open_console
+
+if TYPE_CHECKING:
+    from controlplane.agents.console import Console
 
 _KEYS = f"single characters, and {', '.join(ANSWER_KEYS)}"
 
@@ -92,8 +95,9 @@ class Answer(Change[Answered]):
 
     def check(self, txn: Transaction) -> Plan[Answered]:
         console = open_console(txn, txn.observe(), "nothing was pressed")
-        if console.harness.activity(console.screen()) != "blocked":
+        if console.harness.activity(screen := console.screen()) != "blocked":
             raise _no_question(txn.task_id)
+        at_a_dialog = bool(console.harness.dialog_on(screen))
         number = int(self.reply) if self.reply and self.reply.isdecimal() else None
         if number:
             keys = console.keys_to_choose(number)
@@ -114,12 +118,25 @@ class Answer(Change[Answered]):
             else:
                 pressed, gone = console.say(self.reply) if self.reply else (keys, console.answer(keys))
             if gone:
+                if txn.journal.state["typing"] and console.agent.again():
+                    _release_prompt(console, declined=self.reply == "no" and at_a_dialog)
                 return Answered(result="answered", task=txn.task_id, keys=",".join(pressed))
             txn.context.say(f"a question shows now; read it with fm-control {txn.task_id} answer")
             question = "\n".join(_question(console.screen()))
             return Answered(result="pressed", task=txn.task_id, keys=",".join(pressed), question=question)
 
         return Plan(lambda: [f"press {' '.join(keys)} at {console.agent} in {txn.view.target}"], apply)
+
+
+def _release_prompt(console: Console, *, declined: bool) -> None:
+    from controlplane.agents.held import release_prompt
+
+    try:
+        release_prompt(console, declined=declined)
+    except ControlError as error:
+        if console.agent.again():  # or else the answer has ended it
+            error.next_step = next_steps.control(console.txn.task_id, "relaunch")
+            raise
 
 
 def _question(screen: str) -> list[str]:

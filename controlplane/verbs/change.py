@@ -107,6 +107,10 @@ class Change(TaskRequest[D]):
         finally:
             context.release()
         self._note_end(txn, outcome.result, " ".join(outcome.lines[:1]))
+        if Effect.AGENT_STARTED in context.effects and self.starts_agent and txn.journal.state["typing"]:
+            from controlplane.verbs.courier import dispatch
+
+            dispatch(context, txn)
         return outcome
 
     def run_as_picked(self, context: Context, task: str, premise: Premise) -> D | Instead:

@@ -104,6 +104,12 @@ class Worker:
         _write(self._starter.stdin, job)
         return self.wait(context)
 
+    def leave(self, context: Context, request: Request[Any], task: str, premise: Premise) -> None:
+        """Hand over a request that goes on without us, and of which we hear nothing."""
+        assert self._starter.stdin
+        job = _Job(request, task, premise, context.home, (), None, [], Effects(), may_leave=True)
+        _write(self._starter.stdin, job)
+
     def wait(self, context: Context) -> Any:
         """Go on with a `run` that Ctrl+C has cut short."""
         assert self._starter.stdout

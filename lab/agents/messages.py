@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import itertools
 from functools import partial
+from pathlib import Path
 
+from controlplane.harnesses.harness import ANSWER_KEYS
 from controlplane.sdk import wait_for
+from controlplane.store.home import Home
+from controlplane.store.journal import Journal
 from lab.agents.dialects import ASK, ASKING
 from lab.agents.mock import ANSWER
 from lab.agents.trial import BRIEF, TASK, Trial, eventually, require
@@ -150,7 +154,41 @@ def trusting(trial: Trial) -> None:
     spawned = trial.spawn(BRIEF, "--trust", unattended=False)
     require("warning" not in spawned.stderr, f"spawn has nothing to warn of\n{spawned.stderr}")
     trial.await_answer(BRIEF)
+    _require_once(trial, BRIEF)
     _converse(trial, "Now that the folder\nis trusted")
+
+
+def held(trial: Trial) -> None:
+    """The prompt goes once the folder is trusted, by `answer` or in the pane, and never if it is not."""
+    ways = ["answer", "pane", *["distrust"] * bool(trial.program.name == "gemini")]
+    for way in ways:
+        trial.set_up(trusted=False)
+        brief, turns = f"# The {way} lighthouse\n\nBuild it", len(trial.mock.turns)
+        trial.spawn(brief, unattended=False)
+        trial.await_activity("blocked")
+        require(len(trial.mock.turns) == turns, "nothing goes to the model from behind the dialog")
+        if way == "answer":
+            trial.control("answer", "yes")
+        else:
+            for key in trial.harness().keys_for("yes" if way == "pane" else "no", screen := trial.screen()):
+                trial.type(ANSWER_KEYS.get(key, key.encode()).decode())
+                eventually(partial(_has_changed, trial, screen), "it reacts")
+        if way == "distrust":
+            journal = Home.at(trial.sandbox.home).journal_path(TASK)
+            eventually(partial(_holds_no_prompt, journal), "the prompt is dropped")
+            require(len(trial.mock.turns) == turns, "a folder that is not trusted gets no prompt")
+        else:
+            trial.await_turn(brief)
+            _await(trial, "idle")
+            require(len(trial.mock.turns) == turns + 1, "it goes once")
+            if trial.harness().resume:
+                resumed = trial.control("relaunch", "--resume", "--json").json["resumed"]
+                require(resumed, "the conversation that it began is the task's")
+        trial.run("fm-teardown", TASK, "--force")
+
+
+def _holds_no_prompt(journal: Path) -> bool:
+    return not Journal(journal, None).state["typing"]
 
 
 def sleep(trial: Trial) -> None:

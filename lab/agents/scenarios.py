@@ -47,8 +47,8 @@ def _exit(trial: Trial) -> None:
     require(not trial.tool_runs(), "the tool has stopped")
     trial.type("echo usable-$((6 * 7))\r")
     eventually(lambda: "usable-42" in trial.screen(), "the shell runs a command", 15)
-    # gemini sends its opening prompt from behind a dialog, and may report a tool's end as it stops.
-    later = [turn.said for turn in trial.mock.turns[turns:] if BRIEF not in turn.said]
+    # gemini may report a tool's end as it stops.
+    later = [turn.said for turn in trial.mock.turns[turns:]]
     require(len(later) <= tools, f"exit submits nothing: {later}")
 
 
@@ -133,6 +133,7 @@ def trust_dialog(trial: Trial) -> None:
     _exit(trial)
     require(report in trial.control("relaunch", "--resume").stderr, "exit did not answer it")
     _exit(trial)
+    require(not trial.mock.turns, "nothing has gone to the model from behind the dialog")
     trial.set_up(trusted=True)
     require(report not in trial.control("relaunch").stderr, "a dialog that has gone is not reported")
 
@@ -201,6 +202,7 @@ def scenarios_for(program: Program) -> dict[str, Scenario]:
         **({"permission": permission, "answer": messages.answer} if program.cautious is not None else {}),
         **({"mark": messages.moved_mark} if program.cautious is not None else {}),
         **({"trust": trust_dialog, "trusting": messages.trusting} if program.asks_for_trust else {}),
+        **({"held": messages.held} if program.asks_for_trust else {}),
         **({"history": own_history} if harness.resume else {}),
         **({"usage": usage.tokens_and_replies, "adopt": usage.adopting} if harness.history in KNOWN else {}),
         **states.scenarios(program.name),

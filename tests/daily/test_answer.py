@@ -1,7 +1,11 @@
 """Keys are pressed only at a question that is recognised, and only when the user asks."""
 
+import psutil
 import pytest
 
+from controlplane.store.home import Home
+from controlplane.store.journal import Journal
+from lab.doubles.chat import messages
 from tests.core.helpers import control, pane_of, refusal
 
 
@@ -64,6 +68,71 @@ def test_trust_answers_that_question_alone_and_again_after_a_relaunch(sandbox, c
         start()
         assert answers(sandbox.agent("a1")) == [("Do you trust this folder?", "1")]
     assert answers(sandbox.agents(sandbox.worktree("a1"))[0]) == [("Do you trust this folder?", "1")]
+
+
+@pytest.fixture
+def held(sandbox, chat):
+    """Start an agent that, like gemini, must not have its prompt before its folder is trusted."""
+
+    def start(*options, settings=""):
+        sandbox.behave(trust=True)
+        with (sandbox.home / "config/controlplane.toml").open("a") as file:
+            file.write(f"attended_types_prompt = true\n{settings}")
+        agent = chat("a1", "--prompt=Work\nwell.", *options)
+        assert "--say" not in agent.start["argv"]
+        return agent
+
+    return start
+
+
+def holds_a_prompt(sandbox):
+    return bool(Journal(Home.at(sandbox.home).journal_path("a1"), None).state["typing"])
+
+
+@pytest.mark.parametrize("way", ["--trust", "answer", "in the pane"])
+def test_a_held_prompt_goes_once_when_the_folder_is_trusted(sandbox, tmux, held, way):
+    agent = held(*[way] * (way == "--trust"))
+    assert agent.untouched == (way != "--trust")
+    if way == "answer":
+        control(sandbox, "answer", "yes")
+        assert not holds_a_prompt(sandbox)
+    elif way == "in the pane":
+        tmux.type(pane_of(sandbox), "1")
+    control(sandbox, "wait", "--for=idle", "--timeout=120")
+    assert (messages(agent), holds_a_prompt(sandbox)) == (["Work\nwell."], False)
+
+
+@pytest.mark.parametrize("way", ["answer", "in the pane"])
+def test_a_held_prompt_is_dropped_if_the_folder_is_not_trusted(sandbox, tmux, held, way):
+    if way == "answer":
+        agent = held()
+        assert "has not been given its prompt" in sandbox.ok("fm-control", "a1", "answer", "no").stderr
+    else:
+        agent = held(settings="distrusted = '^chat>'\n")
+        tmux.type(pane_of(sandbox), "2")
+    sandbox.eventually(lambda: not holds_a_prompt(sandbox))
+    assert agent.received == b"2"
+
+
+def test_a_held_prompt_is_not_glued_to_a_persons_draft(sandbox, tmux, held):
+    agent = held()
+    tmux.type(pane_of(sandbox), "1half")
+    sandbox.eventually(lambda: "chat> half" in tmux.screen(pane_of(sandbox)))
+    tmux.type(pane_of(sandbox), "\r")
+    sandbox.eventually(lambda: len(messages(agent)) == 2)
+    assert messages(agent) == ["half", "Work\nwell."]
+
+
+def test_nothing_waits_to_deliver_a_prompt_once_its_agent_has_gone(sandbox, held):
+    def couriers():
+        workers = (each for each in psutil.process_iter(["cmdline", "environ"]) if each.info["environ"])
+        ours = (each for each in workers if each.info["environ"].get("HOME") == sandbox.env["HOME"])
+        return [each for each in ours if "controlplane.verbs.worker" in " ".join(each.info["cmdline"])]
+
+    held()
+    sandbox.eventually(couriers)
+    control(sandbox, "exit")
+    sandbox.eventually(lambda: not couriers())
 
 
 @pytest.mark.parametrize("words", [["always"], ["--keys", "ctrl-c"], ["--keys", "\x03"], ["yes", "--keys=1"]])

@@ -133,6 +133,12 @@ def test_trust_is_given_to_this_folder_only(name, screen, yes, no):
     assert [" ".join(HARNESS(name).keys_for(each, screen)) for each in ("yes", "no")] == [yes, no]
 
 
+@pytest.mark.parametrize(("sandboxing", "distrusted"), [("untrusted", True), ("no sandbox", False)])
+def test_only_geminis_footer_says_that_the_folder_was_refused(sandboxing, distrusted):
+    screen = f" >   untrusted  \n workspace   branch   sandbox   /model\n /wt   fm/t   {sandboxing}   m\n"
+    assert shows(HARNESS("gemini").distrusted, screen) == distrusted
+
+
 def test_an_answered_dialog_that_stays_during_a_restart_is_not_asked_again():
     screen = f"{GEMINI_TRUST}\n Gemini CLI is restarting to apply the trust changes..."
     assert HARNESS("gemini").activity(screen) is None

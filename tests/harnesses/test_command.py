@@ -12,7 +12,7 @@ LAUNCHES = {
     "opencode": ("--model m --prompt {prompt}", "OPENCODE_CONFIG_CONTENT"),
     "pi": ("--model m --thinking high {prompt}", ""),
     "pi-signed": ("--model m --thinking high {prompt}", ""),
-    "gemini": ("--model m --prompt-interactive {prompt}", "--yolo GEMINI_CLI_TRUST_WORKSPACE"),
+    "gemini": ("--model m", "--yolo --prompt-interactive GEMINI_CLI_TRUST_WORKSPACE"),
     "grok": ("--model m --reasoning-effort high --session-id {id} {prompt}", "--always-approve"),
     "kimi": ("--model m", "--auto"),
     "cursor": ("--workspace {worktree} --model m {prompt}", "--yolo"),
@@ -23,7 +23,8 @@ LAUNCHES = {
 
 
 @pytest.mark.parametrize("harness", LAUNCHES)
-def test_permissions_are_skipped_only_when_unattended(sandbox, spawn, harness):
+def test_permissions_are_skipped_only_when_unattended(sandbox, configure, spawn, harness):
+    configure("[harnesses.gemini]\nready = '^> *$'\ndraft = ''\n")  # the stand-in's box
     words, unattended = LAUNCHES[harness]
     result = spawn(harness, "--model", "m", *(["--effort", "high"] if "high" in words else []))
     assert result.status == 0, result.stderr
@@ -64,12 +65,12 @@ def test_a_configured_effort_refuses_only_for_the_harness_that_it_was_set_for(sa
     assert spawn("gemini", "--json").json["error"]["code"] == "bad_config"
     assert spawn("gemini", "--effort=default", "--dry-run").status == 0
     configure("effort = 'high'\n")
-    assert spawn("gemini").status == 0
+    assert spawn("gemini", "--unattended").status == 0
     assert sandbox.record("t")["effort"] == "default"
 
 
 def test_an_effort_that_firstmate_recorded_and_never_passed_does_not_stop_a_relaunch(sandbox, spawn):
-    spawn("gemini")
+    spawn("gemini", "--unattended")
     sandbox.edit_record("t", effort="high")
     assert "the recorded effort 'high' is not passed on" in sandbox.ok("fm-control", "t", "relaunch").stderr
 

@@ -85,7 +85,7 @@ def assert_starts_fresh(sandbox, *options, because):
 @pytest.mark.parametrize("harness", RESUME_WORDS)
 def test_only_the_conversation_that_our_launch_began_is_resumed(sandbox, spawn, harness):
     sandbox.behave(screen=SCREENS.get(harness, ""))
-    spawn(harness)
+    spawn(harness, "--unattended")
     save(sandbox, harness, "of-an-earlier-task", age=3600)
     save(sandbox, harness, "of-a-person", prompt="Something else.")
     save(sandbox, harness, "of-a-neighbour", folder=f"{sandbox.worktree('t')}2")
@@ -134,7 +134,7 @@ def test_a_launch_with_no_prompt_claims_no_conversation(sandbox, tmux):
 
 
 def test_a_prompt_that_gemini_took_back_is_given_again(sandbox, spawn):
-    spawn("gemini")
+    spawn("gemini", "--unattended")
     save(sandbox, "gemini", "ours", then=[{"id": "a", "type": "gemini"}, {"$rewindTo": "q"}])
     assert_starts_fresh(sandbox, because="has saved no conversation")
 

@@ -107,7 +107,7 @@ def test_nothing_is_typed_at_a_dialog(sandbox, configure, spawn):
     sandbox.behave(screen="Log in")
     result = spawn("kimi")
     assert "blocked on a prompt: login" in result.stderr
-    assert "has not been given its prompt" in result.stderr
+    assert "gets its prompt once its dialog is answered" in result.stderr
     assert sandbox.agent("t").untouched
 
 

@@ -1,0 +1,47 @@
+"""A launch's typed prompt, which a dialog has kept back. It waits in the journal for the answer."""
+
+from __future__ import annotations
+
+from controlplane.agents.console import Console, DialogShown
+from controlplane.effects import Effect
+from controlplane.endpoints.view import TaskView
+from controlplane.harnesses.harness import TRUST, shows
+from controlplane.store import looks
+from controlplane.store.journal import Typing
+
+
+def held_prompt(view: TaskView) -> Typing | None:
+    pending = view.journal.state["typing"] or {}
+    return pending if "held_by" in pending and pending.get("launch") == view.record.launch else None
+
+
+def release_prompt(console: Console, *, declined: bool = False) -> None:
+    """Give the agent its held prompt, unless another dialog or a person's draft is in the way.
+
+    It is dropped if the user has `declined` the dialog, or has refused to trust the folder.
+    """
+    txn, harness = console.txn, console.harness
+    pending = held_prompt(txn.view)
+    if not pending or txn.view.pin("fm_agent") != console.agent.pin:
+        return
+    try:
+        if not declined and "before" not in pending:
+            screen = console.await_start()
+            declined = pending["held_by"] == TRUST and shows(harness.distrusted, screen)
+            if not declined and not harness.has_empty_box(screen):
+                return
+        if not declined:
+            console.deliver(pending, lambda step: txn.journal.put(typing=step))
+    except DialogShown as shown:
+        if str(shown) == TRUST:
+            txn.journal.put(typing={**(held_prompt(txn.view) or pending), "held_by": TRUST})
+        return
+    txn.journal.put(typing=None)
+    if declined:
+        txn.warn(
+            f"{harness.name} has not been given its prompt, since the answer was no; a relaunch gives it"
+        )
+        return
+    txn.context.effects.forget(Effect.TYPING_BEGUN)
+    txn.changed(Effect.MESSAGE_SENT)
+    looks.mark(txn.home, txn.task_id, idle=False)
