@@ -131,9 +131,13 @@ def report(survey: Survey, *, unlanded: bool = False, with_queue: bool = False) 
             rows += queued_rows(survey.context.home)
         except ControlError as error:
             diagnostics.append(Diagnostic(error.code, None, error.message))
-    return FleetStatus(
-        complete=not diagnostics, tasks=rows, diagnostics=[each.as_unseen() for each in diagnostics]
-    )
+    unseen = [each.as_unseen() for each in diagnostics]
+    # One that has started since the survey is neither in that nor in the queue.
+    if with_queue and (late := set(survey.context.home.tasks()) - {row.task for row in rows}):
+        more = report(Survey(survey.context, sorted(late)), unlanded=unlanded)
+        rows += more.tasks
+        unseen += [each for each in more.diagnostics if each not in unseen]
+    return FleetStatus(complete=not unseen, tasks=rows, diagnostics=unseen)
 
 
 def queued_rows(home: Home) -> list[TaskRow]:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.core.helpers import patched
+
 PLAN = """
 [defaults]
 land = true
@@ -49,6 +51,21 @@ def test_teardown_takes_a_task_out_of_the_queue_and_its_dependant_stays_back(san
     sandbox.ok("fm-teardown", "a")
     assert list(night.rows()) == ["b"]
     assert (night.run()["waiting"], sandbox.agents()) == ([{"task": "b", "reason": "a"}], [])
+
+
+def test_a_task_that_starts_while_the_fleet_is_looked_at_is_still_listed(sandbox, night):
+    night.queue("a", "say Done.")
+    start_meanwhile = """
+    import subprocess
+    from controlplane.survey import rows
+    queued_rows = rows.queued_rows
+    def late(home):
+        subprocess.run(["fm-fleet", "run"], check=True, capture_output=True)
+        return queued_rows(home)
+    rows.queued_rows = late
+    """
+    listed = sandbox.ok(*patched(start_meanwhile, "fm-fleet", "status", "--json")).json["tasks"]
+    assert [(row["task"], row["agent"]) for row in listed] == [("a", "alive")]
 
 
 def test_a_queued_id_is_taken(sandbox, night):
