@@ -62,12 +62,16 @@ def changing(home: Home) -> Iterator[dict[str, Queued]]:
     files.private_folder(home.data)
     with locks.held(home.data / ".queue.lock", "another command is changing the queue", wait=60):
         before = read(home)
-        yield (queue := dict(before))
-        if queue != before:
-            stored = {"version": _VERSION, "tasks": [each._asdict() for each in queue.values()]}
-            files.write_private(path(home), json.dumps(stored) + "\n")
-        for task in before.keys() - queue.keys():
-            files.remove(prompt_path(home, task))
+        queue = dict(before)
+        try:
+            yield queue
+            if queue != before:
+                stored = {"version": _VERSION, "tasks": [each._asdict() for each in queue.values()]}
+                files.write_private(path(home), json.dumps(stored) + "\n")
+        finally:
+            # By what is stored, since an interrupt can come on either side of the write.
+            for task in {*before, *queue} - read(home).keys():
+                files.remove(prompt_path(home, task))
 
 
 def remove(home: Home, task: str) -> None:

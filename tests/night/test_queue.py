@@ -265,3 +265,28 @@ def test_a_plan_may_name_a_task_of_its_own_as_a_base_and_change_the_harness(sand
     text += '[tasks.b]\nharness = "chat"\nprompt = "!cp a b"\nbase = "a"\nafter = "a"'
     assert night.fleet("queue", plan(text), "--json").json["tasks"][0]["title"] == "!touch a"
     assert night.run()["landed"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "queued"),
+    [
+        ("raise OSError(28, 'No space left')", []),
+        ("real(path, text); raise KeyboardInterrupt", ["lexer", "parser"]),
+    ],
+)
+def test_queueing_that_fails_says_what_it_has_changed_and_leaves_no_stray_prompt(
+    sandbox, night, plan, failure, queued
+):
+    prelude = f"""
+        from controlplane.store import files
+        real = files.write_private
+        def write(path, text, **options):
+            if path.name == ".queue.json":
+                {failure}
+            real(path, text, **options)
+        files.write_private = write
+    """
+    done = sandbox.run(*patched(prelude, "fm-fleet", "queue", plan(), "--json"), cwd=sandbox.project)
+    assert (done.json["ok"], bool(done.json["changes"])) == (False, bool(queued))
+    assert sorted(night.rows()) == queued
+    assert sorted(path.parent.name for path in sandbox.home.glob("data/*/queued-brief.md")) == queued

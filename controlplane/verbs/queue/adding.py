@@ -50,14 +50,22 @@ def add(context: Context, requests: Mapping[str, Spawn], *, dry_run: bool, may_r
     vetting.require_apart(waiting, entries)
     if new and not dry_run:
         home.make()
-        with queue.changing(home) as waiting:
-            for task, (_, prompt) in new.items():
-                _earlier_fate(context, waiting, task, None)  # another command may have been first
-                files.private_folder(home.data / task)
-                files.write_private(queue.prompt_path(home, task), prompt)
-            _require_sound_order(context, waiting, entries)
-            vetting.require_apart(waiting, entries)
-            waiting |= entries
+        try:
+            with queue.changing(home) as waiting:
+                for task in new:
+                    _earlier_fate(context, waiting, task, None)  # another command may have been first
+                _require_sound_order(context, waiting, entries)
+                vetting.require_apart(waiting, entries)
+                waiting |= entries
+                for task, (_, prompt) in new.items():
+                    files.private_folder(home.data / task)
+                    files.write_private(queue.prompt_path(home, task), prompt)
+        except BaseException:
+            # An interrupt can come just after the queue was written.
+            first = next(iter(entries.values()))
+            if (stored := queue.find(home, first.task)) and stored.instance == first.instance:
+                context.changed(Effect.TASKS_QUEUED, len(new))
+            raise
         context.changed(Effect.TASKS_QUEUED, len(new))
         for task in new:
             history.append(home, task, "queue", "queued", f"queued {task}")
