@@ -41,7 +41,10 @@ def module_repositories(git_dir: Path) -> dict[Path, str]:
 def reconnect(checkout: Path, repository: Path) -> None:
     """Have a submodule and its repository name each other, after either has moved."""
     back = os.path.relpath(checkout, repository)
-    Git(Path("/")).run("config", "--file", repository / "config", "core.worktree", back)
+    git, apart = Git(Path("/")), repository / "config.worktree"
+    # A sparse checkout moves the setting to a file of its own, which then wins.
+    has_moved = apart.exists() and not git.attempt("config", "--file", apart, "core.worktree").status
+    git.run("config", "--file", apart if has_moved else repository / "config", "core.worktree", back)
     (checkout / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(repository, checkout)}\n"))
 
 

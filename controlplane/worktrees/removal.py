@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -15,6 +16,13 @@ from controlplane.worktrees.git import Git, GitError, line_joined, sole_writer
 from controlplane.worktrees.inventory import Inventory
 
 _LEAVING = ".fm-leaving"
+#: What a task may have left in a submodule's repository. git appends to a log, even through a hard link.
+_OWN_STATE = (*paused.FILES, "index", "logs", "config.worktree", "info/sparse-checkout", "FETCH_HEAD")
+#: The settings that a clone begins with, apart from its remote's.
+_OF_A_CLONE = (
+    r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|worktree|ignorecase|precomposeunicode"
+    r"|symlinks)|extensions\.(?!worktreeconfig).*|submodule\..*"
+)
 
 
 class Begun(TypedDict):
@@ -162,21 +170,39 @@ def _renew_repositories(git_dir: Path, were_worked_in: bool) -> None:
     if were_worked_in and modules.is_dir() and not modules.is_symlink():
         _delete(scratch)
         repositories = [each.relative_to(git_dir) for each in nested.module_repositories(git_dir)]
-        # git appends to a log, which would reach the original through a link.
-        state = {f"{each}/{name}" for each in repositories for name in (*paused.FILES, "index", "logs")}
-        tree.link(git_dir, scratch, list(tree.leaves(git_dir, ["modules"], but=state)))
+        state = {f"{each}/{name}" for each in repositories for name in _OWN_STATE}
+        kept = [path for path in tree.leaves(git_dir, ["modules"], but=state) if not path.endswith(".lock")]
+        tree.link(git_dir, scratch, kept)
         for each in repositories:
-            _forget_own_refs(Git.inside(scratch / each))
+            git = Git.inside(scratch / each)
+            _forget_own_refs(git, _forget_own_settings(git))
         modules.rename(scratch / "old")
     if (scratch / "modules").is_dir() and not os.path.lexists(modules):
         (scratch / "modules").rename(modules)
     _delete(scratch)
 
 
-def _forget_own_refs(git: Git) -> None:
+def _forget_own_settings(git: Git) -> str:
+    """Return the remote that it was cloned from, which is the first in its settings."""
+    keys = list(
+        dict.fromkeys(git.fields("config", "--local", "--no-includes", "-z", "--name-only", "--list"))
+    )
+    remote = next((found[1] for key in keys if (found := re.fullmatch(r"remote\.(.+)\.url", key))), "origin")
+    for key in keys:
+        if not (re.fullmatch(_OF_A_CLONE, key) or key.rpartition(".")[0] == f"remote.{remote}"):
+            git.run("config", "--local", "--unset-all", key)
+    return remote
+
+
+def _forget_own_refs(git: Git, remote: str) -> None:
     git.run("symbolic-ref", "HEAD", "refs/heads/unborn")
-    names = git.lines("for-each-ref", "--format=%(refname)")
-    own = (name for name in names if not name.startswith(("refs/remotes/", "refs/tags/")))
+    unfetched = set(git.lines("rev-list", "--tags", "--not", f"--remotes={remote}"))
+    refs = map(str.split, git.lines("for-each-ref", "--format=%(refname) %(objectname) %(*objectname)"))
+    own = (
+        name
+        for name, *objects in refs
+        if not name.startswith((f"refs/remotes/{remote}/", "refs/tags/")) or unfetched.intersection(objects)
+    )
     git.run("update-ref", "--no-deref", "--stdin", stdin=line_joined(f"delete {name}" for name in own))
     git.run("reflog", "expire", "--expire=all", "--all")  # a reftable has its logs inside
 

@@ -110,6 +110,7 @@ def test_a_submodules_ignored_files_come_back_and_do_not_reach_the_next_task(wit
         "echo hush >deep/README",
         "echo hush >new; git add new; git commit -qm Mine",
         "echo hush >README; git stash -q",
+        "echo hush >new; git add new; git commit -qm Mine; git tag -am Mine mine",
     ],
 )
 def test_work_in_a_submodule_comes_back_and_does_not_reach_the_next_task(with_submodules, work):
@@ -130,6 +131,20 @@ def test_work_in_a_submodule_comes_back_and_does_not_reach_the_next_task(with_su
     slot.sh("git switch -qc fm/t2")
     found = dirty.scan(slot.worktree, layout.git_dir(slot.worktree), Git(slot.worktree), None)
     assert (found.risks(), found.keep_submodules) == ([], False)
+
+
+def test_a_submodules_settings_and_locks_stay_neither_in_the_slot_nor_tied_to_it(with_submodules):
+    slot = with_submodules
+    settings = "git -C lib config --local --name-only --list | grep -v ^branch | sort"
+    clean = slot.files(slot.worktree), slot.sh(settings)
+    slot.sh("cd lib; git sparse-checkout set --no-cone /README; echo mine >README")
+    slot.sh("cd lib; git remote add mine ../hush; cd $(git rev-parse --git-dir); touch HEAD.lock index.lock")
+    slot.teardown("--force")
+    restored = slot.restore()
+    assert slot.sh("git -C lib rev-parse --show-toplevel", restored) == str(restored / "lib")
+    assert slots.lease(slot.project, "t2") == slot.worktree
+    slot.sh("git submodule -q update --init --recursive")
+    assert (slot.files(slot.worktree), slot.sh(settings)) == clean
 
 
 def test_a_slot_whose_submodules_were_taken_out_serves_a_git_that_recurses(with_submodules):
