@@ -10,7 +10,7 @@ from controlplane.landing import committing, moving, obstacles, unfinished
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.proposal import Proposal
 from controlplane.worktrees import commits, merges
-from controlplane.worktrees.git import Git
+from controlplane.worktrees.git import Git, failure
 
 #: git looks for a merge strategy on PATH.
 _STRATEGY_FOLDER = Path(__file__).with_name("strategy")
@@ -47,16 +47,19 @@ def join(checkout: Checkout, proposal: Proposal, message: str, warn: Callable[[s
 
 
 def _merge(checkout: Checkout, proposal: Proposal, tree: str, message: str) -> None:
-    moving.require_clear_way(checkout.root, merges.changed_files(checkout.git, proposal.tip, tree))
+    moving.require_clear_way(checkout.root, checkout.git, proposal.tip, tree)
     with (
         committing.with_hooks(checkout, message) as (git, file),
         unfinished.files_changing(checkout.root, proposal.tip, tree, merging=proposal.start) as mark,
     ):
         as_tried = {f"branch.{checkout.branch}.mergeOptions": "", "rerere.enabled": "false", **mark}
         git = git.using(as_tried, PATH=os.pathsep.join([*os.get_exec_path(), str(_STRATEGY_FOLDER)]))
-        strategy = ("-s", "fm-tree", "-X", proposal.tip, "-X", tree)
+        complaint = Path(file).with_name("complaint")
+        strategy = ("-s", "fm-tree", "-X", proposal.tip, "-X", tree, "-X", complaint)
         options = ("--no-ff", "--no-edit", "--cleanup=whitespace", f"--file={file}")
         done = git.perform("merge", *moving.PLAIN_MERGE, *strategy, *options, proposal.start)
+        if complaint.exists():  # git itself speaks of conflicts, and there are none
+            raise failure("git would not merge", done._replace(stdout=complaint.read_bytes()))
     if done.status and checkout.head() == proposal.tip:
         raise obstacles.refused_by_git("merge", done)
 

@@ -53,10 +53,11 @@ def _busy(cause: str, step: str) -> Refusal:
     return Refusal("target_busy", cause, next_step=f"{step}, then run this command again")
 
 
-def require_clear_way(place: Path, changing: Sequence[str]) -> None:
-    """Refuse if the checkout has edits, or files that git does not track, where these files would change."""
-    if not changing:
+def require_clear_way(place: Path, git: Git, old: str, new: str) -> None:
+    """Refuse if the checkout has edits, or files that git does not track, where `old` and `new` differ."""
+    if not (changing := merges.changed_files(git, old, new)):
         return
+    _require_no_submodule_replaced(place, git, changing, new)
     edited = _edited(place, changing)
     folders_with_edits = {above for path in edited for above in tree.parents(path)}
 
@@ -78,6 +79,20 @@ def require_clear_way(place: Path, changing: Sequence[str]) -> None:
             f"{place} has edits to files that would change",
             details=touched[:LINES_SHOWN],
             next_step="commit or stash those edits, then run this command again",
+        )
+
+
+def _require_no_submodule_replaced(place: Path, git: Git, changing: Sequence[str], new: str) -> None:
+    """git would delete or overwrite what is in one, ignored files and all."""
+    if not (checked_out := [path for path in changing if os.path.lexists(place / path / ".git")]):
+        return
+    rows = git.using(GIT_LITERAL_PATHSPECS="1").fields("ls-tree", "-z", new, "--", *checked_out)
+    if replaced := [row.partition("\t")[2] for row in rows if not row.startswith("160000")]:
+        raise Refusal(
+            "edits_in_the_way",
+            f"{place} has a submodule checked out whose place other files would take",
+            details=replaced[:LINES_SHOWN],
+            next_step="keep what you need of it, run git submodule deinit on it, then run this command again",
         )
 
 
@@ -114,7 +129,7 @@ def move(branch: str, old: str | None, new: str, task: Checkout, warn: Callable[
 def fast_forward(git: Git, old: str, new: str) -> None:
     """Take a checkout and whatever it is on from `old` to `new`, or leave both as they were."""
     place = git.directory
-    require_clear_way(place, merges.changed_files(git, old, new))
+    require_clear_way(place, git, old, new)
     branch = branches.branch_at(layout.git_dir(place) or place)
     with unfinished.files_changing(place, old, new) as mark:
         done = git.using({f"branch.{branch}.mergeOptions": "", **mark}).perform(

@@ -24,7 +24,7 @@ from controlplane.verbs.land.hand_back import HAND_BACK, handing_back
 from controlplane.verbs.land.work import Work
 from controlplane.verbs.premise import Premise, current_instance
 from controlplane.verbs.request import option
-from controlplane.worktrees import base, commits, layout, merges
+from controlplane.worktrees import base, commits, layout
 
 
 class Updated(Done):
@@ -78,7 +78,7 @@ class Update(Change[Updated]):
             needs_merge = not (is_up_to_date or gets_replayed or commits.is_ancestor(git, tip, start.commit))
             if needs_merge and policy.fast_forward(git, work.branch) == "only":
                 raise policy.no_merge_commit(work.branch, f"run git rebase {target.name} in {checkout.root}")
-            moving.require_clear_way(checkout.root, merges.changed_files(git, tip, proposal.tree))
+            moving.require_clear_way(checkout.root, git, tip, proposal.tree)
             count = len(commits.beyond(git, [start.commit], [tip]))
 
         def apply() -> Updated:

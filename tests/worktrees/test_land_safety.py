@@ -551,3 +551,26 @@ def test_the_merge_with_the_base_runs_the_hooks_of_a_merge(bench):
         "commit-msg",
         "post-merge",
     ]
+
+
+def test_a_merge_hook_that_reformats_and_refuses_is_heard_and_its_change_is_told(bench):
+    bench.spawn()
+    bench.commit()
+    bench.track("echo theirs >theirs")
+    install_hook(bench, "pre-merge-commit", "echo more >>README; echo reformatted README; exit 1")
+    done = bench.sandbox.run("fm-control", "t1", "land", "--json").json
+    assert (done["error"]["details"][0], done["error"]["mendable"]) == ("reformatted README", True)
+    assert done["changes"]
+
+
+def test_a_merge_whose_files_cannot_be_written_speaks_of_no_conflict(bench):
+    bench.spawn()
+    bench.commit()
+    bench.track("echo theirs >theirs")
+    bench.in_project("git config filter.bad.smudge false; git config filter.bad.clean cat")
+    bench.in_project("git config filter.bad.required true; mkdir -p .git/info")
+    bench.in_project("echo 'theirs filter=bad' >.git/info/attributes")
+    error = bench.sandbox.run("fm-control", "t1", "update", "--json").json["error"]
+    said = " ".join(error["details"])
+    assert ("filter" in said, "conflict" in said, "mendable" in error) == (True, False, False)
+    assert bench.sh("git status --porcelain") == ""

@@ -178,3 +178,20 @@ def test_a_check_that_passed_on_edits_in_a_submodule_is_run_again(bench):
     control(bench.sandbox, "check", task="t1")
     bench.sh("git -C lib checkout -q README")
     assert refusal(bench.sandbox, "land", task="t1")["code"] == "check_failed"
+
+
+@pytest.mark.parametrize("replacement", ["echo file >lib", "mkdir lib; echo vendored >lib/README"])
+def test_a_submodule_that_is_checked_out_is_not_replaced_with_its_ignored_files(bench, replacement):
+    library = bench.sandbox.make_project(bench.sandbox.root / "library")
+    bench.sh("echo .env >.gitignore; git add .; git commit -qm Ignore", library)
+    bench.in_project("git config --global protocol.file.allow always")
+    bench.track(f"git submodule -q add {library} lib")
+    bench.spawn("--no-fetch")
+    bench.commit()
+    bench.sh("git submodule -q update --init; echo hush >lib/.env")
+    bench.track(f"git rm -q lib; {replacement}")
+    for verb in ("update", "land"):
+        assert refusal(bench.sandbox, verb, task="t1")["details"] == ["lib"]
+    assert bench.sh("cat lib/.env; git status --porcelain") == "hush"
+    bench.sh("git submodule -q deinit lib")
+    assert control(bench.sandbox, "land", task="t1")["result"] == "landed"

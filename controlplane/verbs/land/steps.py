@@ -122,8 +122,7 @@ class _Landing:
                 vetting.require_landable(git, self.work, proposal, request, start.name, self.into)
                 self._require_fair_check(merges.changed_files(git, start.commit, str(proposal.tree)))
             assert proposal.tree
-            changing = merges.changed_files(git, target.local, proposal.tree) if target.local else []
-            place = self.work.require_clear_way(self.into, changing)
+            place = self.work.require_clear_way(target, git, proposal.tree)
             is_behind = not commits.is_ancestor(git, start.commit, tip)
 
         def steps() -> Iterator[str]:
@@ -291,7 +290,7 @@ class _Landing:
         """See the check pass on the files of the task's HEAD, unless it has already."""
         txn, work = self.txn, self.work
         if after_hooks:
-            work.require_unchanged("git's hooks ran")
+            work.require_unchanged("git and its hooks were at work")
         if not self.command:
             return
         tree, last = merges.tree_of(self.git, work.head), checks.last(txn.home, txn.record)
@@ -324,8 +323,7 @@ class _Landing:
     def _publish(self, target: Base, commit: str) -> bool:
         """Push first: if the remote refuses, the base here has not moved either."""
         txn, work = self.txn, self.work
-        changing = merges.changed_files(self.git, target.local, commit) if target.local else []
-        work.require_clear_way(self.into, changing)
+        work.require_clear_way(target, self.git, commit)
         txn.rewrite({landed.LANDED: str(landed.Landing(work.head, commit, self.into))})
         if self.pushes and not self._push(target, commit):
             return False

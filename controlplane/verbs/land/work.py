@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from controlplane.agents.activity import activity_now
@@ -14,8 +14,9 @@ from controlplane.endpoints.observe import Observation
 from controlplane.endpoints.resolve import look, read_view
 from controlplane.endpoints.transaction import Transaction
 from controlplane.endpoints.view import TaskView
-from controlplane.errors import Refusal
+from controlplane.errors import ControlError, Refusal
 from controlplane.landing import committing, joining, moving, stacks
+from controlplane.landing.bases import Base
 from controlplane.landing.checkout import Checkout
 from controlplane.landing.obstacles import LINES_SHOWN, Mendable, conflict
 from controlplane.landing.proposal import Proposal
@@ -70,7 +71,7 @@ class Work:
                 code,
                 f"files changed in {self.checkout.root} while {doing}",
                 details=[risk.partition(": ")[2] or risk for risk in risks[:LINES_SHOWN]],
-                next_step="commit them, or have git ignore them, then run this command again",
+                next_step="commit or delete them, or have git ignore them, then run this command again",
             )
 
     @contextlib.contextmanager
@@ -114,7 +115,12 @@ class Work:
             try:
                 made = joining.join(checkout, proposal, message, txn.warn)
             except Mendable:
-                self.require_unchanged("the base was being brought in")  # the likelier cause
+                if scan(txn, checkout).risks():
+                    txn.changed(Effect.HOOKS_CHANGED_FILES)
+                raise
+            except ControlError as error:
+                if error.code == "git_failed":
+                    self.require_unchanged("the base was being brought in")  # the likelier cause
                 raise
             finally:
                 self._note_move(Effect.BASE_JOINED, base_name)
@@ -159,9 +165,9 @@ class Work:
             self.head = head
             self._txn.changed(effect, *subjects)
 
-    def require_clear_way(self, branch: str, changing: Sequence[str]) -> Path | None:
+    def require_clear_way(self, target: Base, git: Git, new: str) -> Path | None:
         """Return the branch's checkout. If that is another task's, its files do not change under a turn."""
-        txn = self._txn
+        txn, branch = self._txn, target.name
         if (place := moving.checkout_of(branch, self.checkout)) is None:
             return None
         for other in ownership.claims(txn.home).get(place, ()):
@@ -169,7 +175,8 @@ class Work:
             txn.hold_lock(txn.home.lock_path("control", other), busy)
             view = read_view(txn.context, other)
             _require_no_turn(txn.context, view, look(txn.context, view))
-        moving.require_clear_way(place, changing)
+        if target.local:
+            moving.require_clear_way(place, git, target.local, new)
         return place
 
 
