@@ -42,6 +42,7 @@ class Effect(enum.Enum):
     TYPING_BEGUN = "began to put the text in the agent's box"
     PASTE_ENDED = "ended an open paste"
     MESSAGE_SENT = "sent the message"
+    PROMPT_GIVEN = "gave the agent the prompt that a dialog had held back"
     HANDED_BACK = "handed it back to the agent"
 
     BRANCH_MADE = "made the branch {}"

@@ -15,10 +15,11 @@ def held_prompt(view: TaskView) -> Typing | None:
     return pending if "held_by" in pending and pending.get("launch") == view.record.launch else None
 
 
-def release_prompt(console: Console, *, declined: bool = False) -> None:
+def release_prompt(console: Console, *, declined: bool = False, has_settled: bool = False) -> None:
     """Give the agent its held prompt, unless another dialog or a person's draft is in the way.
 
-    It is dropped if the user has `declined` the dialog, or has refused to trust the folder.
+    It is dropped if the user has `declined` the dialog, or has refused to trust the folder. Unless the
+    agent `has_settled`, its box is waited for.
     """
     txn, harness = console.txn, console.harness
     pending = held_prompt(txn.view)
@@ -26,9 +27,9 @@ def release_prompt(console: Console, *, declined: bool = False) -> None:
         return
     try:
         if not declined and "before" not in pending:
-            screen = console.await_start()
+            screen = console.screen() if has_settled else console.await_start()
             declined = pending["held_by"] == TRUST and shows(harness.distrusted, screen)
-            if not declined and not harness.has_empty_box(screen):
+            if not declined and (harness.dialog_on(screen) or not harness.has_empty_box(screen)):
                 return
         if not declined:
             console.deliver(pending, lambda step: txn.journal.put(typing=step))
@@ -43,5 +44,5 @@ def release_prompt(console: Console, *, declined: bool = False) -> None:
         )
         return
     txn.context.effects.forget(Effect.TYPING_BEGUN)
-    txn.changed(Effect.MESSAGE_SENT)
+    txn.changed(Effect.PROMPT_GIVEN)
     looks.mark(txn.home, txn.task_id, idle=False)

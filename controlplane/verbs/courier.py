@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from controlplane.agents.held import held_prompt, release_prompt
+from controlplane.agents.settling import Idleness
 from controlplane.agents.traffic import STAMP_SECONDS, Traffic
 from controlplane.context import Context
 from controlplane.endpoints.resolve import look, read_view
@@ -25,8 +27,10 @@ from controlplane.verbs.premise import Premise
 from controlplane.verbs.request import Option
 from controlplane.verbs.send import open_console
 from controlplane.verbs.worker import Worker
+from controlplane.waiting import wait_for
 
 _PAUSE = 0.5
+_SETTLING = 1
 _MOST_FAILURES = 3
 
 
@@ -56,7 +60,9 @@ class Courier(Change[Done]):
                 continue
             try:
                 at_a_dialog, is_open = _look(context, view)
-                if is_open and agent.in_foreground:
+                # A program that is still loading drops text. The wait for that is outside the lock.
+                is_at_rest = is_open and wait_for(partial(Idleness(agent).lasted, _SETTLING), 3 * _SETTLING)
+                if is_at_rest and agent.in_foreground:
                     super().run(context, task, premise)
             except ControlError as error:
                 failures += error.code != "lock_busy"
@@ -66,7 +72,7 @@ class Courier(Change[Done]):
         console = open_console(txn, txn.observe(), "its prompt was not typed")
 
         def apply() -> Done:
-            release_prompt(console)
+            release_prompt(console, has_settled=True)
             return Done(result="sent" if txn.context.effects else "ended", task=txn.task_id)
 
         return Plan(list, apply)

@@ -11,6 +11,7 @@ from typing import ClassVar, NoReturn
 from controlplane import next_steps
 from controlplane.agents.activity import harness_of, reading
 from controlplane.agents.console import Console, DialogShown, plain, whole_screen
+from controlplane.agents.held import held_prompt, release_prompt
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
 from controlplane.context import Context
@@ -134,7 +135,7 @@ class Send(Change[Sent]):
             woke=bool(woke), state=state, reply=reply_since(context, task, since) if state == "idle" else None
         )
 
-    def check(self, txn: Transaction) -> Plan[Sent]:
+    def check(self, txn: Transaction, *, after_prompt: bool = True) -> Plan[Sent]:
         seen = txn.observe()
         console, text = open_console(txn, seen, "nothing was sent"), plain(self.message)
         for sign in filter(text.lstrip().startswith, console.harness.shell_signs):
@@ -153,6 +154,15 @@ class Send(Change[Sent]):
             console, seen, own_draft=is_rerun, entered=is_rerun and earlier.get("entered", False)
         )
         console.require_deliverable(text)
+        if after_prompt and held_prompt(txn.view):
+
+            def prompt_first() -> Sent:
+                release_prompt(console)
+                return self.check(txn, after_prompt=False).apply()
+
+            return Plan(
+                lambda: ["give it the prompt that a dialog held back", "send the message"], prompt_first
+            )
 
         def note(step: Typing) -> None:
             txn.journal.put(sending={**step, "text": begun["text"]})

@@ -123,16 +123,37 @@ def test_a_held_prompt_is_not_glued_to_a_persons_draft(sandbox, tmux, held):
     assert messages(agent) == ["half", "Work\nwell."]
 
 
-def test_nothing_waits_to_deliver_a_prompt_once_its_agent_has_gone(sandbox, held):
-    def couriers():
-        workers = (each for each in psutil.process_iter(["cmdline", "environ"]) if each.info["environ"])
-        ours = (each for each in workers if each.info["environ"].get("HOME") == sandbox.env["HOME"])
-        return [each for each in ours if "controlplane.verbs.worker" in " ".join(each.info["cmdline"])]
+def couriers(sandbox):
+    workers = (each for each in psutil.process_iter(["cmdline", "environ"]) if each.info["environ"])
+    ours = (each for each in workers if each.info["environ"].get("HOME") == sandbox.env["HOME"])
+    return [each for each in ours if "controlplane.verbs.worker" in " ".join(each.info["cmdline"])]
 
+
+def test_nothing_waits_to_deliver_a_prompt_once_its_agent_has_gone(sandbox, held):
     held()
-    sandbox.eventually(couriers)
+    sandbox.eventually(lambda: couriers(sandbox))
     control(sandbox, "exit")
-    sandbox.eventually(lambda: not couriers())
+    sandbox.eventually(lambda: not couriers(sandbox))
+
+
+def test_a_message_does_not_overtake_a_held_prompt_that_nobody_has_delivered(sandbox, tmux, held):
+    agent = held()
+    sandbox.eventually(lambda: couriers(sandbox))[0].kill()
+    sandbox.eventually(lambda: not couriers(sandbox))
+    tmux.type(pane_of(sandbox), "1")
+    sandbox.eventually(lambda: "chat>" in tmux.screen(pane_of(sandbox)))
+    control(sandbox, "send", "And test it.", "--wait")
+    assert messages(agent) == ["Work\nwell.", "And test it."]
+
+
+def test_a_resumed_agent_gets_the_prompt_that_was_still_held(sandbox, held):
+    held()
+    control(sandbox, "exit")
+    control(sandbox, "relaunch", "--resume", "--note=Mind the tests.")
+    control(sandbox, "answer", "yes")
+    (message,) = messages(sandbox.agent("a1"))
+    assert message.startswith("Work\nwell.")
+    assert message.endswith("Mind the tests.")
 
 
 @pytest.mark.parametrize("words", [["always"], ["--keys", "ctrl-c"], ["--keys", "\x03"], ["yes", "--keys=1"]])
