@@ -246,7 +246,8 @@ class Driver(ABC):
     def _find(self, pane: Pane, rows: Iterable[Row]) -> Pane | None:
         """The pane as it is now, unless it has gone or its id has passed to another."""
         for now in (row.pane for row in rows):
-            if now.id == pane.id and self._runs(pane):
+            # A shell can outlive its pane, whose id a newer process then has.
+            if now.id == pane.id and now.pid in (None, pane.pid) and self._runs(pane):
                 return now._replace(pid=pane.pid)
             replaced = now.pid and (pane.pid or pane.dead)
             if (now.id, now.label) == (pane.id, pane.label) and not replaced:

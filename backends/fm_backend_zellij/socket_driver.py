@@ -103,10 +103,20 @@ class SocketDriver(Driver):
             with self._visiting(pane, state):
                 self._client.act("CloseFocus")
             return
-        self._client.act({"CloseTerminalPane": int(pane.id)})
-        self.tab_names()
+        with self.server.turn():
+            if self._is_still_there(pane):
+                self._client.act({"CloseTerminalPane": int(pane.id)})
+                self.tab_names()
         if pane.pid:
             hang_up(pane.pid, self.pid)
+
+    def _is_still_there(self, pane: Pane) -> bool:
+        """For when our turn has come. Meanwhile the pane may have closed, and the next one got its id."""
+        if not pane.pid:
+            return self._find(pane, self.rows()) is not None
+        # The processes tell at once, while the metadata may be a second away.
+        newest = {pane_id: pid for pid, pane_id in (pane_roots(self.pid) or {}).items()}
+        return newest.get(pane.id, pane.pid) == pane.pid and self._runs(pane)
 
     def _patient_rows(self) -> list[Row]:
         # The file can stand still while the server compiles a new tab's plugins.
@@ -172,6 +182,8 @@ class SocketDriver(Driver):
             try:
                 if {place for client, place in after if client == self._client_id} != {target}:
                     raise RuntimeUnknown(f"{self.server} would not focus pane {pane.id}")
+                if not self._is_still_there(pane):
+                    raise RuntimeUnknown(f"pane {pane.id} of {self.server} has gone")
                 yield
             finally:
                 # Clients share a focus in a mirrored session, a stack, or under floating panes.

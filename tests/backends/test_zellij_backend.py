@@ -14,6 +14,7 @@ import pytest
 
 from controlplane.sdk import ControlError, Home, Malformed, Record, RuntimeUnknown, Unproven
 from fm_backend_zellij import ZellijBackend
+from fm_backend_zellij.server import Server
 from lab.runtimes.zellij import SESSION, TAB_BAR, ZellijDouble, every_zellij, private_zellij
 
 NO_RECORD = Record(Path("a1.meta"))
@@ -233,6 +234,31 @@ def test_a_reused_id_is_not_the_old_pane(bench):
     bench.call("close", stale)
     assert new in bench.panes()
     assert agent.untouched
+
+
+def test_an_id_that_is_reused_while_a_command_waits_its_turn_is_not_the_old_pane(bench, monkeypatch):
+    old, turn, agents = bench.create(), Server.turn, []
+
+    def after_another_command(server):
+        monkeypatch.setattr(Server, "turn", turn)
+        bench.zellij.close(bench.record(old))  # as a person does, which frees its id
+        bench.sandbox.eventually(
+            lambda: not psutil.pid_exists(old.pid) and len(bench.zellij.tab_names()) == 1
+        )
+        agents.append(bench.start_agent(bench.create("fm-b2")))
+        return turn(server)
+
+    backend = bench.backend()
+    backend.snapshot(bench.server)  # connecting takes a turn too
+    monkeypatch.setattr(Server, "turn", after_another_command)
+    with pytest.raises(RuntimeUnknown):
+        backend.send(bench.server, old, b"\x03")
+    backend.release()
+    (agent,) = agents
+    (new,) = [pane for pane in bench.panes() if pane.label == "fm-b2"]
+    bench.call("send", new, b"x")
+    bench.sandbox.eventually(lambda: agent.received.endswith(b"x"))
+    assert agent.received == b"x"
 
 
 def test_the_proof_follows_a_moved_pane(bench):
