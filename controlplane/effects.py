@@ -14,6 +14,7 @@ class Effect(enum.Enum):
     HANDED_TO_WORKER = "handed the verb to a detached worker"
 
     RECORD_BOUND = "bound the record"
+    INDEX_GIVEN = "gave the task the number {}"
     RECORD_REBUILT = "rebuilt the record of {}"
     LAUNCH_RECORDED = "recorded harness={} model={}"
     MOVE_FOLLOWED = "followed its {} to {}"

@@ -94,4 +94,7 @@ def give_index(txn: Transaction) -> None:
                 if not os.path.lexists(record := path.with_suffix(".meta")):
                     taken.add(Record(record, Journal(path, None).unwritten_record or "").index)
         taken.update(each.index for each in readable_records(txn.home))
-        txn.rewrite({"fm_index": next(each for each in map(str, itertools.count(1)) if each not in taken)})
+        index = next(each for each in map(str, itertools.count(1)) if each not in taken)
+        txn.rewrite({"fm_index": index})
+    if txn.published:
+        txn.changed(Effect.INDEX_GIVEN, index)

@@ -241,7 +241,7 @@ def test_an_id_that_is_reused_while_a_command_waits_its_turn_is_not_the_old_pane
 
     def after_another_command(server):
         monkeypatch.setattr(Server, "turn", turn)
-        bench.zellij.close(bench.record(old))  # as a person does, which frees its id
+        psutil.Process(old.pid).kill()  # which closes its pane, and frees the id on 0.43
         bench.sandbox.eventually(
             lambda: not psutil.pid_exists(old.pid) and len(bench.zellij.tab_names()) == 1
         )
