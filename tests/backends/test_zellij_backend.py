@@ -241,13 +241,14 @@ def test_an_id_that_is_reused_while_a_command_waits_its_turn_is_not_the_old_pane
 
     def after_another_command(server):
         monkeypatch.setattr(Server, "turn", turn)
-        psutil.Process(old.pid).kill()  # which closes its pane, and frees the id on 0.43
+        bench.zellij.close(bench.record(old))  # on 0.43 only a person's closing frees the id
         bench.sandbox.eventually(
             lambda: not psutil.pid_exists(old.pid) and len(bench.zellij.tab_names()) == 1
         )
         agents.append(bench.start_agent(bench.create("fm-b2")))
         return turn(server)
 
+    bench.zellij.attach()
     backend = bench.backend()
     backend.snapshot(bench.server)  # connecting takes a turn too
     monkeypatch.setattr(Server, "turn", after_another_command)
