@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.core.helpers import patched
+
 
 def test_ignored_files_that_worktreeinclude_names_are_copied(bench):
     bench.track("printf '.env*\\nbig/\\n' >.gitignore")
@@ -112,3 +114,17 @@ def test_a_spawn_killed_before_any_file_was_written_leaves_no_rescue(bench):
     assert bench.sandbox.run("fm-spawn", "t1", "app", "--harness=claude").status == -9
     bench.spawn()
     assert bench.sandbox.ok("fm-fleet", "rescued").stdout == "no rescues\n"
+
+
+def test_a_launch_that_fails_says_that_it_has_numbered_its_task(sandbox, tmux):
+    sandbox.spawn("a1")
+    sandbox.ok("fm-control", "a1", "exit")
+    sandbox.edit_record("a1", fm_index=None)
+    prelude = """
+        from controlplane.agents.shell import PaneShell
+        def fail(shell):
+            raise OSError(5, "Input/output error")
+        PaneShell.clear_line = fail
+    """
+    done = sandbox.run(*patched(prelude, "fm-control", "a1", "relaunch", "--json")).json
+    assert (done["ok"], done["changes"]) == (False, ["gave the task the number 1"])
