@@ -183,6 +183,8 @@ class _Child:
             except BaseException:
                 traceback.print_exc()
             finally:
+                if sys.exception():  # one that came while another was being handled
+                    traceback.print_exc()
                 os._exit(70)
         os.close(theirs)
 
@@ -199,10 +201,12 @@ class _Child:
             return Ending("killed", said, {"step": step})
         if self._command.blow and -status in (signal.SIGKILL, signal.SIGALRM, signal.SIGINT):
             return Ending("killed", said)
+        if self._command.name == "events" and not (status or printed):
+            return Ending("ok", said)  # one line an event, and there is none yet
         try:
             return Ending.of(json.loads(printed.rpartition("\n")[2]), said)
         except ValueError:
-            return Ending("crashed", f"exit status {status}: {printed}{said}")
+            return Ending("crashed", f"exit status {status} (blow: {self._command.blow}): {printed}{said}")
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
