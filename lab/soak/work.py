@@ -28,7 +28,8 @@ class Piece(NamedTuple):
     trace: bytes = b""
     made: float = 0
     content: str = ""  # of a commit, the blob that it adds
-    amid_landing: bool = False
+    #: It sits on work that has landed in other commits, so the task's next landing copies it.
+    is_later_work: bool = False
 
     def is_in_worktree(self) -> bool:
         try:
@@ -68,6 +69,7 @@ class Work:
             return True
         try:
             git_dir = Path((worktree / ".git").read_text().removeprefix("gitdir:").strip())
+            spawned = (git_dir / "commondir").stat().st_mtime
             (worktree / name).write_text(name)
         except OSError:
             return False
@@ -93,7 +95,8 @@ class Work:
         if commit := self._git(worktree, "rev-list", "-1", "HEAD", "--", name):
             content = self._file(task, name).object_id
             piece = Piece(task, f"the commit of {name}", commit, made=now, content=content)
-            self._pieces.append(piece._replace(amid_landing=self._spans.since(now, (LAND, task))))
+            is_later = self._spans.since(now, (LAND, task)) or self._spans.since(spawned, (COPY, task))
+            self._pieces.append(piece._replace(is_later_work=is_later))
         return bool(commit)
 
     def make_trouble(self, task: str, kind: str) -> bool:
@@ -154,7 +157,7 @@ class Work:
         """A commit may give way to a copy: in a squash or rebase that was asked for, or by the user's own."""
         if piece.content not in self._on_refs:
             return False
-        if not (piece.amid_landing or self._spans.since(piece.made, (COPY, piece.task), BASE_REWRITTEN)):
+        if not (piece.is_later_work or self._spans.since(piece.made, (COPY, piece.task), BASE_REWRITTEN)):
             self._bases.check()
             if self._sandbox.git(
                 self._sandbox.project, "rev-list", piece.object_id, "--not", *self._bases.tips

@@ -47,3 +47,18 @@ def test_a_commit_made_just_before_or_after_any_write_lands_as_a_commit(bench, m
             assert name in sandbox.git(sandbox.project, "log", "--format=%s").split("\n"), moment
         said.unlink()
     assert moment > 4
+
+
+def test_later_work_keeps_its_commit_after_a_squash_that_was_killed_at_its_end(bench):
+    bench.spawn()
+    bench.commit()
+    prelude = """
+        import os
+        from controlplane.verbs.land.steps import _Landing
+        _Landing._report = lambda *_: os._exit(9)
+    """
+    assert bench.sandbox.run(*patched(prelude, "fm-control", "t1", "land", "--squash")).status == 9
+    assert "already-landed" in bench.sandbox.ok("fm-control", "t1", "land", "--squash").stdout
+    bench.sh("echo later >later; git add later; git commit -qm Later")
+    bench.sandbox.ok("fm-control", "t1", "land")
+    assert bench.in_project("git log -1 --format=%s --name-only").split() == ["Later", "later"]
