@@ -35,11 +35,12 @@ class Blow(NamedTuple):
                 os.kill(command if self.kind == "kill" else os.getpid(), signal.SIGKILL)
 
         def start_timer() -> None:
-            # Unhandled, SIGALRM ends a process as SIGKILL does, and the kernel picks the instant.
-            kills_itself = self.kind == "kill" and not self.in_worker
-            signal.signal(signal.SIGALRM, signal.SIG_DFL if kills_itself else strike)
             signal.setitimer(signal.ITIMER_REAL, self.seconds)
 
+        # Unhandled, SIGALRM ends a process as SIGKILL does, and the kernel picks the instant.
+        # The handler is set here, since an effect may come in a thread, which may not set one.
+        kills_itself = self.kind == "kill" and not self.in_worker
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if kills_itself else strike)
         if self.effect:
             _at_effect(self.effect, start_timer if self.seconds else strike)
         else:
