@@ -182,9 +182,7 @@ def _of_the_living(
 
 def _prompt_is_due(view: TaskView, traffic: Traffic | None) -> bool:
     """Whether a person has just answered the dialog that held the launch's prompt, which now follows."""
-    pending = view.journal.state["typing"] or {}
-    is_held = "held_by" in pending and pending.get("launch") == view.record.launch
-    return bool(is_held and traffic and time.time() - traffic.input < _DUE_SECONDS)
+    return bool(view.held_prompt and traffic and time.time() - traffic.input < _DUE_SECONDS)
 
 
 def _of_the_stopped(context: Context, view: TaskView, turns: Turns) -> Reading:

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from controlplane.agents.console import Console, DialogShown
 from controlplane.effects import Effect
-from controlplane.endpoints.view import TaskView
 from controlplane.harnesses.harness import TRUST, shows
 from controlplane.store import looks
-from controlplane.store.journal import Typing
-
-
-def held_prompt(view: TaskView) -> Typing | None:
-    pending = view.journal.state["typing"] or {}
-    return pending if "held_by" in pending and pending.get("launch") == view.record.launch else None
 
 
 def release_prompt(console: Console, *, declined: bool = False, has_settled: bool = False) -> None:
@@ -22,7 +15,7 @@ def release_prompt(console: Console, *, declined: bool = False, has_settled: boo
     agent `has_settled`, its box is waited for.
     """
     txn, harness = console.txn, console.harness
-    pending = held_prompt(txn.view)
+    pending = txn.view.held_prompt
     if not pending or txn.view.pin("fm_agent") != console.agent.pin:
         return
     try:
@@ -35,7 +28,7 @@ def release_prompt(console: Console, *, declined: bool = False, has_settled: boo
             console.deliver(pending, lambda step: txn.journal.put(typing=step))
     except DialogShown as shown:
         if str(shown) == TRUST:
-            txn.journal.put(typing={**(held_prompt(txn.view) or pending), "held_by": TRUST})
+            txn.journal.put(typing={**(txn.view.held_prompt or pending), "held_by": TRUST})
         return
     txn.journal.put(typing=None)
     if declined:

@@ -14,7 +14,7 @@ from controlplane.hookspecs import Address, Backend, Capability, Pane
 from controlplane.paths import canonical
 from controlplane.processes.tag import Tag
 from controlplane.store.home import Home
-from controlplane.store.journal import Journal
+from controlplane.store.journal import Journal, Typing
 from controlplane.store.record import Record, instance_of
 
 if TYPE_CHECKING:
@@ -84,6 +84,12 @@ class TaskView:
     @cached_property
     def tag(self) -> Tag | None:
         return own_tag(self.home, self.task, self.record)
+
+    @property
+    def held_prompt(self) -> Typing | None:
+        """The last launch's typed prompt, if a dialog has kept it back."""
+        pending = self.journal.state["typing"] or {}
+        return pending if "held_by" in pending and pending.get("launch") == self.record.launch else None
 
     def pin(self, key: str) -> str | None:
         """A process that we recorded at launch."""

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
-from controlplane.agents.held import held_prompt, release_prompt
+from controlplane.agents.held import release_prompt
 from controlplane.agents.settling import Idleness
 from controlplane.agents.traffic import STAMP_SECONDS, Traffic
 from controlplane.context import Context
@@ -35,7 +35,7 @@ _MOST_FAILURES = 3
 
 
 def dispatch(context: Context, txn: Transaction) -> None:
-    if held_prompt(txn.view) and (pin := txn.view.pin("fm_agent")):
+    if txn.view.held_prompt and (pin := txn.view.pin("fm_agent")):
         with Worker(context.caller) as worker:
             worker.leave(context, Courier(agent_pin=pin), txn.task_id, Premise(instance=txn.journal.instance))
 
@@ -53,7 +53,7 @@ class Courier(Change[Done]):
             # Taking the lock from under a command that is about to deliver would only refuse the next one.
             is_busy = link_lock.has_live_owner(context.home.lock_path("control", task))
             view = read_view(context, task)
-            if not held_prompt(view) or view.pin("fm_agent") != self.agent_pin:
+            if not view.held_prompt or view.pin("fm_agent") != self.agent_pin:
                 break
             traffic = Traffic.of(agent)
             if is_busy or (at_a_dialog and traffic and traffic.quiet_for > 2 * STAMP_SECONDS):
@@ -86,5 +86,5 @@ def _look(context: Context, view: TaskView) -> tuple[bool, bool]:
     context.release()
     if harness.activity(screen) == "blocked":
         return True, False
-    has_begun = "before" in (held_prompt(view) or {})
+    has_begun = "before" in (view.held_prompt or {})
     return False, harness.has_empty_box(screen) or (has_begun and bool(screen))

@@ -9,7 +9,6 @@ from typing import ClassVar
 from controlplane import next_steps
 from controlplane.agents import brief, reporting
 from controlplane.agents.activity import was_cut_off
-from controlplane.agents.held import held_prompt
 from controlplane.agents.moving import plan_move
 from controlplane.agents.placement import place_for_launch, require_launchable, wake_runtime
 from controlplane.agents.plan import LaunchPlan, can_resume, plan_launch, recorded_choice
@@ -150,7 +149,7 @@ def _check(
             f"nothing to resume for task {txn.task_id}, and its running agent's conversation would be lost",
             next_step="leave out --resume to start fresh, with the whole brief",
         )
-    if resume_with is not None and (held := held_prompt(txn.view)):  # the conversation has never seen it
+    if resume_with is not None and (held := txn.view.held_prompt):  # the conversation has never seen it
         resume_with = f"{held['text']}\n\n{note or ''}".strip()
     plan = plan_launch(txn, choice, opening, resume_with=resume_with, nearby=nearby)
     move = plan_move(txn, seen, request.backend)

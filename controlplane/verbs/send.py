@@ -11,7 +11,7 @@ from typing import ClassVar, NoReturn
 from controlplane import next_steps
 from controlplane.agents.activity import harness_of, reading
 from controlplane.agents.console import Console, DialogShown, plain, whole_screen
-from controlplane.agents.held import held_prompt, release_prompt
+from controlplane.agents.held import release_prompt
 from controlplane.agents.keys import listening_agent
 from controlplane.agents.settling import Idleness
 from controlplane.context import Context
@@ -154,7 +154,7 @@ class Send(Change[Sent]):
             console, seen, own_draft=is_rerun, entered=is_rerun and earlier.get("entered", False)
         )
         console.require_deliverable(text)
-        if after_prompt and held_prompt(txn.view):
+        if after_prompt and txn.view.held_prompt:
 
             def prompt_first() -> Sent:
                 release_prompt(console)
